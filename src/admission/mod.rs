@@ -1,0 +1,3 @@
+//! Decides when each request may go to its node.
+
+pub mod policy;

@@ -1,0 +1,21 @@
+//! The inside of the `cql-throttle` binary. This crate offers no Rust API: the modules are public only
+//! for the binary, the benchmarks and the tests, and change without notice.
+
+#![cfg_attr(
+    not(test),
+    warn(
+        clippy::unwrap_used,
+        clippy::expect_used,
+        clippy::panic,
+        clippy::indexing_slicing,
+        clippy::cast_possible_truncation,
+        clippy::cast_sign_loss
+    )
+)]
+
+#[doc(hidden)]
+pub mod admission;
+#[doc(hidden)]
+pub mod session;
+#[doc(hidden)]
+pub mod topology;

@@ -1,0 +1,3 @@
+//! The `cql-throttle` binary.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! One connection pair as a state machine.
+
+pub mod timeouts;
