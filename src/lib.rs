@@ -16,6 +16,8 @@
 #[doc(hidden)]
 pub mod admission;
 #[doc(hidden)]
+pub mod config;
+#[doc(hidden)]
 pub mod session;
 #[doc(hidden)]
 pub mod topology;

@@ -1,0 +1,1 @@
+//! The configuration file: reading it, checking it, and printing the settings in force.
