@@ -1,1 +1,133 @@
-//! The configuration file: reading it, checking it, and printing the settings in force.
+//! The configuration: reading it from a file or from flags, checking it, and printing what is in force.
+//!
+//! A [`Config`] has every default filled in and holds no setting that contradicts another.
+
+mod addresses;
+mod document;
+mod error;
+mod keys;
+mod policy;
+mod print;
+mod tenants;
+#[cfg(test)]
+mod tests;
+mod topology;
+mod units;
+mod words;
+
+use std::{
+    fs, io,
+    net::{Ipv4Addr, SocketAddr},
+    num::NonZeroUsize,
+    path::Path,
+};
+
+use toml::de::DeTable;
+
+use self::document::{Source, Table};
+pub use self::error::ConfigError;
+use crate::{admission::policy::Policy, session::timeouts::Timeouts, topology::settings::Settings};
+
+const DEFAULT_ADMIN_LISTEN: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 9180);
+
+/// More than any machine can use, so a larger number is a slip.
+const MAX_THREADS: u64 = 1024;
+
+/// The settings in force. `Display` writes them as a file that reads back to an equal value.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    pub threads: NonZeroUsize,
+    pub admin_listen: SocketAddr,
+    pub log: Log,
+    pub topology: Settings,
+    pub timeouts: Timeouts,
+    pub policy: Policy,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Log {
+    pub level: tracing::Level,
+    pub format: LogFormat,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LogFormat {
+    Json,
+    Text,
+}
+
+/// The flags of `run` that stand in for a file.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Flags {
+    pub nodes: Vec<String>,
+    pub listen: Option<String>,
+    pub topology: Option<String>,
+    /// The global rate.
+    pub rate: Option<String>,
+    pub admin: Option<String>,
+}
+
+impl Config {
+    pub fn load(path: &Path) -> Result<Self, ConfigError> {
+        let name = path.display().to_string();
+        match fs::read_to_string(path) {
+            Ok(text) => Self::parse(&text, &name),
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                Err(ConfigError::new(name, "the file is not UTF-8 text; save it as UTF-8"))
+            }
+            Err(error) => Err(ConfigError::new(name, format!("cannot read the file: {error}"))),
+        }
+    }
+
+    /// Reads the text of a file. `file_name` is only for errors.
+    pub fn parse(text: &str, file_name: &str) -> Result<Self, ConfigError> {
+        let source = Source::File { name: file_name, text };
+        let document = DeTable::parse(text).map_err(|error| source.syntax_error(&error))?;
+        Self::read(&Table::top(source, document.get_ref())?)
+    }
+
+    /// Reads the flags as the file that they stand for, so that both get the same checks.
+    pub fn from_flags(flags: &Flags) -> Result<Self, ConfigError> {
+        Self::read(&Table::top(Source::Flags, &document::of_flags(flags))?)
+    }
+
+    fn read(top: &Table<'_>) -> Result<Self, ConfigError> {
+        let topology = topology::read(top)?;
+        Ok(Self {
+            threads: top.read("threads", |entry| entry.up_to(MAX_THREADS))?.unwrap_or(NonZeroUsize::MIN),
+            admin_listen: read_admin_listen(top, topology.listen)?,
+            log: read_log(&top.section(&keys::LOG)?)?,
+            timeouts: read_timeouts(&top.section(&keys::TIMEOUTS)?)?,
+            policy: policy::read(top)?,
+            topology,
+        })
+    }
+}
+
+fn read_admin_listen(top: &Table<'_>, listen: SocketAddr) -> Result<SocketAddr, ConfigError> {
+    let admin = top.section(&keys::ADMIN)?;
+    let address = admin.text("listen", |text| addresses::listener(text, DEFAULT_ADMIN_LISTEN.1))?;
+    let address = address.unwrap_or(DEFAULT_ADMIN_LISTEN.into());
+    if addresses::accepts(listen, address) || addresses::accepts(address, listen) {
+        let problem = format!("{address} is taken, since drivers connect to {listen}; choose another port");
+        return Err(admin.error("listen", problem));
+    }
+    Ok(address)
+}
+
+fn read_log(log: &Table<'_>) -> Result<Log, ConfigError> {
+    Ok(Log {
+        level: log.text("level", words::parse)?.unwrap_or(tracing::Level::INFO),
+        format: log.text("format", words::parse)?.unwrap_or(LogFormat::Json),
+    })
+}
+
+fn read_timeouts(timeouts: &Table<'_>) -> Result<Timeouts, ConfigError> {
+    let default = Timeouts::default();
+    Ok(Timeouts {
+        connect: timeouts.text("connect", units::duration)?.unwrap_or(default.connect),
+        handshake: timeouts.text("handshake", units::duration)?.unwrap_or(default.handshake),
+        message: timeouts.text("message", units::duration)?.unwrap_or(default.message),
+        answer: timeouts.text("answer", units::duration)?.unwrap_or(default.answer),
+    })
+}

@@ -1,0 +1,157 @@
+//! The limits: `[global]`, `[adaptive]`, and the keys that `[global]`, `[defaults]` and tenants share.
+
+use std::num::NonZeroU64;
+
+use super::{
+    ConfigError,
+    document::{Entry, Table},
+    keys, tenants,
+    units::{self, bounded, or_unlimited},
+    words::{self, StrategyName, Word},
+};
+use crate::admission::policy::{Adaptive, IdentifyBy, Limits, Policy, RateLimit, Size, Strategy};
+
+pub(super) const MIB: u64 = 1 << 20;
+
+const DEFAULT_MAX_MEMORY: u64 = 256 * MIB;
+const MIN_MAX_MEMORY: u64 = 4 * MIB;
+const DEFAULT_MAX_TENANTS: u64 = 10_000;
+/// Cassandra's own default.
+const DEFAULT_MAX_REQUEST_SIZE: u64 = 16 * MIB;
+/// The protocol's cap on a message.
+const MAX_MAX_REQUEST_SIZE: u64 = 256 * MIB;
+/// More than a node can usefully hold.
+const MAX_MIN_IN_FLIGHT: u64 = 1_000_000;
+
+pub(super) fn read(top: &Table<'_>) -> Result<Policy, ConfigError> {
+    let global = top.section(&keys::GLOBAL)?;
+    let built_in =
+        Limits { max_bytes_in_flight: Some(128 * MIB), max_connections: Some(10_000), ..Limits::default() };
+    let limits = read_limits(&global, &built_in, StrategyName::default())?;
+    refuse_idle_strategy(&global, &limits)?;
+    let max_memory = read_max_memory(&global)?;
+    let max_tenants = global.text("max_tenants", bounded(units::count, "10000"))?;
+    let identify_by = top.read("identify_by", |entry| entry.list(words::parse))?;
+    let (defaults, tenants) = tenants::read(top)?;
+    Ok(Policy {
+        identify_by: identify_by.unwrap_or_else(|| vec![IdentifyBy::User, IdentifyBy::Address]),
+        global: limits,
+        max_memory,
+        max_tenants: max_tenants.map_or(DEFAULT_MAX_TENANTS, NonZeroU64::get),
+        max_request_size: read_max_request_size(&global, max_memory)?,
+        adaptive: read_adaptive(&top.section(&keys::ADAPTIVE)?)?,
+        defaults,
+        tenants,
+    })
+}
+
+fn read_max_memory(global: &Table<'_>) -> Result<u64, ConfigError> {
+    match global.text("max_memory", bounded(units::size, "\"256MiB\""))?.map(NonZeroU64::get) {
+        Some(bytes) if bytes < MIN_MAX_MEMORY => Err(global.error(
+            "max_memory",
+            format!("{} is too little; write at least \"{}\"", Size(bytes), Size(MIN_MAX_MEMORY)),
+        )),
+        bytes => Ok(bytes.unwrap_or(DEFAULT_MAX_MEMORY)),
+    }
+}
+
+fn read_max_request_size(global: &Table<'_>, max_memory: u64) -> Result<u64, ConfigError> {
+    let quarter = max_memory / 4;
+    let problem =
+        match global.text("max_request_size", bounded(units::size, "\"16MiB\""))?.map(NonZeroU64::get) {
+            None => return Ok(DEFAULT_MAX_REQUEST_SIZE.min(quarter)),
+            Some(bytes) if bytes > MAX_MAX_REQUEST_SIZE => {
+                format!(
+                    "{} is more than the protocol allows; write at most \"{}\"",
+                    Size(bytes),
+                    Size(MAX_MAX_REQUEST_SIZE)
+                )
+            }
+            Some(bytes) if bytes > quarter => format!(
+                "{} is over a quarter of max_memory; write at most \"{}\", or raise max_memory to \"{}\"",
+                Size(bytes),
+                Size(quarter),
+                Size(bytes * 4)
+            ),
+            Some(bytes) => return Ok(bytes),
+        };
+    Err(global.error("max_request_size", problem))
+}
+
+fn read_adaptive(adaptive: &Table<'_>) -> Result<Adaptive, ConfigError> {
+    let default = Adaptive::default();
+    Ok(Adaptive {
+        enabled: adaptive.read("enabled", Entry::boolean)?.unwrap_or(default.enabled),
+        min_in_flight: adaptive
+            .read("min_in_flight", |entry| entry.up_to(MAX_MIN_IN_FLIGHT))?
+            .unwrap_or(default.min_in_flight),
+        allowed_delay: adaptive.text("allowed_delay", units::duration)?.unwrap_or(default.allowed_delay),
+    })
+}
+
+/// The table's limits, with `base` and `base_strategy` for the keys that it leaves out.
+pub(super) fn read_limits(
+    table: &Table<'_>,
+    base: &Limits,
+    base_strategy: StrategyName,
+) -> Result<Limits, ConfigError> {
+    let limit = |key, parse: fn(&str) -> Result<NonZeroU64, String>, base| {
+        Ok(table.text(key, or_unlimited(parse))?.map_or(base, |limit| limit.map(NonZeroU64::get)))
+    };
+    Ok(Limits {
+        rate: read_rate(table, base.rate, base_strategy)?,
+        bandwidth: table.text("bandwidth", or_unlimited(units::bandwidth))?.unwrap_or(base.bandwidth),
+        max_in_flight: limit("max_in_flight", units::count, base.max_in_flight)?,
+        max_bytes_in_flight: limit("max_bytes_in_flight", units::size, base.max_bytes_in_flight)?,
+        max_connections: limit("max_connections", units::count, base.max_connections)?,
+        max_queue: limit("max_queue", units::count, base.max_queue)?,
+        max_queue_bytes: limit("max_queue_bytes", units::size, base.max_queue_bytes)?,
+    })
+}
+
+fn read_rate(
+    table: &Table<'_>,
+    base: Option<RateLimit>,
+    base_strategy: StrategyName,
+) -> Result<Option<RateLimit>, ConfigError> {
+    let name = table.text("strategy", words::parse)?.unwrap_or(base_strategy);
+    let burst = table.text("burst", units::count)?;
+    // A burst is sized for its rate, so it is inherited only together with that rate.
+    let (rate, base_burst) = match (table.text("rate", or_unlimited(units::rate))?, base) {
+        (Some(own), _) => (own, None),
+        (None, Some(RateLimit { rate, strategy: Strategy::TokenBucket { burst } })) => {
+            (Some(rate), Some(burst))
+        }
+        (None, base) => (base.map(|limit| limit.rate), None),
+    };
+    let Some(rate) = rate else {
+        return if burst.is_some() { Err(needs_rate(table, "burst")) } else { Ok(None) };
+    };
+    let strategy = match name {
+        StrategyName::TokenBucket => {
+            Strategy::TokenBucket { burst: burst.or(base_burst).unwrap_or(rate.default_burst()) }
+        }
+        _ if burst.is_some() => {
+            let problem = format!(
+                "the {} strategy has no burst; remove it, or set strategy = \"token-bucket\"",
+                name.word()
+            );
+            return Err(table.error("burst", problem));
+        }
+        StrategyName::LeakyBucket => Strategy::LeakyBucket,
+        StrategyName::SlidingWindow => Strategy::SlidingWindow,
+    };
+    Ok(Some(RateLimit { rate, strategy }))
+}
+
+/// Not for `[defaults]`, whose strategy also serves the tenants that set a rate of their own.
+pub(super) fn refuse_idle_strategy(table: &Table<'_>, limits: &Limits) -> Result<(), ConfigError> {
+    if limits.rate.is_none() && table.get("strategy").is_some() {
+        return Err(needs_rate(table, "strategy"));
+    }
+    Ok(())
+}
+
+fn needs_rate(table: &Table<'_>, key: &'static str) -> ConfigError {
+    table.error(key, "this has no effect without a rate; remove it, or set one such as rate = \"1000/s\"")
+}

@@ -1,0 +1,396 @@
+use std::time::Duration;
+
+use proptest::prelude::*;
+
+use super::*;
+use crate::{
+    admission::policy::{IdentifyBy, OnLimit, Strategy, TenantPolicy},
+    topology::settings::Mode,
+};
+
+const EXAMPLE: &str = include_str!("../../proxy.toml");
+
+/// Reads `text` below a first line that gives a node, and checks that it survives printing.
+fn config(text: &str) -> Config {
+    let config = Config::parse(&format!("cassandra.nodes = \"db\"\n{text}"), "p.toml").unwrap();
+    assert_eq!(Config::parse(&config.to_string(), "printed").as_ref(), Ok(&config), "{config}");
+    config
+}
+
+#[track_caller]
+fn refused_file(text: &str, place: &str, says: &str) {
+    let error = Config::parse(text, "p.toml").expect_err(text).to_string();
+    assert!(error.starts_with(&format!("p.toml:{place}: ")) && error.contains(says), "{error}");
+}
+
+/// `text` starts on line 2.
+#[track_caller]
+fn refused(text: &str, place: &str, says: &str) {
+    refused_file(&format!("cassandra.nodes = \"db\"\n{text}"), place, says);
+}
+
+fn tenant(defaults: &str, own: &str) -> TenantPolicy {
+    config(&format!("[defaults]\n{defaults}\n[[tenants]]\nname = 'a'\n{own}")).policy.tenants.remove(0).policy
+}
+
+fn strategy(defaults: &str, own: &str) -> Option<Strategy> {
+    tenant(defaults, own).limits.rate.map(|limit| limit.strategy)
+}
+
+fn bucket(burst: u64) -> Option<Strategy> {
+    Some(Strategy::TokenBucket { burst: burst.try_into().unwrap() })
+}
+
+#[test]
+fn a_node_alone_gets_the_defaults() {
+    let Config { threads, admin_listen, log, topology, timeouts, policy } = config("");
+    assert_eq!((threads.get(), admin_listen.to_string()), (1, "127.0.0.1:9180".into()));
+    assert_eq!(log, Log { level: tracing::Level::INFO, format: LogFormat::Json });
+    assert_eq!(topology.listen.to_string(), "127.0.0.1:9043");
+    assert_eq!(topology.mode, if cfg!(target_os = "linux") { Mode::Sidecar } else { Mode::Gateway });
+    assert_eq!(timeouts, Timeouts::default());
+    assert_eq!(policy.identify_by, [IdentifyBy::User, IdentifyBy::Address]);
+    assert_eq!(
+        (policy.max_memory, policy.max_request_size, policy.max_tenants),
+        (256 << 20, 16 << 20, 10_000)
+    );
+    let (global, each) = (policy.global, policy.defaults.limits);
+    assert_eq!((global.max_bytes_in_flight, global.max_connections), (Some(128 << 20), Some(10_000)));
+    assert_eq!((global.rate, global.max_queue, global.max_queue_bytes), (None, None, None));
+    assert_eq!((each.rate, each.max_queue, each.max_queue_bytes), (None, Some(32_768), Some(16 << 20)));
+    assert_eq!((policy.defaults.on_limit, policy.defaults.max_wait.as_secs()), (OnLimit::Backpressure, 10));
+}
+
+#[test]
+fn every_key_is_read_and_printed() {
+    let text = r#"listen = "[::]:9000"
+advertise_address = "fd00::9"
+advertise_port = 9042
+threads = 3
+identify_by = ["application", "user"]
+
+[cassandra]
+nodes = ["db:9042", "[fd00::1]:9142"]
+topology = "gateway"
+discover = false
+local_datacenter = "Dc 2"
+
+[admin]
+listen = "0.0.0.0:0"
+
+[log]
+level = "debug"
+format = "text"
+
+[timeouts]
+connect = "1s"
+handshake = "2s"
+message = "3s 500ms"
+answer = "4m"
+
+[adaptive]
+enabled = false
+min_in_flight = 7
+allowed_delay = "500us"
+
+[global]
+rate = "9/min"
+strategy = "sliding-window"
+bandwidth = "1000B/h"
+max_in_flight = 1
+max_bytes_in_flight = "unlimited"
+max_connections = 2
+max_queue = 3
+max_queue_bytes = "4KiB"
+max_memory = "1GiB"
+max_tenants = 5
+max_request_size = "256MiB"
+
+[defaults]
+weight = 2
+on_limit = "reject"
+max_wait = "7ms"
+rate = "10/s"
+strategy = "token-bucket"
+burst = 11
+bandwidth = "12MiB/s"
+max_in_flight = 13
+max_bytes_in_flight = "14KiB"
+max_connections = 15
+max_queue = 16
+max_queue_bytes = "17B"
+
+[[tenants]]
+name = "équipe"
+match = { user = ["a*", "b?"], application = ["My App *"], address = ["10.0.0.0/8", "::1/128"] }
+weight = 3
+on_limit = "queue"
+max_wait = "1h"
+rate = "unlimited"
+bandwidth = "unlimited"
+max_in_flight = "unlimited"
+max_bytes_in_flight = "unlimited"
+max_connections = "unlimited"
+max_queue = "unlimited"
+max_queue_bytes = "unlimited"
+"#;
+    assert_eq!(Config::parse(text, "p.toml").unwrap().to_string(), text);
+}
+
+#[test]
+fn a_tenant_inherits_key_by_key() {
+    let defaults = "weight = 3\nmax_in_flight = 8\nmax_connections = 2\nbandwidth = '1MiB/s'";
+    let TenantPolicy { weight, limits, .. } = tenant(defaults, "max_in_flight = 9\nbandwidth = 'Unlimited'");
+    assert_eq!((weight.get(), limits.max_in_flight, limits.max_connections), (3, Some(9), Some(2)));
+    assert_eq!((limits.bandwidth, limits.max_queue), (None, Some(32_768)));
+}
+
+#[test]
+fn a_burst_is_inherited_only_with_its_rate() {
+    let defaults = "rate = '1000/s'\nburst = 500";
+    assert_eq!(strategy(defaults, ""), bucket(500));
+    assert_eq!(strategy(defaults, "burst = 7"), bucket(7));
+    assert_eq!(strategy(defaults, "rate = '200/s'"), bucket(20));
+    assert_eq!(strategy(defaults, "rate = 'unlimited'"), None);
+    assert_eq!(strategy(defaults, "strategy = 'leaky-bucket'"), Some(Strategy::LeakyBucket));
+}
+
+#[test]
+fn a_strategy_is_inherited_with_or_without_a_rate() {
+    let leaky = "strategy = 'leaky-bucket'";
+    assert_eq!(strategy(leaky, "rate = '5/s'"), Some(Strategy::LeakyBucket));
+    assert_eq!(strategy(&format!("{leaky}\nrate = '50/s'"), "strategy = 'token-bucket'"), bucket(5));
+}
+
+#[test]
+fn max_wait_follows_on_limit_unless_it_was_written() {
+    assert_eq!(tenant("", "on_limit = 'queue'").max_wait, Duration::from_secs(1));
+    assert_eq!(tenant("on_limit = 'reject'", "on_limit = 'backpressure'").max_wait, Duration::from_secs(10));
+    assert_eq!(tenant("max_wait = '3s'", "on_limit = 'queue'").max_wait, Duration::from_secs(3));
+}
+
+#[test]
+fn burst_and_strategy_need_a_rate_to_act_on() {
+    refused("[defaults]\nburst = 5", "3: defaults.burst", "without a rate");
+    refused("[global]\nstrategy = 'leaky-bucket'", "3: global.strategy", "without a rate");
+    refused("[[tenants]]\nname = 'a'\nstrategy = 'leaky-bucket'", "4: tenants.strategy", "without a rate");
+    refused(
+        "[global]\nrate = '5/s'\nstrategy = 'sliding-window'\nburst = 5",
+        "5: global.burst",
+        "has no burst",
+    );
+}
+
+#[test]
+fn the_request_size_fits_in_memory() {
+    assert_eq!(config("global.max_memory = '4MiB'").policy.max_request_size, 1 << 20);
+    refused("global.max_memory = '3MiB'", "2: global.max_memory", r#"at least "4MiB""#);
+    refused("global.max_request_size = '65MiB'", "2: global.max_request_size", r#"max_memory to "260MiB""#);
+    let large = "global = { max_memory = '8GiB', max_request_size = '257MiB' }";
+    refused(large, "2: global.max_request_size", r#"at most "256MiB""#);
+    for key in ["max_memory", "max_tenants", "max_request_size"] {
+        refused(&format!("global.{key} = 'unlimited'"), &format!("2: global.{key}"), "cannot be unlimited");
+    }
+}
+
+#[test]
+fn zero_never_means_unlimited() {
+    for (key, zero) in [
+        ("rate", "'0/s'"),
+        ("rate", "0"),
+        ("bandwidth", "'0MiB/s'"),
+        ("max_queue", "-1"),
+        ("max_queue_bytes", "0"),
+    ] {
+        refused(&format!("[defaults]\n{key} = {zero}"), &format!("3: defaults.{key}"), r#"or "unlimited""#);
+    }
+    refused("threads = 0", "2: threads", "from 1 to 1024");
+    refused("defaults.weight = 0", "2: defaults.weight", "from 1 to");
+    refused("defaults.max_wait = 0", "2: defaults.max_wait", "zero");
+}
+
+#[test]
+fn a_misspelt_or_misplaced_key_gets_a_suggestion() {
+    refused("[global]\n\nmax_inflight = 1", "4: global.max_inflight", "did you mean `max_in_flight`?");
+    refused("[Defaults]", "2: Defaults", "did you mean `defaults`?");
+    refused("[[tenant]]", "2: tenant", "did you mean `tenants`?");
+    refused("[global]\nweight = 1", "3: global.weight", "under [defaults] or under [[tenants]]?");
+    refused("[log]\nthreads = 2", "3: log.threads", "at the top of the file");
+    refused("max_memroy = 1", "2: max_memroy", "did you mean `max_memory`, under [global]?");
+    refused("[[tenants]]\nuser = 'a'", "3: tenants.user", "match = {");
+    refused("[[tenants]]\nname = 'a'\nmatch.users = 'a'", "4: tenants.match.users", "did you mean `user`?");
+    refused("colour = 'red'", "2: colour", "use one of: listen,");
+    refused_file("[admin]\nnodes = 'db'", "2: admin.nodes", "under [cassandra]");
+}
+
+#[test]
+fn a_value_of_the_wrong_shape_says_what_to_write() {
+    refused("[tenants]\nname = 'a'", "2: tenants", "[[tenants]], with double brackets");
+    refused("[[global]]", "2: global", "a heading, [global]");
+    refused("adaptive.enabled = 'no'", "2: adaptive.enabled", "true or false");
+    refused("global.rate = 100", "2: global.rate", "no period");
+    refused("global.rate = ['1/s']", "2: global.rate", "a single value");
+    refused("global.max_queue = 1.5", "2: global.max_queue", "whole number");
+    refused("timeouts.answer = 30", "2: timeouts.answer", r#"write "30s" or "30ms""#);
+    refused("defaults.on_limit = 'rejcet'", "2: defaults.on_limit", r#"did you mean "reject"?"#);
+    refused("identify_by = [\n'user',\n'user']", "4: identify_by", "listed twice");
+}
+
+#[test]
+fn broken_toml_is_shown_with_its_line() {
+    refused("[global]\nrate = 100/s", "3: not valid TOML", "rate = 100/s");
+    refused("[global]\nrate = “100/s”", "3: not valid TOML", "curly quotes");
+    refused("threads = 1\nthreads = 2", "3: not valid TOML", "duplicate key");
+}
+
+#[test]
+fn tenants_need_distinct_plain_names_and_matches() {
+    let named = |name: &str| format!("[[tenants]]\nname = {name}\n");
+    for name in
+        ["''", "' a'", "'(others)'", "'a\"b'", r"'a\b'", r#""a\nb""#, &format!("'{}'", "é".repeat(65))]
+    {
+        refused(&named(name), "3: tenants.name", "; ");
+    }
+    refused("[[tenants]]\nweight = 2", "2: tenants.name", "needs a name");
+    refused(&named("'a'").repeat(2), "5: tenants.name", "already listed on line 2");
+    let (a, b) = (named("'a'"), named("'b'"));
+    refused(&format!("{a}match = {{}}"), "4: tenants.match", "empty");
+    refused(&format!("{a}match.user = []"), "4: tenants.match.user", "empty");
+    refused(&format!("{a}match = 'a'"), "4: tenants.match", "write match = {");
+    refused(
+        &format!("{a}match.user = ['x', 'y']\n{b}match.user = ['y', 'x']"),
+        "7: tenants.match",
+        "same match",
+    );
+}
+
+#[test]
+fn the_topology_must_fit_the_other_settings() {
+    refused("listen = '0.0.0.0:9043'", "1: cassandra.topology", "required");
+    refused("listen = '10.0.0.1:9043'\ncassandra.topology = 'sidecar'", "3: cassandra.topology", "loopback");
+    refused_file("[cassandra]\nnodes = ['a', 'b']\ntopology = 'colocated'", "2: cassandra.nodes", "one node");
+    for (mode, key, value) in [
+        ("sidecar", "advertise_address", "'10.0.0.1'"),
+        ("colocated", "cassandra.discover", "true"),
+        ("sidecar", "cassandra.local_datacenter", "'dc1'"),
+        ("gateway", "cassandra.local_range", "'127.1.0.0/16'"),
+    ] {
+        refused(
+            &format!("cassandra.topology = '{mode}'\n{key} = {value}"),
+            &format!("3: {key}"),
+            "no effect",
+        );
+    }
+    refused("cassandra.topology = 'gateway'\nadvertise_address = '::'", "3: advertise_address", "wildcard");
+}
+
+#[test]
+fn the_local_range_is_loopback_and_roomy() {
+    let range = |range| format!("cassandra.topology = 'sidecar'\ncassandra.local_range = '{range}'");
+    assert_eq!(config(&range("127.9.9.0/24")).topology.local_range.to_string(), "127.9.9.0/24");
+    refused(&range("10.0.0.0/16"), "3: cassandra.local_range", "inside 127.0.0.0/8");
+    refused(&range("127.0.0.0/7"), "3: cassandra.local_range", "inside 127.0.0.0/8");
+    refused(&range("127.9.9.0/25"), "3: cassandra.local_range", "too small");
+}
+
+#[test]
+fn the_proxy_never_dials_or_displaces_itself() {
+    refused_file("cassandra.nodes = 'localhost:9043'", "1: cassandra.nodes", "dial itself");
+    refused_file(
+        "listen = '0.0.0.0:9042'\ncassandra.nodes = '127.0.0.1'",
+        "2: cassandra.nodes",
+        "dial itself",
+    );
+    refused("admin.listen = '0.0.0.0:9043'", "2: admin.listen", "another port");
+    assert_eq!(config("listen = '127.0.0.1:0'\nadmin.listen = '127.0.0.1:0'").admin_listen.port(), 0);
+}
+
+#[test]
+fn flags_say_what_the_file_would() {
+    let flags = Flags {
+        nodes: vec!["db".into()],
+        listen: Some("0.0.0.0:1".into()),
+        topology: Some("gateway".into()),
+        rate: Some("100/s".into()),
+        admin: Some("localhost:2".into()),
+    };
+    let file = "listen = '0.0.0.0:1'\ncassandra.topology = 'gateway'\nglobal.rate = '100/s'\nadmin.listen = '127.0.0.1:2'";
+    assert_eq!(Config::from_flags(&flags), Ok(config(file)));
+
+    for (flags, flag, says) in [
+        (Flags { nodes: vec![], ..flags.clone() }, "--node: ", "--node 127.0.0.1:9042"),
+        (Flags { listen: Some("1".into()), ..flags.clone() }, "--listen: ", "no IP address"),
+        (Flags { topology: None, ..flags.clone() }, "--topology: ", "--topology gateway"),
+        (Flags { rate: Some("100".into()), ..flags.clone() }, "--rate: ", "no period"),
+        (Flags { admin: Some("::1".into()), ..flags.clone() }, "--admin: ", "no port"),
+    ] {
+        let error = Config::from_flags(&flags).unwrap_err().to_string();
+        assert!(error.starts_with(flag) && error.contains(says), "{error}");
+    }
+}
+
+#[test]
+fn a_file_reads_alike_as_windows_saves_it() {
+    let saved = format!("\u{feff}{}", EXAMPLE.replace('\n', "\r\n"));
+    assert_eq!(Config::parse(&saved, "p.toml").unwrap(), Config::parse(EXAMPLE, "p.toml").unwrap());
+    refused_file("\u{feff}\r\n\r\nthread = 1\r\n", "3: thread", "`threads`");
+}
+
+#[test]
+fn a_file_that_cannot_be_read_says_why() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("p.toml");
+    let error = || Config::load(&path).unwrap_err().to_string();
+    assert!(error().contains("p.toml: cannot read the file"));
+    fs::write(&path, b"\xff\xfe#\0").unwrap();
+    assert!(error().contains("save it as UTF-8"));
+    fs::write(&path, "").unwrap();
+    assert!(error().contains("p.toml: cassandra.nodes: no node is given"));
+}
+
+#[test]
+fn every_example_in_the_manual_is_valid() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    Config::load(&root.join("proxy.toml")).unwrap();
+    let files =
+        [root.to_owned(), root.join("docs")].into_iter().flat_map(|folder| fs::read_dir(folder).unwrap());
+    let mut blocks = 0;
+    for page in files.map(|file| file.unwrap().path()).filter(|path| path.extension() == Some("md".as_ref()))
+    {
+        for block in fs::read_to_string(&page).unwrap().split("```toml").skip(1) {
+            let text = block.split("```").next().unwrap();
+            Config::parse(text, &page.display().to_string())
+                .unwrap_or_else(|error| panic!("{error}\n{text}"));
+            blocks += 1;
+        }
+    }
+    assert!(blocks > 0);
+}
+
+#[test]
+fn the_reference_lists_every_key() {
+    let reference = include_str!("../../docs/configuration.md");
+    for key in keys::SECTIONS.into_iter().flat_map(keys::Section::keys) {
+        assert!(
+            reference.contains(&format!("| `{key}` |")) || reference.contains(&format!("[{key}]")),
+            "{key}"
+        );
+    }
+}
+
+proptest! {
+    #[test]
+    fn any_value_is_refused_by_its_key_or_survives_printing(
+        key in prop::sample::select(&[
+            "listen", "threads", "cassandra.local_range", "timeouts.answer", "global.rate", "global.bandwidth",
+            "global.max_memory", "defaults.max_queue", "defaults.max_queue_bytes",
+        ][..]),
+        value in r"-?[0-9]{0,22}([.,][0-9]{1,3})? ?(s|ms|M|h|B|KiB|GB|µs|é)?(/(s|min|8))?|\PC{0,12}",
+    ) {
+        let text = format!("cassandra.nodes = 'db'\n{key} = {}", toml::Value::from(value));
+        match Config::parse(&text, "p.toml") {
+            Ok(config) => prop_assert_eq!(Config::parse(&config.to_string(), "printed"), Ok(config)),
+            Err(error) => prop_assert!(error.to_string().starts_with(&format!("p.toml:2: {key}: ")), "{}", error),
+        }
+    }
+}

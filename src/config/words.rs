@@ -1,0 +1,87 @@
+//! Settings that are one of a few words. One list serves both reading and printing.
+
+use tracing::Level;
+
+use super::{LogFormat, keys};
+use crate::{
+    admission::policy::{IdentifyBy, OnLimit, Strategy},
+    topology::settings::Mode,
+};
+
+pub(super) trait Word: Copy + PartialEq + 'static {
+    const ALL: &'static [(&'static str, Self)];
+
+    fn word(self) -> &'static str {
+        Self::ALL.iter().find(|(_, value)| *value == self).map_or("", |(word, _)| word)
+    }
+}
+
+/// Ignores case, and takes `_` or a space for `-`.
+pub(super) fn parse<T: Word>(text: &str) -> Result<T, String> {
+    let typed = text.trim().to_lowercase().replace(['_', ' '], "-");
+    if let Some((_, value)) = T::ALL.iter().find(|(word, _)| *word == typed) {
+        return Ok(*value);
+    }
+    let words = || T::ALL.iter().map(|(word, _)| *word);
+    let choices = words().map(|word| format!("{word:?}")).collect::<Vec<_>>().join(", ");
+    Err(match keys::closest(&typed, words()) {
+        Some(near) => format!("{text:?} is not one of {choices}; did you mean {near:?}?"),
+        None => format!("{text:?} is unknown; write one of {choices}"),
+    })
+}
+
+/// A [`Strategy`] without its burst, which is a key of its own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum StrategyName {
+    #[default]
+    TokenBucket,
+    LeakyBucket,
+    SlidingWindow,
+}
+
+impl From<Strategy> for StrategyName {
+    fn from(strategy: Strategy) -> Self {
+        match strategy {
+            Strategy::TokenBucket { .. } => Self::TokenBucket,
+            Strategy::LeakyBucket => Self::LeakyBucket,
+            Strategy::SlidingWindow => Self::SlidingWindow,
+        }
+    }
+}
+
+impl Word for StrategyName {
+    const ALL: &'static [(&'static str, Self)] = &[
+        ("token-bucket", Self::TokenBucket),
+        ("leaky-bucket", Self::LeakyBucket),
+        ("sliding-window", Self::SlidingWindow),
+    ];
+}
+
+impl Word for Mode {
+    const ALL: &'static [(&'static str, Self)] =
+        &[("sidecar", Self::Sidecar), ("colocated", Self::Colocated), ("gateway", Self::Gateway)];
+}
+
+impl Word for IdentifyBy {
+    const ALL: &'static [(&'static str, Self)] =
+        &[("user", Self::User), ("application", Self::Application), ("address", Self::Address)];
+}
+
+impl Word for OnLimit {
+    const ALL: &'static [(&'static str, Self)] =
+        &[("backpressure", Self::Backpressure), ("queue", Self::Queue), ("reject", Self::Reject)];
+}
+
+impl Word for LogFormat {
+    const ALL: &'static [(&'static str, Self)] = &[("json", Self::Json), ("text", Self::Text)];
+}
+
+impl Word for Level {
+    const ALL: &'static [(&'static str, Self)] = &[
+        ("error", Self::ERROR),
+        ("warn", Self::WARN),
+        ("info", Self::INFO),
+        ("debug", Self::DEBUG),
+        ("trace", Self::TRACE),
+    ];
+}
