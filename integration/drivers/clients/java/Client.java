@@ -1,0 +1,90 @@
+import com.datastax.oss.driver.api.core.CqlSession;
+import com.datastax.oss.driver.api.core.cql.BatchStatement;
+import com.datastax.oss.driver.api.core.cql.BatchType;
+import com.datastax.oss.driver.api.core.cql.PreparedStatement;
+import com.datastax.oss.driver.api.core.cql.ResultSet;
+import com.datastax.oss.driver.api.core.cql.Row;
+import com.datastax.oss.driver.api.core.metadata.Node;
+import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.ObjectMapper;
+import java.io.BufferedReader;
+import java.io.IOException;
+import java.io.InputStreamReader;
+import java.net.InetAddress;
+import java.net.InetSocketAddress;
+import java.nio.charset.StandardCharsets;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+
+/** The Java driver behind the protocol of ../README.md. */
+public final class Client {
+  private static final ObjectMapper JSON = new ObjectMapper();
+
+  private Client() {}
+
+  public static void main(String[] args) throws IOException {
+    try (CqlSession session =
+        CqlSession.builder()
+            .addContactPoint(new InetSocketAddress(args[0], Integer.parseInt(args[1])))
+            .withAuthCredentials(args[2], args[3])
+            .withLocalDatacenter(args[4])
+            .withApplicationName(System.getenv("CQL_APPLICATION"))
+            .build()) {
+      System.out.println("{}");
+      var input = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
+      for (String line = input.readLine(); line != null; line = input.readLine()) {
+        Map<String, ?> answer;
+        try {
+          answer = run(session, JSON.readTree(line));
+        } catch (RuntimeException error) {
+          answer = Map.of("error", error.getClass().getSimpleName(), "message", String.valueOf(error.getMessage()));
+        }
+        System.out.println(JSON.writeValueAsString(answer));
+      }
+    }
+  }
+
+  private static Map<String, ?> run(CqlSession session, JsonNode command) {
+    String cql = command.path("cql").asText();
+    switch (command.get("op").asText()) {
+      case "query":
+        return readPages(session.execute(cql));
+      case "execute":
+        var bound = session.prepare(cql).bind(texts(command.get("values")));
+        return readPages(session.execute(bound.setPageSize(command.get("page_size").asInt())));
+      case "batch":
+        PreparedStatement prepared = session.prepare(cql);
+        var batch = BatchStatement.builder(BatchType.LOGGED);
+        command.get("rows").forEach(row -> batch.addStatement(prepared.bind(texts(row))));
+        session.execute(batch.build());
+        return Map.of();
+      case "nodes":
+        return Map.of("values", session.getMetadata().getNodes().values().stream().map(Client::endpoint).toArray());
+      case "columns":
+        var keyspace = session.getMetadata().getKeyspace(command.get("keyspace").asText()).orElseThrow();
+        var columns = keyspace.getTable(command.get("table").asText()).orElseThrow().getColumns();
+        return Map.of("values", columns.keySet().stream().map(name -> name.asInternal()).toArray());
+      default:
+        throw new IllegalArgumentException("unknown op " + command.get("op"));
+    }
+  }
+
+  private static Map<String, ?> readPages(ResultSet result) {
+    List<String> values = new ArrayList<>();
+    for (Row row : result) {
+      Object first = row.getObject(0);
+      values.add(first instanceof InetAddress ? ((InetAddress) first).getHostAddress() : String.valueOf(first));
+    }
+    return Map.of("values", values, "pages", result.getExecutionInfos().size());
+  }
+
+  private static Object[] texts(JsonNode array) {
+    return JSON.convertValue(array, Object[].class);
+  }
+
+  private static String endpoint(Node node) {
+    var address = (InetSocketAddress) node.getEndPoint().resolve();
+    return address.getAddress().getHostAddress() + ":" + address.getPort();
+  }
+}

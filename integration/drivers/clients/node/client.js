@@ -1,0 +1,60 @@
+// The Node.js driver behind the protocol of ../README.md.
+'use strict';
+
+const readline = require('node:readline');
+const cassandra = require('cassandra-driver');
+
+async function readPages(client, cql, parameters, options) {
+  const answer = { values: [], pages: 0 };
+  let pageState;
+  do {
+    const result = await client.execute(cql, parameters, { ...options, pageState });
+    answer.values.push(...(result.rows ?? []).map((row) => String(row.get(0))));
+    answer.pages += 1;
+    pageState = result.pageState;
+  } while (pageState);
+  return answer;
+}
+
+async function run(client, command) {
+  switch (command.op) {
+    case 'query':
+      return readPages(client, command.cql, [], {});
+    case 'execute':
+      return readPages(client, command.cql, command.values, { prepare: true, fetchSize: command.page_size });
+    case 'batch':
+      await client.batch(command.rows.map((params) => ({ query: command.cql, params })), { prepare: true });
+      return {};
+    case 'nodes':
+      return { values: client.hosts.keys() };
+    case 'columns': {
+      const table = await client.metadata.getTable(command.keyspace, command.table);
+      return { values: table.columns.map((column) => column.name) };
+    }
+    default:
+      throw new Error(`unknown op ${command.op}`);
+  }
+}
+
+async function main() {
+  const [host, port, username, password, localDataCenter] = process.argv.slice(2);
+  const client = new cassandra.Client({
+    contactPoints: [host],
+    protocolOptions: { port: Number(port) },
+    credentials: { username, password },
+    localDataCenter,
+    applicationName: process.env.CQL_APPLICATION,
+  });
+  await client.connect();
+  console.log('{}');
+  for await (const line of readline.createInterface({ input: process.stdin })) {
+    const answer = await run(client, JSON.parse(line)).catch((error) => ({
+      error: error.code === undefined ? error.name : `${error.name} ${error.code}`,
+      message: error.message,
+    }));
+    console.log(JSON.stringify(answer));
+  }
+  await client.shutdown();
+}
+
+main();

@@ -1,0 +1,74 @@
+"""The Python driver behind the protocol of ../README.md."""
+
+import json
+import os
+import sys
+from functools import cache
+from typing import Any
+
+from cassandra.auth import PlainTextAuthProvider
+from cassandra.cluster import Cluster, ResultSet
+from cassandra.query import BatchStatement, PreparedStatement
+
+Message = dict[str, Any]
+
+
+def read_pages(result: ResultSet) -> Message:
+    values: list[str] = []
+    pages = 1
+    while True:
+        for first, *_ in result.current_rows:
+            values.append(json.dumps(first) if isinstance(first, bool) else str(first))
+        if not result.has_more_pages:
+            return {"values": values, "pages": pages}
+        result.fetch_next_page()
+        pages += 1
+
+
+def main() -> None:
+    host, port, user, password, _datacenter = sys.argv[1:]
+    options: Message = {}
+    if protocol := os.environ.get("CQL_PROTOCOL"):
+        options["protocol_version"] = int(protocol)
+    if compression := os.environ.get("CQL_COMPRESSION"):
+        options["compression"] = False if compression == "none" else compression
+    cluster = Cluster([host], port=int(port), auth_provider=PlainTextAuthProvider(user, password), **options)
+    session = cluster.connect()
+
+    @cache
+    def prepare(cql: str) -> PreparedStatement:
+        return session.prepare(cql)
+
+    def run(command: Message) -> Message:
+        match command["op"]:
+            case "query":
+                return read_pages(session.execute(command["cql"]))
+            case "execute":
+                bound = prepare(command["cql"]).bind(command["values"])
+                bound.fetch_size = command["page_size"]
+                return read_pages(session.execute(bound))
+            case "batch":
+                batch = BatchStatement()
+                for row in command["rows"]:
+                    batch.add(prepare(command["cql"]), row)
+                session.execute(batch)
+                return {}
+            case "nodes":
+                return {"values": [str(node.endpoint) for node in cluster.metadata.all_hosts()]}
+            case "columns":
+                table = cluster.metadata.keyspaces[command["keyspace"]].tables[command["table"]]
+                return {"values": list(table.columns)}
+        raise ValueError(f"unknown op {command['op']}")
+
+    print("{}", flush=True)
+    for line in sys.stdin:
+        try:
+            answer = run(json.loads(line))
+        except Exception as error:
+            answer = {"error": type(error).__name__, "message": str(error)}
+        print(json.dumps(answer), flush=True)
+    cluster.shutdown()
+
+
+if __name__ == "__main__":
+    main()
