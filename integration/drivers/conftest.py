@@ -1,0 +1,56 @@
+"""Fixtures, and the choice of tests when CASSANDRA_NODES names an existing cluster."""
+
+import signal
+import socket
+from collections.abc import Iterator
+from ipaddress import ip_address
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness.ring import Ring, existing_nodes, existing_ring, own_ring  # noqa: E402
+from harness.stage import Stage  # noqa: E402
+
+
+def unavailable_markers() -> list[str]:
+    nodes = existing_nodes()
+    if not nodes:
+        return []
+    local = all(ip_address(socket.gethostbyname(node.host)).is_loopback for node in nodes)
+    return ["own_cluster"] if local else ["own_cluster", "local_nodes"]
+
+
+def pytest_configure() -> None:
+    # Like Ctrl-C, these then unwind the fixtures, which stop the servers.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+
+
+def pytest_report_header() -> list[str]:
+    return [f"CASSANDRA_NODES is set: deselecting tests marked {marker}" for marker in unavailable_markers()]
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    markers = unavailable_markers()
+    deselected = [item for item in items if any(map(item.get_closest_marker, markers))]
+    config.hook.pytest_deselected(items=deselected)
+    items[:] = [item for item in items if item not in deselected]
+
+
+@pytest.fixture(scope="session")
+def ring(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Ring]:
+    """Three nodes of Cassandra 5.0, or the existing cluster."""
+    if existing_nodes():
+        context = existing_ring().prepared()
+    else:
+        context = own_ring(tmp_path_factory.mktemp("cassandra-5.0-"), "5.0", 3, "127.0.10")
+    with context as ring:
+        assert len(ring.nodes) == 3, "the tests need a cluster of three nodes"
+        yield ring
+
+
+@pytest.fixture
+def stage(ring: Ring, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Stage]:
+    with Stage(ring, tmp_path_factory.mktemp("stage")) as stage:
+        yield stage

@@ -1,0 +1,45 @@
+"""A forwarded port, as Docker or an SSH tunnel gives."""
+
+import socket
+import socketserver
+import threading
+from contextlib import suppress
+
+from .address import Address
+
+
+class Forwarder(socketserver.ThreadingTCPServer):
+    daemon_threads = True
+    request_queue_size = 128
+
+    def __init__(self, target: Address) -> None:
+        super().__init__(("127.0.0.1", 0), _Relay)
+        self.target = target
+        self.address = Address(*self.socket.getsockname())
+        self.source_ports: set[int] = set()
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def close(self) -> None:
+        self.shutdown()
+        self.server_close()
+
+
+class _Relay(socketserver.BaseRequestHandler):
+    server: Forwarder
+
+    def handle(self) -> None:
+        with socket.create_connection(self.server.target) as node:
+            self.server.source_ports.add(node.getsockname()[1])
+            answers = threading.Thread(target=_copy, args=(node, self.request), daemon=True)
+            answers.start()
+            _copy(self.request, node)
+            answers.join()
+
+
+def _copy(source: socket.socket, sink: socket.socket) -> None:
+    with suppress(OSError):
+        sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        while data := source.recv(1 << 16):
+            sink.sendall(data)
+    with suppress(OSError):
+        sink.shutdown(socket.SHUT_WR)

@@ -1,0 +1,136 @@
+"""A Cassandra cluster, and a view of it that does not pass through the proxy."""
+
+import os
+import secrets
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from cassandra.auth import PlainTextAuthProvider
+from cassandra.cluster import EXEC_PROFILE_DEFAULT, Cluster, ExecutionProfile, NoHostAvailable, Session
+from cassandra.policies import ConstantReconnectionPolicy, RoundRobinPolicy
+from cassandra.query import ConsistencyLevel
+
+from . import CHECKOUT
+from .address import Address
+from .waiting import eventually
+
+# Everything that the tests create starts with this, and is dropped at the end.
+PREFIX = "cqlt_"
+DRIVERS = ("python", "java", "node", "gocql", "scylla")
+USERS = {name: PREFIX + name for name in (*DRIVERS, "cqlsh")}
+PASSWORD = secrets.token_hex(8)
+# With one replica, a read at any consistency level sees the last write, and a table must be known on every node.
+SINGLE = PREFIX + "single"
+REPLICATED = PREFIX + "replicated"
+
+SCRIPT = CHECKOUT / "integration/cluster/cassandra.sh"
+JVM_OPTIONS = (
+    # The nodes live for minutes, so starting quickly matters more than peak speed.
+    "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+    # Returns a request's custom payload with its answer.
+    " -Dcassandra.custom_query_handler_class=org.apache.cassandra.cql3.CustomPayloadMirroringQueryHandler"
+)
+
+
+class Ring:
+    """A running cluster with the tests' roles and keyspaces. Only this object logs in as the administrator."""
+
+    def __init__(self, contact: Address, user: str, password: str, directory: Path | None = None) -> None:
+        self._admin = user
+        self._directory = directory
+        self._session = eventually(lambda: _log_in(contact, user, password), retry_on=NoHostAvailable)
+        hosts = self._session.cluster.metadata.all_hosts()
+        self._hosts = {Address(host.endpoint.address, host.endpoint.port): host for host in hosts}
+        self.nodes = sorted(self._hosts)
+        self.datacenter: str = hosts[0].datacenter
+
+    def execute(self, cql: str, node: Address | None = None) -> list[Any]:
+        return list(self._session.execute(cql, host=self._hosts[node] if node else None))
+
+    def await_schema_agreement(self) -> None:
+        assert self._session.cluster.control_connection.wait_for_schema_agreement(wait_time=60)
+
+    def clients(self) -> list[tuple[Address, Any]]:
+        """Each node's rows of system_views.clients, less this object's own connections."""
+        rows = [(node, row) for node in self.nodes for row in self.execute("SELECT * FROM system_views.clients", node)]
+        return [(node, row) for node, row in rows if row.username != self._admin]
+
+    def stop_node(self, node: Address) -> None:
+        _script("stop-node", self._directory, self.nodes.index(node) + 1)
+
+    def start_node(self, node: Address) -> None:
+        _script("start-node", self._directory, self.nodes.index(node) + 1)
+        eventually(lambda: self.execute("SELECT key FROM system.local", node), retry_on=NoHostAvailable)
+
+    def replicate_logins(self) -> None:
+        """Lets users log in while a node is down. Reading at ALL copies the existing rows to the new replicas."""
+        self.execute(f"ALTER KEYSPACE system_auth WITH replication = {_replication(len(self.nodes))}")
+        self.execute("SELECT * FROM system_auth.roles")
+
+    @contextmanager
+    def prepared(self) -> Iterator["Ring"]:
+        try:
+            self._drop_all()
+            for user in USERS.values():
+                self.execute(f"CREATE ROLE {user} WITH LOGIN = true AND PASSWORD = '{PASSWORD}'")
+            for keyspace, replicas in ((SINGLE, 1), (REPLICATED, len(self.nodes))):
+                self.execute(f"CREATE KEYSPACE {keyspace} WITH replication = {_replication(replicas)}")
+                self.execute(f"CREATE TABLE {keyspace}.kv (k text PRIMARY KEY, v text)")
+            yield self
+        finally:
+            if self._directory is None:
+                self._drop_all()
+            self._session.cluster.shutdown()
+
+    def _drop_all(self) -> None:
+        for keyspace in (SINGLE, REPLICATED):
+            self.execute(f"DROP KEYSPACE IF EXISTS {keyspace}")
+        for user in USERS.values():
+            self.execute(f"DROP ROLE IF EXISTS {user}")
+
+
+@contextmanager
+def own_ring(directory: Path, version: str, nodes: int, subnet: str) -> Iterator[Ring]:
+    try:
+        _script("start", directory, "--version", version, "--nodes", nodes, "--subnet", subnet)
+        with Ring(Address(f"{subnet}.1", 9042), "cassandra", "cassandra", directory).prepared() as ring:
+            ring.replicate_logins()
+            yield ring
+    finally:
+        _script("stop", directory)
+
+
+def existing_nodes() -> list[Address]:
+    return [Address.parse(node) for node in os.environ.get("CASSANDRA_NODES", "").split(",") if node]
+
+
+def existing_ring() -> Ring:
+    user, password = (os.environ.get(name, "cassandra") for name in ("CASSANDRA_USER", "CASSANDRA_PASSWORD"))
+    return Ring(existing_nodes()[0], user, password)
+
+
+def _script(*arguments: object) -> None:
+    subprocess.run([SCRIPT, *map(str, arguments)], check=True, env=os.environ | {"CASSANDRA_JVM_OPTS": JVM_OPTIONS})
+
+
+def _replication(replicas: int) -> str:
+    return f"{{'class': 'SimpleStrategy', 'replication_factor': {replicas}}}"
+
+
+def _log_in(contact: Address, user: str, password: str) -> Session:
+    profile = ExecutionProfile(RoundRobinPolicy(), consistency_level=ConsistencyLevel.ALL, request_timeout=60)
+    cluster = Cluster(
+        [contact.host],
+        port=contact.port,
+        auth_provider=PlainTextAuthProvider(user, password),
+        protocol_version=4,
+        execution_profiles={EXEC_PROFILE_DEFAULT: profile},
+        reconnection_policy=ConstantReconnectionPolicy(1, max_attempts=None),
+        schema_metadata_enabled=False,
+        control_connection_timeout=30,
+        connect_timeout=30,
+    )
+    return cluster.connect(wait_for_all_pools=True)

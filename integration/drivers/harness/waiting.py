@@ -1,0 +1,19 @@
+"""Waiting for a condition."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def eventually(check: Callable[[], T], seconds: float = 60, retry_on: type[Exception] = AssertionError) -> T:
+    """Calls `check` until it stops raising; past the deadline, its last failure is raised."""
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            return check()
+        except retry_on:
+            if time.monotonic() > deadline:
+                raise
+        time.sleep(0.2)
