@@ -1,0 +1,73 @@
+# What the tests download or build goes into the cache. See docs/testing.md.
+CACHE := $(abspath $(or $(CQL_THROTTLE_CACHE),.cache))
+SUITE := integration/drivers
+CLIENTS := $(SUITE)/clients
+VENV := $(CACHE)/venv/bin
+SCYLLA := --manifest-path $(CLIENTS)/scylla/Cargo.toml
+SCYLLA_BUILD := $(SCYLLA) --locked --examples --target-dir $(CACHE)/scylla
+
+export CQL_THROTTLE_CACHE := $(CACHE)
+export NODE_PATH := $(CACHE)/node/node_modules
+export PATH := $(CACHE)/conda-python/bin:$(CACHE)/conda-nodejs/bin:$(CACHE)/conda-go-nocgo/bin:$(PATH)
+
+# $(call conda,NAME,VERSION) installs a tool that PATH lacks, or has in too old a version.
+conda = integration/cluster/conda-install.sh $(CACHE)/conda-$(1) $(1)=$(2) "put it on PATH"
+
+.PHONY: test test-rust test-drivers lint demo bench-limits clients
+.DELETE_ON_ERROR:
+.NOTPARALLEL:
+
+test: test-rust test-drivers
+
+test-rust:
+	cargo test --locked
+
+test-drivers: clients
+	cargo build --locked
+	$(VENV)/pytest $(SUITE) $(PYTEST_ARGS)
+
+demo:
+	cargo bench --locked --bench demo
+
+bench-limits:
+	cargo bench --locked --bench limits
+
+# The Java client is compiled with every warning as an error, which is its lint.
+lint: $(CACHE)/venv/.installed $(CACHE)/node/.installed $(CACHE)/java/Client.class $(CACHE)/gocql-client
+	cargo fmt --check
+	cargo clippy --locked --all-targets -- -D warnings
+	cargo fmt --check $(SCYLLA)
+	cargo clippy $(SCYLLA_BUILD) -- -D warnings
+	cd $(SUITE) && $(VENV)/ruff check --no-cache && $(VENV)/ruff format --no-cache --check
+	cd $(SUITE) && $(VENV)/mypy --cache-dir $(CACHE)/mypy
+	$(VENV)/shellcheck .ci/run integration/cluster/*.sh
+	cd $(CLIENTS)/gocql && go vet && ! gofmt -l . | grep .
+	cd $(CLIENTS)/node && $(NODE_PATH)/.bin/eslint --max-warnings 0
+
+clients: $(CACHE)/venv/.installed $(CACHE)/node/.installed $(CACHE)/java/Client.class $(CACHE)/gocql-client
+	cargo build $(SCYLLA_BUILD)
+
+$(CACHE)/venv/.installed: $(SUITE)/requirements.txt
+	@python3 -c 'import ensurepip, sys; assert sys.version_info >= (3, 11)' 2>/dev/null || $(call conda,python,3.11)
+	python3 -m venv $(@D)
+	$(VENV)/pip install --quiet --disable-pip-version-check --requirement $<
+	touch $@
+
+$(CACHE)/node/.installed: $(CLIENTS)/node/package.json $(CLIENTS)/node/package-lock.json
+	@node -e 'assert(parseInt(process.versions.node) >= 20)' 2>/dev/null || $(call conda,nodejs,22)
+	mkdir -p $(@D) && cp $^ $(@D)
+	cd $(@D) && npm ci --ignore-scripts
+	touch $@
+
+$(CACHE)/java/lib: $(CLIENTS)/java/pom.xml
+	rm -rf $@ $@.partial
+	mvn --batch-mode --quiet --file $< org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies \
+		-DoutputDirectory=$@.partial
+	mv $@.partial $@
+
+$(CACHE)/java/Client.class: $(CLIENTS)/java/Client.java $(CACHE)/java/lib
+	javac -Xlint:all -Werror -proc:none -cp '$(@D)/lib/*' -d $(@D) $<
+
+$(CACHE)/gocql-client: $(wildcard $(CLIENTS)/gocql/*)
+	@go version 2>/dev/null | grep -qE ' go1\.(2[2-9]|[3-9][0-9])' || $(call conda,go-nocgo,1)
+	cd $(CLIENTS)/gocql && CGO_ENABLED=0 go build -buildvcs=false -o $@
