@@ -131,7 +131,7 @@ pub struct TenantPolicy {
     pub max_wait: Duration,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum OnLimit {
     /// Wait; when the queue is full, stop reading the socket.
     Backpressure,

@@ -1,0 +1,67 @@
+//! Flows that wait for the same thing, served by start-time fair queueing.
+//!
+//! Each request is tagged with the virtual time at which its owner's earlier requests will have had their
+//! share, and the least tag goes first. An idle owner earns no credit and owes no debt.
+
+use std::collections::BTreeSet;
+
+use super::{Exceeded, FlowId};
+
+/// Virtual time: cost over weight, in fixed point.
+pub(super) type Tag = u128;
+
+/// How far a request of this cost moves its owner's virtual time on.
+pub(super) fn stride(cost: u64, weight: u64) -> Tag {
+    Tag::from(cost) * Tag::from((1u64 << 48) / weight)
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Line {
+    waiting: BTreeSet<(Tag, FlowId)>,
+    /// The tag of the last request served.
+    now: Tag,
+    /// What last kept the first flow from passing.
+    cause: Option<Exceeded>,
+}
+
+impl Line {
+    /// The tag for the next request of an owner whose earlier ones end at `finish`.
+    pub fn tag(&self, finish: Tag) -> Tag {
+        finish.max(self.now)
+    }
+
+    /// How much an owner has had beyond its share.
+    pub fn lead(&self, finish: Tag) -> Tag {
+        finish.saturating_sub(self.now)
+    }
+
+    pub fn serve(&mut self, tag: Tag) {
+        self.now = self.now.max(tag);
+    }
+
+    pub fn join(&mut self, tag: Tag, flow: FlowId, cause: Exceeded) {
+        self.waiting.insert((tag, flow));
+        self.cause = Some(cause);
+    }
+
+    pub fn leave(&mut self, tag: Tag, flow: FlowId) {
+        self.waiting.remove(&(tag, flow));
+    }
+
+    pub fn first(&self) -> Option<(Tag, FlowId)> {
+        self.waiting.first().copied()
+    }
+
+    pub fn flows(&self) -> impl Iterator<Item = FlowId> {
+        self.waiting.iter().map(|(_, flow)| *flow)
+    }
+
+    pub fn set_cause(&mut self, cause: Exceeded) {
+        self.cause = Some(cause);
+    }
+
+    /// `None` if nobody waits.
+    pub fn waits_for(&self) -> Option<Exceeded> {
+        self.cause.filter(|_| !self.waiting.is_empty())
+    }
+}

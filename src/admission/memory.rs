@@ -1,0 +1,110 @@
+//! Shares `max_memory` between connections.
+//!
+//! One rule does it: a tenant may grow only while it holds no more than is left free. One heavy tenant thus
+//! stops at a half, two at a third each, and there is always room for a lighter one and for answers.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+/// A connection that holds no more than this is never held up for its tenant's sake, so heartbeats go on.
+const LIGHT: usize = 16 * 1024;
+
+/// The bytes that one party holds. The count guards no other memory, so its order is relaxed.
+#[derive(Clone, Debug, Default)]
+pub struct Holder(Arc<AtomicUsize>);
+
+impl Holder {
+    fn get(&self) -> usize {
+        self.0.load(Relaxed)
+    }
+
+    fn change(&self, from: usize, to: usize) {
+        self.0.fetch_add(to.wrapping_sub(from), Relaxed);
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Pool {
+    max: usize,
+    all: Holder,
+    /// Connections count as one tenant until they have logged in.
+    strangers: Holder,
+}
+
+impl Pool {
+    pub fn new(max: u64) -> Self {
+        Self {
+            max: usize::try_from(max).unwrap_or(usize::MAX),
+            all: Holder::default(),
+            strangers: Holder::default(),
+        }
+    }
+
+    pub fn used(&self) -> usize {
+        self.all.get()
+    }
+
+    pub fn account(&self) -> Account {
+        Account { pool: self.clone(), tenant: self.strangers.clone(), held: 0 }
+    }
+}
+
+/// One connection's part, given back when it is dropped.
+#[derive(Debug)]
+pub struct Account {
+    pool: Pool,
+    tenant: Holder,
+    held: usize,
+}
+
+impl Account {
+    pub fn max(&self) -> usize {
+        self.pool.max
+    }
+
+    pub fn free(&self) -> usize {
+        self.pool.max.saturating_sub(self.pool.used())
+    }
+
+    pub fn is_short(&self) -> bool {
+        self.free() < self.pool.max / 2
+    }
+
+    pub fn move_to(&mut self, tenant: Holder) {
+        self.tenant.change(self.held, 0);
+        tenant.change(0, self.held);
+        self.tenant = tenant;
+    }
+
+    /// Takes `more` bytes, if the rule allows. With zero, says whether the connection may go on being read.
+    pub fn try_grow(&mut self, more: usize) -> bool {
+        let Some(left) = self.free().checked_sub(more) else { return false };
+        let allowed = left > 0 && (self.held + more <= LIGHT || self.tenant.get() + more <= left);
+        if allowed {
+            self.set(self.held + more);
+        }
+        allowed
+    }
+
+    /// Records what is really held.
+    pub fn set(&mut self, held: usize) {
+        if held != self.held {
+            self.pool.all.change(self.held, held);
+            self.tenant.change(self.held, held);
+            self.held = held;
+        }
+    }
+
+    /// Whether answers of this size, which cannot be refused, have outgrown the connection's share.
+    pub fn is_outgrown_by(&self, unread: usize) -> bool {
+        unread > self.free().max(LIGHT)
+    }
+}
+
+impl Drop for Account {
+    fn drop(&mut self) {
+        self.set(0);
+    }
+}

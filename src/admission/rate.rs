@@ -1,0 +1,163 @@
+//! Limits on how much may pass in a span of time. None needs a task to refill it.
+
+use std::{collections::VecDeque, time::Duration};
+
+use super::policy::{Rate, RateLimit, Strategy};
+use crate::moment::Moment;
+
+/// Bucket times are in 2^-32 ns, since a byte can cost less than a nanosecond.
+const FRACTION_BITS: u32 = 32;
+
+/// How late a timer may be on a busy machine.
+const TIMER_SLACK: Duration = Duration::from_millis(10);
+
+fn fine(nanos: u128) -> u128 {
+    nanos << FRACTION_BITS
+}
+
+/// A token bucket, kept as the time until which its tokens are spent.
+///
+/// A span `d` passes at most `burst + rate * (d + slack)`. The slack goes only to a caller that was told to
+/// wait and came back a little late, which would otherwise get less than the rate from a small bucket.
+#[derive(Clone, Debug)]
+pub(super) struct Bucket {
+    interval: u128,
+    burst: u64,
+    spent_until: u128,
+    keeps_pace_until: u128,
+}
+
+impl Bucket {
+    pub fn new(rate: Rate, burst: u64) -> Self {
+        let interval = fine(rate.per.duration().as_nanos()) / u128::from(rate.count.get());
+        Self { interval, burst, spent_until: 0, keeps_pace_until: 0 }
+    }
+
+    fn cost(&self, count: u64) -> u128 {
+        self.interval.saturating_mul(count.into())
+    }
+
+    /// `Err` is when `count` will pass. More than the burst passes when the bucket is full.
+    pub fn check(&mut self, count: u64, now: Moment) -> Result<(), Moment> {
+        let due = self.spent_until.saturating_sub(self.cost(self.burst.saturating_sub(count)));
+        if due <= fine(now.0.into()) {
+            return Ok(());
+        }
+        self.keeps_pace_until = due.saturating_add(fine(TIMER_SLACK.as_nanos()).max(self.interval / 2));
+        Err(Moment(u64::try_from(due.div_ceil(fine(1))).unwrap_or(u64::MAX)))
+    }
+
+    pub fn take(&mut self, count: u64, now: Moment) {
+        let now = fine(now.0.into());
+        let from = if now <= self.keeps_pace_until { self.spent_until } else { self.spent_until.max(now) };
+        self.spent_until = from.saturating_add(self.cost(count));
+    }
+
+    pub fn give_back(&mut self, count: u64) {
+        self.spent_until = self.spent_until.saturating_sub(self.cost(count));
+    }
+
+    pub fn is_full(&self, now: Moment) -> bool {
+        self.spent_until <= fine(now.0.into())
+    }
+}
+
+/// Passes at most `limit` in any one period.
+#[derive(Clone, Debug)]
+pub(super) struct SlidingWindow {
+    limit: u64,
+    period: Duration,
+    /// When each amount stops counting, soonest first.
+    spent: VecDeque<(Moment, u64)>,
+    total: u64,
+    /// Until when amounts are added to the last entry.
+    merges_until: Moment,
+}
+
+impl SlidingWindow {
+    /// Bounds the log. Merged amounts expire with the latest of them, which costs up to 0.5% of the rate.
+    const SLOTS: u32 = 200;
+
+    fn check(&mut self, count: u64, now: Moment) -> Result<(), Moment> {
+        while let Some((_, amount)) = self.spent.pop_front_if(|(expiry, _)| *expiry <= now) {
+            self.total -= amount;
+        }
+        let mut excess = (self.total + count.min(self.limit)).saturating_sub(self.limit);
+        let mut due = None;
+        for (expiry, amount) in &self.spent {
+            if excess == 0 {
+                break;
+            }
+            excess = excess.saturating_sub(*amount);
+            due = Some(*expiry);
+        }
+        due.map_or(Ok(()), Err)
+    }
+
+    fn take(&mut self, count: u64, now: Moment) {
+        // A batch above the limit counts for as many periods as it is worth.
+        let expiry = now + self.period.mul_f64((count as f64 / self.limit as f64).max(1.0));
+        self.total += count;
+        match self.spent.back_mut() {
+            Some((last, amount)) if now < self.merges_until => {
+                (*last, *amount) = (expiry.max(*last), *amount + count)
+            }
+            _ => {
+                self.spent.push_back((expiry, count));
+                self.merges_until = now + self.period / Self::SLOTS;
+            }
+        }
+    }
+}
+
+/// A limit on requests, by the configured strategy.
+#[derive(Clone, Debug)]
+pub(super) enum RateLimiter {
+    Bucket(Bucket),
+    Window(SlidingWindow),
+}
+
+impl RateLimiter {
+    pub fn new(RateLimit { rate, strategy }: RateLimit) -> Self {
+        match strategy {
+            Strategy::TokenBucket { burst } => Self::Bucket(Bucket::new(rate, burst.get())),
+            Strategy::LeakyBucket => Self::Bucket(Bucket::new(rate, 1)),
+            Strategy::SlidingWindow => Self::Window(SlidingWindow {
+                limit: rate.count.get(),
+                period: rate.per.duration(),
+                spent: VecDeque::new(),
+                total: 0,
+                merges_until: Moment::START,
+            }),
+        }
+    }
+
+    /// `Err` is when `count` will pass.
+    pub fn check(&mut self, count: u64, now: Moment) -> Result<(), Moment> {
+        match self {
+            Self::Bucket(bucket) => bucket.check(count, now),
+            Self::Window(window) => window.check(count, now),
+        }
+    }
+
+    pub fn take(&mut self, count: u64, now: Moment) {
+        match self {
+            Self::Bucket(bucket) => bucket.take(count, now),
+            Self::Window(window) => window.take(count, now),
+        }
+    }
+
+    /// A sliding window does not know which entry held the tokens, and lets them expire.
+    pub fn give_back(&mut self, count: u64) {
+        if let Self::Bucket(bucket) = self {
+            bucket.give_back(count);
+        }
+    }
+
+    pub fn is_full(&self, now: Moment) -> bool {
+        match self {
+            Self::Bucket(bucket) => bucket.is_full(now),
+            Self::Window(window) => window.spent.iter().all(|(expiry, _)| *expiry <= now),
+        }
+    }
+}

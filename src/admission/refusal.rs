@@ -1,0 +1,112 @@
+//! The limits by name, and the words in which a refusal explains itself.
+
+use std::{fmt, time::Duration};
+
+use super::policy::{Rate, Size};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Scope {
+    Tenant,
+    Global,
+}
+
+/// Shown as its configuration key, where it has one, in errors, metrics and logs alike.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Limit {
+    Rate(Scope),
+    Bandwidth(Scope),
+    InFlight(Scope),
+    BytesInFlight(Scope),
+    Queue(Scope),
+    QueueBytes(Scope),
+    Connections(Scope),
+    Memory,
+    RequestSize,
+    NodeWindow,
+    /// The allowance for heartbeats, `PREPARE` and the like.
+    ExemptAllowance,
+    /// The client is not reading its answers.
+    UnreadAnswers,
+}
+
+impl fmt::Display for Limit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (scope, name) = match *self {
+            Self::Rate(scope) => (scope, "rate"),
+            Self::Bandwidth(scope) => (scope, "bandwidth"),
+            Self::InFlight(scope) => (scope, "max_in_flight"),
+            Self::BytesInFlight(scope) => (scope, "max_bytes_in_flight"),
+            Self::Queue(scope) => (scope, "max_queue"),
+            Self::QueueBytes(scope) => (scope, "max_queue_bytes"),
+            Self::Connections(scope) => (scope, "max_connections"),
+            Self::Memory => (Scope::Global, "max_memory"),
+            Self::RequestSize => (Scope::Global, "max_request_size"),
+            Self::NodeWindow => (Scope::Tenant, "node_window"),
+            Self::ExemptAllowance => (Scope::Tenant, "exempt_allowance"),
+            Self::UnreadAnswers => (Scope::Tenant, "unread_answers"),
+        };
+        write!(f, "{}{name}", if scope == Scope::Global { "global." } else { "" })
+    }
+}
+
+/// The value of a limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Setting {
+    Rate(Rate),
+    Bandwidth(Rate),
+    Count(u64),
+    Bytes(u64),
+}
+
+impl fmt::Display for Setting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Rate(rate) => rate.fmt(f),
+            Self::Bandwidth(rate) => write!(f, "{}/{}", Size(rate.count.get()), rate.per),
+            Self::Count(count) => count.fmt(f),
+            Self::Bytes(bytes) => Size(bytes).fmt(f),
+        }
+    }
+}
+
+/// A limit that a request has met.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Exceeded {
+    pub limit: Limit,
+    pub setting: Setting,
+    /// Known for a limit that time lifts, rather than an answer.
+    pub retry_after: Option<Duration>,
+}
+
+impl Exceeded {
+    pub fn new(limit: Limit, setting: Setting) -> Self {
+        Self { limit, setting, retry_after: None }
+    }
+}
+
+/// Why a request was not executed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub exceeded: Exceeded,
+    pub waited: Option<Duration>,
+}
+
+impl From<Exceeded> for Refusal {
+    fn from(exceeded: Exceeded) -> Self {
+        Self { exceeded, waited: None }
+    }
+}
+
+impl Refusal {
+    pub fn explain(&self, tenant: &str) -> String {
+        let Exceeded { limit, setting, retry_after } = self.exceeded;
+        let mut text = format!("cql-throttle: tenant \"{tenant}\" exceeded {limit} ({setting})");
+        if let Some(retry_after) = retry_after {
+            text += &format!("; retry after {} ms", retry_after.as_nanos().div_ceil(1_000_000));
+        }
+        if let Some(waited) = self.waited {
+            text += &format!("; waited {} ms", waited.as_millis());
+        }
+        text
+    }
+}
