@@ -13,11 +13,23 @@
     )
 )]
 
+mod admin;
 #[doc(hidden)]
 pub mod admission;
 #[doc(hidden)]
+pub mod cli;
+#[doc(hidden)]
 pub mod config;
 #[doc(hidden)]
+pub mod moment;
+#[doc(hidden)]
+pub mod protocol;
+mod proxy;
+mod recent;
+#[doc(hidden)]
 pub mod session;
+#[doc(hidden)]
+pub mod statement;
+mod telemetry;
 #[doc(hidden)]
 pub mod topology;

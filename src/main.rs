@@ -1,3 +1,5 @@
 //! The `cql-throttle` binary.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    cql_throttle::cli::main()
+}

@@ -1,3 +1,324 @@
-//! One connection pair as a state machine.
+//! One connection pair as a state machine: bytes in, bytes out, and the time of the next deadline.
+//!
+//! Its owner reads into the buffers that it offers, calls [`Session::step`], writes what it has to send, and
+//! calls [`Session::settle`]. The two sides end separately: the node's stays until its answers are in, since
+//! the node goes on working, and the client's until it has been told why.
 
+mod barrier;
+mod context;
+mod ending;
+mod interpreter;
+mod login;
+mod streams;
 pub mod timeouts;
+mod traffic;
+mod upkeep;
+mod wires;
+
+#[cfg(test)]
+mod tests;
+
+use std::{mem, net::IpAddr, sync::Arc, task::Waker};
+
+use bytes::BytesMut;
+
+pub use self::{context::Context, ending::Ending};
+use self::{
+    ending::NodeFault,
+    login::{Accepted, Login},
+    traffic::{MAX_UNREAD, Traffic},
+    upkeep::Clocks,
+    wires::Wires,
+};
+use crate::{
+    admission::{Identity, Limit, memory::Account},
+    moment::Moment,
+    protocol::{decoder::Decoder, encoder::Encoder, envelope::CONNECTION_STREAM},
+    topology::rewrite::Link,
+};
+
+/// What a session holds with no buffers: itself, its task and its sockets' registrations.
+pub const BASE_MEMORY: usize = 4096;
+
+/// Whether the client is being read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Intake {
+    /// All that was read has been used.
+    Hungry,
+    /// More can be done without reading.
+    Busy,
+    /// It waits for an answer from the node.
+    Blocked,
+    Paused(Limit),
+}
+
+#[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "nearly every session has logged in")]
+enum Phase {
+    Login(Login),
+    Traffic(Traffic),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ClientSide {
+    Open,
+    /// What it is owed is written, and what it sends is read and dropped: closing a socket with unread bytes
+    /// resets it, and the client could lose the error that explains why.
+    Closing,
+    Closed,
+}
+
+/// The two ends of a session.
+#[derive(Clone, Debug)]
+pub struct Ends {
+    pub client: IpAddr,
+    pub link: Link,
+    /// The node's name in metrics.
+    pub node: String,
+}
+
+#[derive(Debug)]
+pub struct Session {
+    context: Arc<Context>,
+    ends: Ends,
+    waker: Waker,
+    wires: Wires,
+    memory: Account,
+    phase: Phase,
+    intake: Intake,
+    clocks: Clocks,
+    client: ClientSide,
+    node_open: bool,
+    ending: Option<Ending>,
+    ring_changed: bool,
+}
+
+impl Session {
+    /// `waker` is woken when admission has decided about a request that waits.
+    pub fn new(context: Arc<Context>, ends: Ends, memory: Account, waker: Waker, now: Moment) -> Self {
+        Self {
+            context,
+            ends,
+            waker,
+            wires: Wires::new(),
+            memory,
+            phase: Phase::Login(Login::default()),
+            intake: Intake::Hungry,
+            clocks: Clocks::new(now),
+            client: ClientSide::Open,
+            node_open: true,
+            ending: None,
+            ring_changed: false,
+        }
+    }
+
+    pub fn client_side(&self) -> ClientSide {
+        self.client
+    }
+
+    pub fn is_node_open(&self) -> bool {
+        self.node_open
+    }
+
+    /// `Some` once both sides have ended.
+    pub fn ending(&self) -> Option<Ending> {
+        self.ending.filter(|_| self.client == ClientSide::Closed && !self.node_open)
+    }
+
+    pub fn tenant(&self) -> Option<&Arc<str>> {
+        match &self.phase {
+            Phase::Login(_) => None,
+            Phase::Traffic(traffic) => Some(&traffic.membership.tenant),
+        }
+    }
+
+    pub fn wants_client_bytes(&self) -> bool {
+        self.client == ClientSide::Closing
+            || (self.client == ClientSide::Open && self.intake == Intake::Hungry)
+    }
+
+    /// Whether another step would do more, with no new bytes.
+    pub fn has_work(&self) -> bool {
+        self.client == ClientSide::Open
+            && match self.intake {
+                Intake::Busy => true,
+                Intake::Paused(Limit::UnreadAnswers) => self.wires.unread() <= MAX_UNREAD,
+                _ => false,
+            }
+    }
+
+    /// Calls `read` with room for the client's bytes, if they are wanted.
+    pub fn read_client<T>(&mut self, read: impl FnOnce(&mut BytesMut) -> T) -> Option<T> {
+        if !self.wants_client_bytes() {
+            return None;
+        }
+        if self.client == ClientSide::Closing {
+            return Some(read(&mut BytesMut::with_capacity(16 * 1024)));
+        }
+        // More than the least buffer has been reserved by the last step.
+        fill(&mut self.wires.from_client, &mut self.memory, read)
+    }
+
+    /// Calls `read` with room for the node's bytes, which are always wanted.
+    pub fn read_node<T>(&mut self, read: impl FnOnce(&mut BytesMut) -> T) -> Option<T> {
+        fill(&mut self.wires.from_node, &mut self.memory, read)
+    }
+
+    pub fn for_client(&mut self) -> &[u8] {
+        self.wires.to_client.chunk()
+    }
+
+    pub fn for_node(&mut self) -> &[u8] {
+        self.wires.to_node.chunk()
+    }
+
+    pub fn note_written_to_client(&mut self, count: usize) {
+        self.wires.to_client.advance(count);
+        self.clocks.unread_since = None;
+    }
+
+    pub fn note_written_to_node(&mut self, count: usize) {
+        self.wires.to_node.advance(count);
+    }
+
+    pub fn note_client_closed(&mut self) {
+        self.end(Ending::ClientLeft);
+    }
+
+    pub fn note_node_closed(&mut self) {
+        self.end(Ending::NodeLeft);
+    }
+
+    /// Whether the client is about to be told of nodes, whose addresses must accept connections by then.
+    pub fn take_ring_change(&mut self) -> bool {
+        mem::take(&mut self.ring_changed)
+    }
+
+    /// Acts on the bytes that have been read, on admission's decisions, and on the time.
+    pub fn step(&mut self, now: Moment) {
+        let paused = match self.intake {
+            Intake::Paused(limit) if self.client == ClientSide::Open => Some((limit, now - self.clocks.now)),
+            _ => None,
+        };
+        self.clocks.now = now;
+        if self.node_open
+            && let Err(ending) = self.take_answers(now)
+        {
+            self.end(ending);
+        }
+        if self.client == ClientSide::Open
+            && let Err(ending) = self.take_requests(now)
+        {
+            self.end(ending);
+        }
+        if let Phase::Traffic(traffic) = &mut self.phase
+            && let Some(intake) = traffic.admit(&self.context, &mut self.wires, paused, now)
+        {
+            self.intake = intake;
+        }
+        // A message or segment that has begun is given room for all of it, or waits.
+        if self.intake == Intake::Hungry
+            && self.wires.from_client.is_partway()
+            && self.wires.from_client.buffer(|more, _| self.memory.try_grow(more)).is_none()
+        {
+            self.intake = Intake::Paused(Limit::Memory);
+        }
+    }
+
+    fn take_answers(&mut self, now: Moment) -> Result<(), Ending> {
+        if let Phase::Login(login) = &mut self.phase
+            && let Some(accepted) = login.take_answers(&mut self.wires)?
+        {
+            self.join(&accepted)?;
+        }
+        if let Phase::Traffic(traffic) = &mut self.phase {
+            let free = self.memory.free();
+            // An error may follow answers that name nodes.
+            let outcome: Result<bool, NodeFault> =
+                traffic.take_answers(&self.context, self.ends.link, &mut self.wires, free, now);
+            self.ring_changed |= outcome != Ok(false);
+            outcome?;
+        }
+        Ok(())
+    }
+
+    fn take_requests(&mut self, now: Moment) -> Result<(), Ending> {
+        let message_ended;
+        (self.intake, message_ended) = match &mut self.phase {
+            Phase::Login(login) => (login.take_requests(&mut self.wires)?, true),
+            Phase::Traffic(traffic) => traffic.take_requests(&mut self.wires, &mut self.memory, now)?,
+        };
+        if message_ended {
+            self.clocks.partway_since = None;
+        }
+        Ok(())
+    }
+
+    /// A tenant with no room gets a closed connection: drivers take any error here for a wrong password, and
+    /// some never try again.
+    fn join(&mut self, accepted: &Accepted) -> Result<(), Ending> {
+        let identity = Identity {
+            user: accepted.user.clone(),
+            application: accepted.startup.application.clone(),
+            address: self.ends.client,
+        };
+        let (context, reject) = (&self.context, accepted.startup.throw_on_overload);
+        let joined = context.admission.lock().join(
+            &identity,
+            &self.ends.node,
+            context.is_sidecar,
+            reject,
+            self.waker.clone(),
+        );
+        let membership = joined.map_err(|exceeded| Ending::Refused(exceeded.limit))?;
+        self.memory.move_to(membership.memory.clone());
+        self.phase = Phase::Traffic(Traffic::new(membership, context.max_request_size));
+        accepted.tell_client(&mut self.wires);
+        Ok(())
+    }
+
+    /// Ends what cannot go on. The first cause is the one that is reported.
+    fn end(&mut self, ending: Ending) {
+        self.ending.get_or_insert(ending);
+        if let Ending::Violation(violation) = ending {
+            self.wires.protocol_error(CONNECTION_STREAM, violation);
+        }
+        self.wires.mute();
+        let at_once = matches!(ending, Ending::ClientLeft | Ending::UnreadAnswers);
+        if at_once || self.wires.unread() == 0 {
+            self.close_client();
+        } else if self.client == ClientSide::Open {
+            self.client = ClientSide::Closing;
+        }
+        let node_failed = matches!(ending, Ending::NodeLeft | Ending::NodeFault(_) | Ending::AnswerTimeout);
+        match &mut self.phase {
+            Phase::Traffic(traffic) if node_failed => traffic.lose_node(),
+            Phase::Traffic(traffic) => return traffic.lose_client(),
+            Phase::Login(_) => {}
+        }
+        self.close_node();
+    }
+
+    fn close_client(&mut self) {
+        (self.client, self.wires.to_client) = (ClientSide::Closed, Encoder::default());
+    }
+
+    fn close_node(&mut self) {
+        (self.node_open, self.wires.from_node, self.wires.to_node) =
+            (false, Decoder::default(), Encoder::default());
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        if let Phase::Traffic(traffic) = mem::replace(&mut self.phase, Phase::Login(Login::default())) {
+            traffic.leave(&self.context, self.clocks.now);
+        }
+    }
+}
+
+fn fill<T>(decoder: &mut Decoder, memory: &mut Account, read: impl FnOnce(&mut BytesMut) -> T) -> Option<T> {
+    let outcome = read(decoder.buffer(|more, needed| needed || memory.try_grow(more))?);
+    decoder.note_read();
+    Some(outcome)
+}

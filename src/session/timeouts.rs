@@ -26,3 +26,10 @@ impl Default for Timeouts {
         }
     }
 }
+
+impl Timeouts {
+    /// How often deadlines are checked, and so how late one can be.
+    pub(super) fn tick(&self) -> Duration {
+        (self.handshake.min(self.message).min(self.answer) / 4).min(Duration::from_secs(1))
+    }
+}

@@ -1,0 +1,130 @@
+//! The demo's keyspace, rows and roles.
+
+use std::{
+    io,
+    time::{Duration, Instant},
+};
+
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    cassandra::Cassandra,
+    load::{Connection, Login, Statement},
+    poll,
+};
+
+const ROWS: i32 = 10_000;
+const ROW_BYTES: usize = 100;
+/// The most partitions that Cassandra takes in an unlogged batch without a warning.
+const ROWS_PER_BATCH: i32 = 10;
+/// For a new table or role to reach every node of a cluster.
+const SETTLE: Duration = Duration::from_secs(15);
+
+#[derive(Clone, Copy)]
+pub enum Tenant {
+    Quiet,
+    Noisy,
+}
+
+pub struct Dataset<'a> {
+    cassandra: &'a Cassandra,
+    /// Makes the names unique on a cluster that is not ours.
+    suffix: String,
+    password: String,
+}
+
+impl<'a> Dataset<'a> {
+    pub fn create(cassandra: &'a Cassandra, cancel: &CancellationToken) -> io::Result<Self> {
+        let mut admin = Connection::open(&cassandra.admin)?;
+        let suffix =
+            if cassandra.is_ours { String::new() } else { format!("_{:012x}", fastrand::u64(..1 << 48)) };
+        let password = (0..24).map(|_| fastrand::alphanumeric()).collect();
+        let dataset = Self { cassandra, suffix, password };
+        let keyspace = dataset.keyspace();
+        let (quiet, noisy) = (dataset.role(Tenant::Quiet), dataset.role(Tenant::Noisy));
+        eprintln!(
+            "Creating {ROWS} rows of {ROW_BYTES} bytes in {keyspace}, and the roles {quiet} and {noisy}"
+        );
+
+        admin.query(&format!(
+            "CREATE KEYSPACE {keyspace} WITH replication = {{'class': 'NetworkTopologyStrategy', 'replication_factor': 1}}"
+        ))?;
+        admin.query(&format!("CREATE TABLE {keyspace}.rows (id int PRIMARY KEY, value blob)"))?;
+        for role in [quiet, noisy] {
+            admin.query(&format!(
+                "CREATE ROLE {role} WITH LOGIN = true AND PASSWORD = '{}'",
+                dataset.password
+            ))?;
+            match admin.query(&format!("GRANT SELECT ON KEYSPACE {keyspace} TO {role}")) {
+                // That authorizer has no grants, since every role may read.
+                Err(error) if error.to_string().contains("AllowAllAuthorizer") => {}
+                result => result?,
+            }
+        }
+
+        let insert = admin.prepare(&format!("INSERT INTO {keyspace}.rows (id, value) VALUES (?, ?)"))?;
+        for first in (0..ROWS).step_by(ROWS_PER_BATCH as usize) {
+            let row =
+                |id: i32| vec![id.to_be_bytes().to_vec(), (0..ROW_BYTES).map(|_| fastrand::u8(..)).collect()];
+            let rows: Vec<_> = (first..first + ROWS_PER_BATCH).map(row).collect();
+            once_settled(cancel, || admin.batch(&insert, &rows))?;
+        }
+        for tenant in [Tenant::Quiet, Tenant::Noisy] {
+            once_settled(cancel, || Connection::open(&dataset.login(tenant, &cassandra.admin.address)))?;
+        }
+        Ok(dataset)
+    }
+
+    fn keyspace(&self) -> String {
+        format!("cql_throttle_demo{}", self.suffix)
+    }
+
+    fn role(&self, tenant: Tenant) -> String {
+        match tenant {
+            Tenant::Quiet => format!("quiet{}", self.suffix),
+            Tenant::Noisy => format!("noisy{}", self.suffix),
+        }
+    }
+
+    pub fn login(&self, tenant: Tenant, address: &str) -> Login {
+        Login { address: address.to_owned(), user: self.role(tenant), password: self.password.clone() }
+    }
+
+    pub fn point_reads(&self) -> [Statement; 1] {
+        [Statement {
+            cql: format!("SELECT value FROM {}.rows WHERE id = ?", self.keyspace()),
+            weight: 1,
+            values: |rng| vec![rng.i32(0..ROWS).to_be_bytes().to_vec()],
+            batch: None,
+        }]
+    }
+}
+
+impl Drop for Dataset<'_> {
+    fn drop(&mut self) {
+        if self.cassandra.is_ours {
+            return;
+        }
+        let drops = [
+            format!("DROP ROLE IF EXISTS {}", self.role(Tenant::Quiet)),
+            format!("DROP ROLE IF EXISTS {}", self.role(Tenant::Noisy)),
+            format!("DROP KEYSPACE IF EXISTS {}", self.keyspace()),
+        ];
+        let run = |cql| Connection::open(&self.cassandra.admin)?.query(cql);
+        let failures: Vec<_> = drops.iter().filter_map(|cql| Some((cql, run(cql).err()?))).collect();
+        if failures.is_empty() {
+            eprintln!("Dropped the keyspace and the roles");
+        }
+        for (cql, error) in failures {
+            eprintln!("Could not clean up ({error}); run `{cql}` yourself");
+        }
+    }
+}
+
+fn once_settled<T>(cancel: &CancellationToken, mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    let deadline = Instant::now() + SETTLE;
+    poll(cancel, || match attempt() {
+        Err(_) if Instant::now() < deadline => Ok(None),
+        result => result.map(Some),
+    })
+}

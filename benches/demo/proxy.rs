@@ -1,0 +1,102 @@
+//! The release binary, run as a user would run it.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read, Write},
+    net::TcpStream,
+    process::{Child, Command},
+    time::{Duration, Instant},
+};
+
+use tokio_util::sync::CancellationToken;
+
+use crate::poll;
+
+const LOG: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/demo-proxy.log");
+const CONFIG: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/demo-proxy.toml");
+const ANY_PORT: &str = "127.0.0.1:0";
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct Proxy {
+    child: Child,
+    pub listen: String,
+    admin: String,
+}
+
+pub fn parse_settings(lines: &[String]) -> io::Result<toml::Table> {
+    lines.join("\n").parse().map_err(|error| io::Error::other(format!("--proxy-config: {error}")))
+}
+
+/// The settings, with what the demo must decide itself.
+fn config_file(mut settings: toml::Table, node: &str) -> String {
+    settings.insert("listen".to_owned(), ANY_PORT.into());
+    for (section, key, value) in
+        [("cassandra", "nodes", node), ("admin", "listen", ANY_PORT), ("log", "format", "json")]
+    {
+        if let Some(table) = settings.entry(section).or_insert(toml::Table::new().into()).as_table_mut() {
+            table.insert(key.to_owned(), value.into());
+        }
+    }
+    settings.to_string()
+}
+
+impl Proxy {
+    pub fn start(node: &str, settings: toml::Table, cancel: &CancellationToken) -> io::Result<Self> {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_cql-throttle"));
+        if settings.is_empty() {
+            command.args(["run", "--node", node, "--listen", ANY_PORT, "--admin", ANY_PORT]);
+        } else {
+            fs::write(CONFIG, config_file(settings, node))?;
+            command.args(["run", "--config", CONFIG]);
+        }
+        let child = command.stderr(File::create(LOG)?).spawn()?;
+        let mut proxy = Self { child, listen: String::new(), admin: String::new() };
+        let deadline = Instant::now() + TIMEOUT;
+        let addresses = poll(cancel, || {
+            if proxy.child.try_wait()?.is_some() || Instant::now() > deadline {
+                return Err(io::Error::other("the proxy did not log that it is listening"));
+            }
+            Ok(fs::read_to_string(LOG)?.lines().find_map(listening))
+        });
+        (proxy.listen, proxy.admin) = addresses.map_err(|error| proxy.with_log(error))?;
+        eprintln!("Started the proxy at {}, with metrics at http://{}/metrics", proxy.listen, proxy.admin);
+        Ok(proxy)
+    }
+
+    /// The node's window right now; infinite while it is open.
+    pub fn window(&self) -> io::Result<f64> {
+        let mut socket = TcpStream::connect(&self.admin)?;
+        socket.set_read_timeout(Some(TIMEOUT))?;
+        socket.write_all(b"GET /metrics HTTP/1.0\r\n\r\n")?;
+        let mut page = String::new();
+        socket.read_to_string(&mut page)?;
+        let line = page.lines().find(|line| line.starts_with("cql_throttle_node_window{"));
+        let window = line.and_then(|line| line.rsplit(' ').next()?.parse().ok());
+        window.ok_or_else(|| io::Error::other("the proxy's metrics have no node_window"))
+    }
+
+    /// Adds the end of the proxy's log, which usually holds the cause.
+    pub fn with_log(&self, error: io::Error) -> io::Error {
+        let log = fs::read_to_string(LOG).unwrap_or_default();
+        let lines: Vec<_> = log.lines().collect();
+        io::Error::other(format!(
+            "{error}\n{LOG} ends with:\n{}",
+            lines[lines.len().saturating_sub(10)..].join("\n")
+        ))
+    }
+}
+
+/// The client and admin addresses, if this is the log line that gives them.
+fn listening(line: &str) -> Option<(String, String)> {
+    let line: serde_json::Value = serde_json::from_str(line).ok()?;
+    let field = |name| line.get(name)?.as_str().map(str::to_owned);
+    (field("message")? == "listening").then(|| field("listen").zip(field("admin")))?
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        // These fail only if it has already gone, as it has after Ctrl-C.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}

@@ -1,0 +1,39 @@
+//! The real binary between raw clients and mock nodes, for faults and load that Cassandra cannot be made to produce.
+
+#![allow(clippy::disallowed_methods, reason = "tests read the clock and use cassandra-protocol as an oracle")]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod bad_input;
+mod colocated;
+mod commands;
+mod discovery;
+mod exempt;
+mod gateway;
+mod hang_ups;
+mod hard_limits;
+mod health;
+mod logins;
+mod memory;
+mod messages;
+mod on_limit;
+mod prepared;
+mod ring_changes;
+mod sidecar;
+mod tenants;
+mod timeouts;
+mod versions;
+
+/// One request, and then none for an hour.
+const ONE_AN_HOUR: &str = "[defaults]\nrate = '1/h'\non_limit = 'reject'\n";
+
+/// The text of a refusal, as `Reply::overloaded` gives it.
+fn exceeded(tenant: &str, limit: &str) -> String {
+    format!("cql-throttle: tenant \"{tenant}\" exceeded {limit}")
+}
+
+/// The refusal that `ONE_AN_HOUR` leads to.
+fn spent(tenant: &str) -> String {
+    exceeded(tenant, "rate (1/h); retry after N ms")
+}

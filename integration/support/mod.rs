@@ -1,0 +1,67 @@
+//! A raw client, a mock node and a handle on the real binary, shared by the `proxy` tests and the `limits`
+//! benchmark. Nothing here uses the crate's own protocol code, so a mistake there cannot cancel itself out.
+
+#![allow(dead_code, unused_imports, reason = "the tests and the benchmark each use a part")]
+
+mod client;
+mod metrics;
+mod node;
+mod notation;
+mod process;
+mod reply;
+mod request;
+mod ring;
+pub mod wire;
+
+use std::{
+    fmt::Debug,
+    net::{IpAddr, Ipv4Addr},
+    sync::atomic::{AtomicU16, Ordering},
+    thread,
+    time::{Duration, Instant},
+};
+
+pub use self::{
+    client::{Client, Login, PASSWORD, Receiver, Sender},
+    metrics::{Labels, Metrics},
+    node::{Executed, Member, Node, Product, Stats},
+    notation::ip_octets,
+    process::{Proxy, binary},
+    reply::{Reply, Rows, code},
+    request::{Entry, Message, READ, Request, noise},
+    ring::Ring,
+    wire::{Compression, Dialect},
+};
+
+/// How long anything that must happen may take. Only a failing test waits this long.
+pub const DEADLINE: Duration = Duration::from_secs(20);
+
+/// Polls until `probe` gives a value, and fails with its last complaint at the deadline.
+#[track_caller]
+pub fn eventually<T>(mut probe: impl FnMut() -> Result<T, String>) -> T {
+    let start = Instant::now();
+    loop {
+        match probe() {
+            Ok(value) => return value,
+            Err(complaint) => assert!(start.elapsed() < DEADLINE, "after {DEADLINE:?}: {complaint}"),
+        }
+        thread::sleep((start.elapsed() / 4).clamp(Duration::from_millis(1), Duration::from_millis(50)));
+    }
+}
+
+/// Polls until `probe` gives `expected`.
+#[track_caller]
+pub fn await_eq<T: PartialEq + Debug>(what: &str, expected: T, mut probe: impl FnMut() -> T) {
+    eventually(|| {
+        let seen = probe();
+        if seen == expected { Ok(()) } else { Err(format!("{what} is {seen:?}, not {expected:?}")) }
+    });
+}
+
+/// A loopback address that nothing else in this process has, so a port on it stays free while its owner is down.
+pub fn fresh_ip() -> IpAddr {
+    static NEXT: AtomicU16 = AtomicU16::new(0);
+    let n = NEXT.fetch_add(1, Ordering::Relaxed);
+    let process = 100 + (std::process::id() % 100) as u8;
+    Ipv4Addr::new(127, process, (n / 250) as u8, 1 + (n % 250) as u8).into()
+}

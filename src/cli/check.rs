@@ -1,0 +1,18 @@
+//! `check`: prints the settings in force, as a file that gives the same ones.
+
+use std::io::{self, Write};
+
+use crate::{config::Config, topology::Ring};
+
+pub(super) fn check(config: &Config) -> io::Result<()> {
+    let mut out = io::stdout().lock();
+    write!(out, "{config}")?;
+    let ring = Ring::new(config.topology.clone());
+    for (index, (node, address)) in ring.contact_addresses().enumerate() {
+        if index == 0 {
+            writeln!(out, "\n# Contact points for drivers:")?;
+        }
+        writeln!(out, "#   {address} for {node}")?;
+    }
+    Ok(())
+}

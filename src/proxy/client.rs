@@ -1,0 +1,85 @@
+//! The life of one client: being counted, getting a node, and being reported when it ends.
+
+use std::{future::poll_fn, net::SocketAddr, sync::Arc, task::Poll};
+
+use tokio::net::TcpStream;
+
+use super::{Proxy, dial::tune, relay::relay};
+use crate::{
+    admission::Limit,
+    session::{BASE_MEMORY, Ending, Ends, Session},
+    telemetry::Closed,
+    topology::{Entrance, NodeKey, rewrite::Link},
+};
+
+/// One of `global.max_connections`.
+struct Counted<'a>(&'a Proxy);
+
+impl Drop for Counted<'_> {
+    fn drop(&mut self) {
+        self.0.context.admission.lock().disconnect();
+    }
+}
+
+/// One of a node's connections in the ring.
+struct Attached<'a> {
+    proxy: &'a Proxy,
+    node: NodeKey,
+    established: bool,
+}
+
+impl Drop for Attached<'_> {
+    fn drop(&mut self) {
+        self.proxy.context.ring.lock().detach(self.node, self.established);
+    }
+}
+
+impl Proxy {
+    pub(super) async fn serve(self: Arc<Self>, client: TcpStream, peer: SocketAddr, entrance: Entrance) {
+        let mut closed = Closed { ending: Ending::ClientLeft, client: peer, tenant: None, node: None };
+        closed.ending = self.run_session(client, entrance, &mut closed).await.unwrap_or_else(|ending| ending);
+        self.telemetry.note_closed(closed);
+    }
+
+    /// `Err` if no session began.
+    async fn run_session(
+        self: &Arc<Self>,
+        client: TcpStream,
+        entrance: Entrance,
+        closed: &mut Closed,
+    ) -> Result<Ending, Ending> {
+        self.context.admission.lock().connect().map_err(Ending::Refused)?;
+        let _counted = Counted(self);
+        let mut memory = self.context.memory.account();
+        if !memory.try_grow(BASE_MEMORY) {
+            return Err(Ending::Refused(self.context.admission.lock().refuse_connection(Limit::Memory)));
+        }
+        let dialled = tune(&client).and_then(|()| client.local_addr()).map_err(|_| Ending::ClientLeft)?;
+        // Boxed, so that the task does not keep the room that dialling needs.
+        let (node, name, attached) =
+            Box::pin(self.find_node(entrance)).await.ok_or(Ending::NodeUnreachable)?;
+        closed.node = Some(name.clone());
+
+        let link = Link { node: attached.node, dialled: dialled.ip().to_canonical() };
+        let ends = Ends { client: closed.client.ip(), link, node: name };
+        let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
+        let mut session = Session::new(Arc::clone(&self.context), ends, memory, waker, self.now());
+        let ending = relay(self, &mut session, client, node).await;
+        closed.tenant = session.tenant().cloned();
+        Ok(ending)
+    }
+
+    async fn find_node(&self, entrance: Entrance) -> Option<(TcpStream, String, Attached<'_>)> {
+        let targets = self.context.ring.lock().routes(entrance);
+        for target in targets {
+            self.context.ring.lock().attach(target.key);
+            let mut attached = Attached { proxy: self, node: target.key, established: false };
+            let Some(socket) = self.dial(&target).await else { continue };
+            attached.established = self.context.ring.lock().establish(target.key, entrance);
+            if attached.established {
+                return Some((socket, target.dial.to_string(), attached));
+            }
+        }
+        None
+    }
+}

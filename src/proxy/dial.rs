@@ -1,0 +1,49 @@
+//! Opens connections to nodes.
+
+use std::{io, time::Duration};
+
+use socket2::{SockRef, TcpKeepalive};
+use tokio::{
+    net::{TcpStream, lookup_host},
+    time::timeout,
+};
+
+use super::Proxy;
+use crate::topology::Target;
+
+/// Drivers send a heartbeat every 30 s, so this only finds peers that vanished without having sent any.
+const KEEPALIVE: Duration = Duration::from_secs(60);
+
+pub(super) fn tune(socket: &TcpStream) -> io::Result<()> {
+    socket.set_nodelay(true)?;
+    SockRef::from(socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))
+}
+
+impl Proxy {
+    /// Connects to the node, and tells the ring how that went.
+    pub(super) async fn dial(&self, target: &Target) -> Option<TcpStream> {
+        let outcome = self.connect(target).await;
+        let address = outcome.as_ref().ok().and_then(|socket| socket.peer_addr().ok());
+        let changed = self.context.ring.lock().note_dial(target.key, address, self.now());
+        match &outcome {
+            Ok(_) if changed => tracing::info!(node = %target.dial, "node is up"),
+            Err(error) if changed => tracing::warn!(node = %target.dial, %error, "node is down"),
+            _ => {}
+        }
+        outcome.ok()
+    }
+
+    /// A name is resolved each time, since nodes move.
+    async fn connect(&self, target: &Target) -> io::Result<TcpStream> {
+        let limit = self.context.timeouts.connect;
+        let resolved = timeout(limit, lookup_host((target.dial.host.as_str(), target.dial.port))).await??;
+        let mut last_error = io::ErrorKind::NotFound.into();
+        for address in target.choose(resolved.collect()) {
+            match timeout(limit, TcpStream::connect(address)).await.unwrap_or_else(|late| Err(late.into())) {
+                Ok(socket) => return tune(&socket).map(|()| socket),
+                Err(error) => last_error = error,
+            }
+        }
+        Err(last_error)
+    }
+}

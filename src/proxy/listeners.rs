@@ -1,0 +1,80 @@
+//! The addresses at which clients are accepted.
+
+use std::{
+    collections::{HashMap, HashSet},
+    io,
+    net::SocketAddr,
+    sync::Arc,
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::{
+    net::{TcpListener, TcpSocket},
+    task::AbortHandle,
+};
+
+use super::Proxy;
+use crate::topology::Entrance;
+
+/// Room for the connections of many drivers that reconnect at once. The system may allow less.
+const BACKLOG: u32 = 4096;
+
+/// Accepting fails when there are no file descriptors left, and would fail again at once.
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+/// The task that accepts at each of a sidecar's addresses for its nodes. `None` where binding has failed.
+#[derive(Debug, Default)]
+pub(super) struct Homes(Mutex<HashMap<SocketAddr, Option<AbortHandle>>>);
+
+pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let listen = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(BACKLOG)
+    };
+    listen().map_err(|error| io::Error::new(error.kind(), format!("cannot listen on {address}: {error}")))
+}
+
+impl Proxy {
+    pub(super) async fn accept(self: Arc<Self>, listener: TcpListener, entrance: Entrance) {
+        let mut failing = false;
+        loop {
+            let accepted = listener.accept().await;
+            let was_failing = std::mem::replace(&mut failing, accepted.is_err());
+            match accepted {
+                Ok((client, peer)) => drop(tokio::spawn(Arc::clone(&self).serve(client, peer, entrance))),
+                Err(error) => {
+                    if !was_failing {
+                        tracing::error!(%error, "cannot accept connections");
+                    }
+                    tokio::time::sleep(ACCEPT_RETRY).await;
+                }
+            }
+        }
+    }
+
+    /// Listens at the address of each node that the ring knows, and at no other.
+    pub(super) fn bind_homes(self: &Arc<Self>) {
+        let mut homes = self.homes.0.lock();
+        let wanted: HashSet<_> = self.context.ring.lock().homes().collect();
+        homes
+            .extract_if(|home, _| !wanted.contains(home))
+            .filter_map(|(_, task)| task)
+            .for_each(|task| task.abort());
+        for home in wanted {
+            let known = homes.get(&home);
+            if known.is_some_and(Option::is_some) {
+                continue;
+            }
+            let listener = bind(home).inspect_err(|error| {
+                if known.is_none() {
+                    tracing::error!(%error, "drivers cannot reach one of the nodes");
+                }
+            });
+            let accept = |listener| Arc::clone(self).accept(listener, Entrance::Home(home.ip()));
+            homes.insert(home, listener.ok().map(|listener| tokio::spawn(accept(listener)).abort_handle()));
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! Moves bytes between a session and its two sockets.
+
+use std::{
+    future::poll_fn,
+    io,
+    pin::{Pin, pin},
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use tokio::{
+    io::AsyncWrite,
+    net::TcpStream,
+    time::{Sleep, sleep_until},
+};
+use tokio_util::io::poll_read_buf;
+
+use super::Proxy;
+use crate::{
+    moment::Moment,
+    session::{ClientSide, Ending, Session},
+};
+
+struct Relay<'a> {
+    proxy: &'a Arc<Proxy>,
+    session: &'a mut Session,
+    /// Each socket is `None` once its side has ended.
+    client: Option<TcpStream>,
+    node: Option<TcpStream>,
+    shut_down: bool,
+    timer: Pin<&'a mut Sleep>,
+    /// When the timer will ring. It is not moved to a later time, since ringing early does no harm.
+    alarm: Option<Moment>,
+}
+
+pub(super) async fn relay(
+    proxy: &Arc<Proxy>,
+    session: &mut Session,
+    client: TcpStream,
+    node: TcpStream,
+) -> Ending {
+    let timer = pin!(sleep_until(proxy.started));
+    let mut relay = Relay {
+        proxy,
+        session,
+        client: Some(client),
+        node: Some(node),
+        shut_down: false,
+        timer,
+        alarm: None,
+    };
+    loop {
+        if let Some(ending) = poll_fn(|cx| relay.poll_round(cx)).await {
+            return ending;
+        }
+        // Lets the runtime look for other sockets that are ready, so a flood does not hold up the thread.
+        tokio::task::yield_now().await;
+    }
+}
+
+fn is_closed(read: Option<Poll<io::Result<usize>>>) -> bool {
+    matches!(read, Some(Poll::Ready(Ok(0) | Err(_))))
+}
+
+impl Relay<'_> {
+    /// At most one read from each socket, and the writes that follow. `None` if there is more to do at once.
+    fn poll_round(&mut self, cx: &mut Context<'_>) -> Poll<Option<Ending>> {
+        let now = self.proxy.now();
+        let rang = self.alarm.take_if(|alarm| *alarm <= now).is_some();
+        self.read(cx, rang);
+        self.session.step(now);
+        if self.session.take_ring_change() {
+            self.proxy.bind_homes();
+        }
+        let failed = self.write(cx);
+        let deadline = self.session.settle();
+
+        if self.session.client_side() == ClientSide::Closed {
+            self.client = None;
+        }
+        if !self.session.is_node_open() {
+            self.node = None;
+        }
+        if let Some(ending) = self.session.ending() {
+            return Poll::Ready(Some(ending));
+        }
+        if let Some(deadline) = deadline.filter(|deadline| self.alarm.is_none_or(|alarm| *deadline < alarm)) {
+            self.timer.as_mut().reset(self.proxy.instant(deadline));
+            self.alarm = Some(deadline);
+        }
+        // A short read has cleared the socket's readiness, so asking again costs no system call.
+        let client = self.client.as_ref().filter(|_| self.session.wants_client_bytes());
+        let more = failed
+            || self.session.has_work()
+            || client.into_iter().chain(&self.node).any(|socket| socket.poll_read_ready(cx).is_ready())
+            || (self.alarm.is_some() && self.timer.as_mut().poll(cx).is_ready());
+        if more { Poll::Ready(None) } else { Poll::Pending }
+    }
+
+    fn read(&mut self, cx: &mut Context<'_>, rang: bool) {
+        if let Some(node) = &mut self.node
+            && node.poll_read_ready(cx).is_ready()
+            && is_closed(self.session.read_node(|buffer| poll_read_buf(Pin::new(node), cx, buffer)))
+        {
+            self.session.note_node_closed();
+        }
+        let Some(client) = &mut self.client else { return };
+        let closed = if self.session.wants_client_bytes() {
+            client.poll_read_ready(cx).is_ready()
+                && is_closed(self.session.read_client(|buffer| poll_read_buf(Pin::new(client), cx, buffer)))
+        } else {
+            rang && !matches!(client.take_error(), Ok(None))
+        };
+        if closed {
+            self.session.note_client_closed();
+        }
+    }
+
+    /// True if a socket failed.
+    fn write(&mut self, cx: &mut Context<'_>) -> bool {
+        let session = &mut *self.session;
+        let mut failed = false;
+        if let Some(node) = &mut self.node
+            && flush(node, cx, session, Session::for_node, Session::note_written_to_node).is_err()
+        {
+            session.note_node_closed();
+            failed = true;
+        }
+        let Some(client) = &mut self.client else { return failed };
+        if flush(client, cx, session, Session::for_client, Session::note_written_to_client).is_err() {
+            session.note_client_closed();
+            return true;
+        }
+        if session.client_side() == ClientSide::Closing && !self.shut_down && session.for_client().is_empty()
+        {
+            self.shut_down = Pin::new(client).poll_shutdown(cx).is_ready();
+        }
+        failed
+    }
+}
+
+/// Writes until there is nothing left or the socket is full.
+fn flush(
+    socket: &mut TcpStream,
+    cx: &mut Context<'_>,
+    session: &mut Session,
+    next: impl Fn(&mut Session) -> &[u8],
+    note_written: impl Fn(&mut Session, usize),
+) -> io::Result<()> {
+    loop {
+        let bytes = next(session);
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        match Pin::new(&mut *socket).poll_write(cx, bytes)? {
+            Poll::Ready(count) => note_written(session, count),
+            Poll::Pending => return Ok(()),
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! The tasks that belong to no connection.
+
+use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll, time::Duration};
+
+use tokio::time::{sleep, sleep_until};
+
+use super::Proxy;
+
+/// How often the ring is asked which nodes are due for a check.
+const CHECK_POLL: Duration = Duration::from_millis(250);
+
+/// How often refusals are logged, and what is idle is forgotten.
+const TIDY_INTERVAL: Duration = Duration::from_secs(1);
+
+impl Proxy {
+    pub(super) fn start_upkeep(self: &Arc<Self>) {
+        tokio::spawn(Arc::clone(self).ring_alarms());
+        tokio::spawn(Arc::clone(self).check_nodes());
+        tokio::spawn(Arc::clone(self).tidy());
+    }
+
+    /// The one timer for all requests that wait.
+    async fn ring_alarms(self: Arc<Self>) {
+        let mut timer = pin!(sleep_until(self.started));
+        poll_fn(|cx| {
+            let next = self.context.admission.lock().ring_alarms(self.now(), cx.waker());
+            if let Some(next) = next {
+                timer.as_mut().reset(self.instant(next));
+                if timer.as_mut().poll(cx).is_ready() {
+                    cx.waker().wake_by_ref();
+                }
+            }
+            Poll::Pending
+        })
+        .await
+    }
+
+    async fn check_nodes(self: Arc<Self>) {
+        loop {
+            let targets = self.context.ring.lock().due_checks(self.now());
+            for target in targets {
+                let proxy = Arc::clone(&self);
+                tokio::spawn(async move { drop(proxy.dial(&target).await) });
+            }
+            sleep(CHECK_POLL).await;
+        }
+    }
+
+    async fn tidy(self: Arc<Self>) {
+        loop {
+            sleep(TIDY_INTERVAL).await;
+            let proxy = Arc::clone(&self);
+            // With many tenants this takes long enough to show in the latency of requests.
+            let work = tokio::task::spawn_blocking(move || {
+                proxy.telemetry.collect(&proxy.context);
+                proxy.context.admission.lock().forget_idle(proxy.now());
+                proxy.context.ring.lock().forget_stale(proxy.now());
+                proxy.bind_homes();
+            });
+            if let Err(error) = work.await {
+                tracing::error!(%error, "upkeep failed");
+            }
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! Keeps `USE` in its place among a connection's requests, which limits could otherwise reorder.
+
+use std::collections::VecDeque;
+
+use super::streams::unpinned;
+use crate::protocol::envelope::Envelope;
+
+/// The connection is read on behind a `USE`, so that heartbeats are answered, until this much waits.
+const MAX_HELD: usize = 1 << 20;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum State {
+    #[default]
+    Open,
+    /// The `USE` on this stream waits for the requests before it to be sent or refused.
+    Waiting(i16),
+    Sent,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Barrier {
+    state: State,
+    /// They are not yet read, since what they mean depends on the keyspace.
+    behind: VecDeque<Envelope>,
+    bytes: usize,
+}
+
+impl Barrier {
+    pub fn is_closed(&self) -> bool {
+        self.state != State::Open
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.is_closed() && self.held() >= MAX_HELD
+    }
+
+    pub fn close(&mut self, stream: i16) {
+        self.state = State::Waiting(stream);
+    }
+
+    /// Gives the stream of the `USE` that waits, which is now to be sent.
+    pub fn take_use(&mut self) -> Option<i16> {
+        let State::Waiting(stream) = self.state else { return None };
+        self.state = State::Sent;
+        Some(stream)
+    }
+
+    pub fn open(&mut self) {
+        self.state = State::Open;
+    }
+
+    pub fn hold(&mut self, envelope: &Envelope) {
+        self.bytes += envelope.bytes.len();
+        self.behind.push_back(Envelope { header: envelope.header, bytes: unpinned(&envelope.bytes) });
+    }
+
+    pub fn release(&mut self) -> Option<Envelope> {
+        let envelope = self.behind.pop_front_if(|_| self.state == State::Open)?;
+        self.bytes -= envelope.bytes.len();
+        if self.behind.is_empty() {
+            self.behind = VecDeque::new();
+        }
+        Some(envelope)
+    }
+
+    /// Bytes of memory held.
+    pub fn held(&self) -> usize {
+        self.bytes + self.behind.capacity() * size_of::<Envelope>()
+    }
+}

@@ -1,0 +1,145 @@
+//! A connection from its first byte until the node has accepted its login.
+//!
+//! Messages go to the node one at a time, because each answer can change how the next is framed.
+
+use super::{
+    Intake,
+    ending::{Ending, NodeFault, Violation},
+    wires::Wires,
+};
+use crate::protocol::{
+    Opcode, Version,
+    compression::plain_body,
+    decoder::{Frame, LARGE},
+    envelope::{Envelope, RESPONSE, flag},
+    handshake::{self, Startup},
+    request, response,
+};
+
+/// Kerberos, the longest exchange in use, takes about six.
+const MAX_MESSAGES: u32 = 32;
+
+/// What the node is to answer.
+#[derive(Debug)]
+enum Asked {
+    Options,
+    Startup(Startup),
+    /// With the user name that the token holds.
+    Token(Option<String>),
+}
+
+/// What a client has said of itself, once the node has accepted it.
+#[derive(Debug)]
+pub(super) struct Accepted {
+    pub startup: Startup,
+    pub user: Option<String>,
+    /// READY or AUTH_SUCCESS, which the client gets only if its tenant has room for it.
+    pub answer: Envelope,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Login {
+    messages: u32,
+    asked: Option<Asked>,
+    /// Once the node has answered it with AUTHENTICATE.
+    startup: Option<Startup>,
+}
+
+impl Login {
+    pub fn take_requests(&mut self, wires: &mut Wires) -> Result<Intake, Ending> {
+        if let (0, Some(byte)) = (self.messages, wires.from_client.peek()) {
+            wires.version = match byte {
+                3 => Version::V3,
+                4 => Version::V4,
+                5 => Version::V5,
+                _ => {
+                    wires.answer(&response::unsupported_version(byte & !RESPONSE));
+                    return Err(Ending::Negotiation);
+                }
+            };
+        }
+        while self.asked.is_none() {
+            let envelope = match wires.next_request()? {
+                None => return Ok(Intake::Hungry),
+                Some(Frame::Whole(envelope)) => envelope,
+                Some(_) => return Err(Violation::LongHandshakeMessage.into()),
+            };
+            self.messages += 1;
+            if self.messages > MAX_MESSAGES {
+                return Err(Violation::LongHandshake.into());
+            }
+            match self.read(&envelope, wires) {
+                Ok(asked) => {
+                    self.asked = Some(asked);
+                    wires.to_node.push(&envelope.bytes);
+                }
+                Err(problem) => wires.protocol_error(envelope.header.stream, problem),
+            }
+        }
+        // With nothing buffered, reading on is how a hang-up is noticed.
+        Ok(if wires.from_client.is_partway() { Intake::Blocked } else { Intake::Hungry })
+    }
+
+    fn read(&self, envelope: &Envelope, wires: &Wires) -> Result<Asked, String> {
+        let body = plain_body(envelope, wires.codec, LARGE).map_err(|_| "the body does not decompress")?;
+        let message = request::message(&envelope.header, &body).map_err(|error| error.to_string())?;
+        match (envelope.header.opcode(), &self.startup) {
+            (Some(Opcode::Options), _) => Ok(Asked::Options),
+            (Some(Opcode::Startup), None) => {
+                Startup::parse(message, wires.version).map(Asked::Startup).map_err(|error| error.to_string())
+            }
+            (Some(Opcode::AuthResponse), Some(_)) => Ok(Asked::Token(handshake::user_name(message))),
+            (_, None) => Err("unexpected message, expecting STARTUP or OPTIONS".into()),
+            (_, Some(_)) => Err("unexpected message, expecting AUTH_RESPONSE".into()),
+        }
+    }
+
+    pub fn take_answers(&mut self, wires: &mut Wires) -> Result<Option<Accepted>, Ending> {
+        while let Some(frame) = wires.from_node.next_frame().map_err(NodeFault::from)? {
+            let Frame::Whole(answer) = frame else { return Err(NodeFault::TooLarge.into()) };
+            // A node that refuses the version answers on stream 0, so streams are not compared.
+            match (self.asked.take(), answer.header.opcode()) {
+                (Some(Asked::Options), _) => wires.answer_options(&answer, LARGE)?,
+                (Some(Asked::Startup(startup)), Some(Opcode::Ready)) => {
+                    return Ok(Some(Accepted { startup, user: None, answer }));
+                }
+                (Some(Asked::Startup(startup)), Some(Opcode::Authenticate)) => {
+                    start(&startup, &answer, wires);
+                    self.startup = Some(startup);
+                }
+                (Some(Asked::Startup(_)), _) if wires.version == Version::V5 => {
+                    // Whether the node now expects segments depends on how far it got.
+                    wires.answer(&answer.bytes);
+                    return Err(Ending::Negotiation);
+                }
+                (Some(Asked::Token(user)), Some(Opcode::AuthSuccess)) => {
+                    let startup = self.startup.take().unwrap_or_default();
+                    return Ok(Some(Accepted { startup, user, answer }));
+                }
+                (Some(_), _) | (None, Some(Opcode::Error)) => wires.answer(&answer.bytes),
+                (None, _) => {}
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Accepted {
+    pub fn tell_client(&self, wires: &mut Wires) {
+        if self.answer.header.opcode() == Some(Opcode::Ready) {
+            start(&self.startup, &self.answer, wires);
+        } else {
+            wires.answer(&self.answer.bytes);
+        }
+    }
+}
+
+/// Passes on the answer that accepts STARTUP, after which its options hold.
+fn start(startup: &Startup, answer: &Envelope, wires: &mut Wires) {
+    wires.answer(&answer.bytes);
+    wires.codec = startup.codec;
+    // The beta v5 of Cassandra 3.11 has no segments.
+    if wires.version == Version::V5 && !answer.header.has(flag::BETA) {
+        wires.use_segments();
+    }
+}

@@ -1,0 +1,134 @@
+//! Tells admission all that has happened under one lock, and then acts on what it decided.
+
+use std::{mem, time::Duration};
+
+use cassandra_protocol::frame::message_error::ErrorType;
+
+use super::{Need, Traffic};
+use crate::{
+    admission::{Limit, Mail, Permit, Refusal, Turn, Verdict},
+    moment::Moment,
+    session::{Context, Intake, wires::Wires},
+};
+
+/// Exempt requests hold no permit, so this is what bounds them. A driver's schema refresh sends about 15.
+const MAX_EXEMPT_IN_FLIGHT: usize = 128;
+
+/// What is to be done with a request, once the lock is free.
+#[derive(Debug)]
+pub(super) enum Submitted {
+    Send(i16, Option<Permit>),
+    Keep(i16),
+    Refuse(i16, Refusal),
+}
+
+impl Traffic {
+    /// `paused` is why the client was not read since the last turn, and for how long. Says why it cannot be
+    /// read now, if that is so.
+    pub fn admit(
+        &mut self,
+        context: &Context,
+        wires: &mut Wires,
+        paused: Option<(Limit, Duration)>,
+        now: Moment,
+    ) -> Option<Intake> {
+        let mut admission = context.admission.lock();
+        let mut turn = admission.turn(&self.membership, now);
+        if self.abandoned {
+            turn.abandon();
+        }
+        self.released.drain(..).for_each(|(permit, answer)| turn.release(permit, answer));
+        self.refused.drain(..).for_each(|limit| turn.note_refusal(limit));
+        if let Some((limit, time)) = paused {
+            turn.note_pause(limit, time);
+        }
+        turn.take_mail(&mut self.mail);
+        self.open_mail();
+        let mut waits_for = self.submit(&mut turn, now);
+        turn.end(&mut self.mail);
+        drop(admission);
+
+        if self.open_mail() {
+            waits_for = Some(Intake::Busy);
+        }
+        self.act(wires, now);
+        if self.queued == 0
+            && self.pending.is_empty()
+            && let Some(stream) = self.barrier.take_use()
+        {
+            self.pending.push_back((stream, Need::Allowance));
+            return Some(Intake::Busy);
+        }
+        waits_for
+    }
+
+    /// True if there is room in a queue that was full.
+    fn open_mail(&mut self) -> bool {
+        let mut resumed = false;
+        for mail in self.mail.drain(..) {
+            self.submitted.push(match mail {
+                Mail::Forward(stream, permit) => Submitted::Send(stream, Some(permit)),
+                Mail::Refuse(stream, refusal) => Submitted::Refuse(stream, refusal),
+                Mail::Resume => {
+                    (self.full_queue, resumed) = (None, true);
+                    continue;
+                }
+            });
+            self.queued -= 1;
+        }
+        resumed
+    }
+
+    fn submit(&mut self, turn: &mut Turn<'_>, now: Moment) -> Option<Intake> {
+        while let Some((stream, need)) = self.pending.front_mut() {
+            if let Some(limit) = self.full_queue {
+                return Some(Intake::Paused(limit));
+            }
+            let submitted = match *need {
+                Need::Admission(demand) => match turn.submit(*stream, demand) {
+                    Verdict::Forward(permit) => Submitted::Send(*stream, Some(permit)),
+                    Verdict::Refuse(refusal) => Submitted::Refuse(*stream, refusal),
+                    Verdict::Wait => {
+                        self.queued += 1;
+                        Submitted::Keep(*stream)
+                    }
+                    Verdict::Pause(limit) => {
+                        self.full_queue = Some(limit);
+                        continue;
+                    }
+                },
+                Need::Allowance if self.exempt_in_flight < MAX_EXEMPT_IN_FLIGHT => {
+                    *need = Need::Time(turn.submit_exempt());
+                    continue;
+                }
+                Need::Time(due) if due <= now => {
+                    self.exempt_in_flight += 1;
+                    Submitted::Send(*stream, None)
+                }
+                Need::Allowance | Need::Time(_) => return Some(Intake::Paused(Limit::ExemptAllowance)),
+            };
+            self.submitted.push(submitted);
+            self.pending.pop_front();
+        }
+        None
+    }
+
+    fn act(&mut self, wires: &mut Wires, now: Moment) {
+        let mut submitted = mem::take(&mut self.submitted);
+        for step in submitted.drain(..) {
+            match step {
+                Submitted::Send(stream, permit) => {
+                    if let Some(request) = self.streams.send(stream, permit, now) {
+                        wires.to_node.push(&request);
+                    }
+                }
+                Submitted::Keep(stream) => self.streams.keep(stream),
+                Submitted::Refuse(stream, refusal) => {
+                    self.streams.refuse(stream);
+                    wires.error(stream, ErrorType::Overloaded, refusal.explain(&self.membership.tenant));
+                }
+            }
+        }
+        self.submitted = submitted;
+    }
+}

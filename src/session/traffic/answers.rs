@@ -1,0 +1,162 @@
+//! Passes the node's answers and events to the client, and learns from those that the proxy must read.
+
+use super::Traffic;
+use crate::{
+    admission::Answer,
+    moment::Moment,
+    protocol::{
+        Opcode,
+        decoder::Frame,
+        envelope::{CONNECTION_STREAM, Envelope, Header},
+        response::{self, Event, PROTOCOL_ERROR, kind},
+    },
+    session::{Context, ending::NodeFault, streams::Expect, wires::Wires},
+    topology::rewrite::{Asked, Link},
+};
+
+/// A large message that is taken in pieces as it arrives.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Passing {
+    Answer(Header),
+    Stray,
+}
+
+/// What reading an answer needs.
+#[derive(Clone, Copy, Debug)]
+struct Surroundings<'a> {
+    context: &'a Context,
+    link: Link,
+    /// The most bytes that one answer may take, if it has to be held whole.
+    cap: usize,
+    now: Moment,
+}
+
+impl Traffic {
+    /// True if the ring may have changed.
+    pub fn take_answers(
+        &mut self,
+        context: &Context,
+        link: Link,
+        wires: &mut Wires,
+        free_memory: usize,
+        now: Moment,
+    ) -> Result<bool, NodeFault> {
+        let at = Surroundings { context, link, cap: free_memory / 2, now };
+        let mut about_ring = false;
+        while let Some(frame) = wires.from_node.next_frame()? {
+            match frame {
+                Frame::Whole(envelope) => about_ring |= self.take_answer(&envelope, wires, at)?,
+                Frame::Large(header) => match self.streams.expected(header.stream) {
+                    expect @ (None | Some(Expect::Plain)) => {
+                        self.passing = Some(expect.map_or(Passing::Stray, |_| Passing::Answer(header)));
+                        wires.from_node.stream();
+                    }
+                    Some(_) if header.size() <= at.cap => wires.from_node.collect(),
+                    Some(_) => return Err(NodeFault::TooLarge),
+                },
+                Frame::Piece { bytes, first, last } => {
+                    if let Some(Passing::Answer(header)) = self.passing {
+                        wires.answer_piece(&bytes, first, last);
+                        if last {
+                            self.end_request(&header);
+                        }
+                    }
+                }
+            }
+        }
+        Ok(about_ring)
+    }
+
+    /// `None` if the node owed no answer on this stream.
+    fn end_request(&mut self, answer: &Header) -> Option<Expect> {
+        let (expect, permit) = self.streams.answer(answer.stream)?;
+        let outcome = if answer.opcode() == Some(Opcode::Error) { Answer::Error } else { Answer::Result };
+        match permit {
+            Some(permit) => self.released.push((permit, outcome(answer.size() as u64))),
+            None => self.exempt_in_flight -= 1,
+        }
+        if matches!(expect, Expect::Use) {
+            self.barrier.open();
+        }
+        Some(expect)
+    }
+
+    fn take_answer(
+        &mut self,
+        answer: &Envelope,
+        wires: &mut Wires,
+        at: Surroundings<'_>,
+    ) -> Result<bool, NodeFault> {
+        match self.end_request(&answer.header) {
+            None => return take_unasked(answer, wires, at),
+            Some(Expect::Plain) => wires.answer(&answer.bytes),
+            Some(Expect::Supported) => wires.answer_options(answer, at.cap.max(answer.bytes.len()))?,
+            Some(expect) if answer.header.opcode() == Some(Opcode::Result) => {
+                return self.take_result(answer, expect, wires, at);
+            }
+            Some(_) => wires.answer(&answer.bytes),
+        }
+        Ok(false)
+    }
+
+    fn take_result(
+        &mut self,
+        answer: &Envelope,
+        expect: Expect,
+        wires: &mut Wires,
+        at: Surroundings<'_>,
+    ) -> Result<bool, NodeFault> {
+        let body = wires.answer_body(answer, at.cap)?;
+        let message = response::message(&answer.header, &body)?;
+        let mut result = message;
+        match (result.bits()?, expect) {
+            (kind::SET_KEYSPACE, _) => self.interpreter.keyspace = Some(result.string()?.into()),
+            (kind::PREPARED, Expect::Prepared(statement)) => {
+                self.interpreter.prepared.lock().insert(result.string()?, *statement);
+            }
+            (kind::ROWS, Expect::Ring { selection, skip_metadata }) => {
+                let asked = Asked { selection: selection.as_deref().unwrap_or_default(), skip_metadata };
+                let rewritten =
+                    at.context.ring.lock().rewrite_result(&body, message, asked, at.link, at.now)?;
+                if let Some(body) = rewritten {
+                    wires.answer(&Envelope::new(answer.header, &body).bytes);
+                    return Ok(true);
+                }
+            }
+            _ => {}
+        }
+        wires.answer(&answer.bytes);
+        Ok(false)
+    }
+}
+
+/// Passes on events, and the error with which a node closes a connection. Anything else could be taken for
+/// the answer to a later request.
+fn take_unasked(envelope: &Envelope, wires: &mut Wires, at: Surroundings<'_>) -> Result<bool, NodeFault> {
+    let header = &envelope.header;
+    match header.opcode() {
+        Some(Opcode::Event) if header.stream < 0 => {
+            let body = wires.answer_body(envelope, at.cap)?;
+            match Event::parse(header, &body)? {
+                Event::Node(event) => {
+                    let rewritten = at.context.ring.lock().rewrite_event(&event, at.link, at.now);
+                    if let Some(body) = rewritten {
+                        wires.answer(&Envelope::new(*header, &body).bytes);
+                    }
+                    return Ok(true);
+                }
+                Event::Schema => wires.answer(&envelope.bytes),
+                Event::Unknown => {}
+            }
+        }
+        Some(Opcode::Error) if header.stream == CONNECTION_STREAM => {
+            let body = wires.answer_body(envelope, at.cap)?;
+            if response::message(header, &body)?.bits()? == PROTOCOL_ERROR {
+                wires.answer(&envelope.bytes);
+                return Err(NodeFault::Complaint);
+            }
+        }
+        _ => {}
+    }
+    Ok(false)
+}

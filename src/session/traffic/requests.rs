@@ -1,0 +1,155 @@
+//! Takes requests from the client's bytes, a batch at a time.
+
+use cassandra_protocol::frame::message_error::ErrorType;
+
+use super::{Need, Traffic};
+use crate::{
+    admission::{Exceeded, Limit, Refusal, Setting, memory::Account},
+    moment::Moment,
+    protocol::{
+        Malformed, Opcode,
+        decoder::Frame,
+        envelope::{Envelope, Header},
+        response,
+    },
+    session::{
+        Intake,
+        ending::Violation,
+        interpreter::{Rejection, Request},
+        streams::Expect,
+        wires::Wires,
+    },
+};
+
+/// About 100 µs of work, after which the thread's other connections have their turn.
+const BATCH: usize = 256;
+
+/// A client is not read while it has this many bytes of answers to take.
+pub(in crate::session) const MAX_UNREAD: usize = 1 << 20;
+
+impl Traffic {
+    /// Also says whether a message has ended.
+    pub fn take_requests(
+        &mut self,
+        wires: &mut Wires,
+        memory: &mut Account,
+        now: Moment,
+    ) -> Result<(Intake, bool), Violation> {
+        if !self.pending.is_empty() {
+            return Ok((Intake::Busy, false));
+        }
+        if wires.unread() > MAX_UNREAD {
+            return Ok((Intake::Paused(Limit::UnreadAnswers), false));
+        }
+        let mut batch = BATCH;
+        if !memory.try_grow(0) {
+            // What the connection holds is freed only if it goes on, unless it has requests that will end.
+            if !(self.streams.is_empty() || wires.from_client.is_collecting()) {
+                return Ok((Intake::Paused(Limit::Memory), false));
+            }
+            batch = 1;
+        }
+        let mut ended = false;
+        for _ in 0..batch {
+            if self.barrier.is_full() {
+                return Ok((Intake::Blocked, ended));
+            }
+            let frame = match self.barrier.release() {
+                Some(envelope) => Some(Frame::Whole(envelope)),
+                None => wires.next_request()?,
+            };
+            match frame {
+                None => return Ok((Intake::Hungry, ended)),
+                Some(Frame::Whole(envelope)) => {
+                    ended = true;
+                    self.take_whole(envelope, wires, now)?;
+                }
+                Some(Frame::Large(header)) => {
+                    if !self.take_large(&header, wires, memory, now)? {
+                        return Ok((Intake::Paused(Limit::Memory), ended));
+                    }
+                }
+                // Only a refused request comes in pieces.
+                Some(Frame::Piece { last, .. }) => ended |= last,
+            }
+        }
+        Ok((Intake::Busy, ended))
+    }
+
+    fn take_whole(&mut self, envelope: Envelope, wires: &mut Wires, now: Moment) -> Result<(), Violation> {
+        if self.barrier.is_closed() && envelope.header.opcode() != Some(Opcode::Options) {
+            self.barrier.hold(&envelope);
+            return Ok(());
+        }
+        let stream = envelope.header.stream;
+        match self.interpreter.read(envelope, wires, now) {
+            Ok(Request { bytes, expect: Expect::Use, .. }) => {
+                self.streams.open(stream, bytes, Expect::Use)?;
+                self.streams.keep(stream);
+                self.barrier.close(stream);
+            }
+            Ok(Request { bytes, demand, expect }) => {
+                self.streams.open(stream, bytes, expect)?;
+                self.pending.push_back((stream, demand.map_or(Need::Allowance, Need::Admission)));
+            }
+            Err(rejection) => self.reject(stream, rejection, wires)?,
+        }
+        Ok(())
+    }
+
+    /// False while it waits for memory.
+    fn take_large(
+        &mut self,
+        header: &Header,
+        wires: &mut Wires,
+        memory: &mut Account,
+        now: Moment,
+    ) -> Result<bool, Violation> {
+        let waited = now - *self.announced.get_or_insert(now);
+        if header.size() > self.interpreter.max_size {
+            self.reject(header.stream, Rejection::TooLarge, wires)?;
+            wires.from_client.stream();
+        } else if memory.try_grow(header.size()) {
+            wires.from_client.collect();
+        } else if waited >= self.membership.max_wait {
+            self.streams.check_free(header.stream)?;
+            let exceeded = Exceeded::new(Limit::Memory, Setting::Bytes(memory.max() as u64));
+            self.refuse(
+                header.stream,
+                ErrorType::Overloaded,
+                Refusal { exceeded, waited: Some(waited) },
+                wires,
+            );
+            wires.from_client.stream();
+        } else {
+            return Ok(false);
+        }
+        self.announced = None;
+        Ok(true)
+    }
+
+    fn reject(&mut self, stream: i16, rejection: Rejection, wires: &mut Wires) -> Result<(), Violation> {
+        self.streams.check_free(stream)?;
+        match rejection {
+            Rejection::Malformed => wires.protocol_error(stream, Malformed),
+            Rejection::Unexpected => wires.protocol_error(stream, "unexpected message after the login"),
+            Rejection::Unprepared(id) => wires.answer(&response::unprepared(wires.version, stream, &id)),
+            Rejection::TooLarge => {
+                let setting = Setting::Bytes(self.interpreter.max_size as u64);
+                // Not Overloaded, which invites a retry.
+                self.refuse(
+                    stream,
+                    ErrorType::Invalid,
+                    Exceeded::new(Limit::RequestSize, setting).into(),
+                    wires,
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn refuse(&mut self, stream: i16, ty: ErrorType, refusal: Refusal, wires: &mut Wires) {
+        self.refused.push(refusal.exceeded.limit);
+        wires.error(stream, ty, refusal.explain(&self.membership.tenant));
+    }
+}

@@ -1,0 +1,134 @@
+//! A session's deadlines and memory.
+//!
+//! No request has a timer. A session with anything under way is looked over about once a second, and an idle
+//! one not at all.
+
+use std::time::Duration;
+
+use super::{BASE_MEMORY, ClientSide, Ending, Intake, Phase, Session};
+use crate::{admission::Limit, moment::Moment};
+
+/// How often memory is asked for again. Nothing announces that some has been freed.
+const MEMORY_RETRY: Duration = Duration::from_millis(10);
+
+/// How often unread answers are weighed again, since their share falls as other connections grow.
+const UNREAD_RECHECK: Duration = Duration::from_millis(50);
+
+/// How long a client has to read its last error and close.
+const LINGER: Duration = Duration::from_secs(1);
+
+#[derive(Debug)]
+pub(super) struct Clocks {
+    /// The time of the last step.
+    pub now: Moment,
+    started: Moment,
+    /// Since when the client has been read and one message has not ended.
+    pub partway_since: Option<Moment>,
+    /// Since when answers have waited and the client has taken none.
+    pub unread_since: Option<Moment>,
+    lingering_since: Option<Moment>,
+    next_tick: Option<Moment>,
+}
+
+impl Clocks {
+    pub fn new(now: Moment) -> Self {
+        Self {
+            now,
+            started: now,
+            partway_since: None,
+            unread_since: None,
+            lingering_since: None,
+            next_tick: None,
+        }
+    }
+}
+
+impl Session {
+    /// Ends a step, once what could be written has been. Says when the next is due at the latest.
+    pub fn settle(&mut self) -> Option<Moment> {
+        let now = self.clocks.now;
+        let unread = self.wires.unread();
+        let since = |clock: Option<Moment>, running: bool| running.then(|| clock.unwrap_or(now));
+        let partway = self.intake == Intake::Hungry && self.wires.from_client.is_partway();
+        self.clocks.partway_since = since(self.clocks.partway_since, partway);
+        self.clocks.unread_since = since(self.clocks.unread_since, self.wires.to_client.backlog() > 0);
+        self.clocks.lingering_since =
+            since(self.clocks.lingering_since, self.client == ClientSide::Closing && unread == 0);
+
+        let ticks = self.clocks.next_tick.take_if(|tick| *tick <= now).is_some();
+        if ticks || self.memory.is_short() {
+            self.trim();
+        }
+        self.count_memory();
+        let outgrown = self.memory.is_outgrown_by(unread).then_some(Ending::UnreadAnswers);
+        if let Some(ending) = outgrown.or_else(|| if ticks { self.overdue(now) } else { None }) {
+            self.end(ending);
+            self.count_memory();
+            // Admission has to hear of it.
+            return Some(now);
+        }
+        if self.clocks.lingering_since.is_some_and(|since| now - since >= LINGER) {
+            self.close_client();
+        }
+        if self.ending.is_some() && self.is_quiet() {
+            self.close_node();
+        }
+
+        if !ticks || !self.is_idle() {
+            self.clocks.next_tick.get_or_insert(now + self.context.timeouts.tick());
+        }
+        let waits = match &self.phase {
+            Phase::Traffic(traffic) => traffic.deadline(),
+            Phase::Login(_) => None,
+        };
+        let retry = (self.intake == Intake::Paused(Limit::Memory) && self.client == ClientSide::Open)
+            .then(|| now + MEMORY_RETRY);
+        let recheck = (unread > 0).then(|| now + UNREAD_RECHECK);
+        [self.clocks.next_tick, waits, retry, recheck].into_iter().flatten().min()
+    }
+
+    fn overdue(&self, now: Moment) -> Option<Ending> {
+        let timeouts = &self.context.timeouts;
+        let over = |since: Option<Moment>, timeout| since.is_some_and(|since| now - since >= timeout);
+        match &self.phase {
+            Phase::Login(_) if self.node_open && over(Some(self.clocks.started), timeouts.handshake) => {
+                Some(Ending::HandshakeTimeout)
+            }
+            _ if over(self.clocks.unread_since, timeouts.message) => Some(Ending::UnreadAnswers),
+            _ if over(self.clocks.partway_since, timeouts.message) => Some(Ending::MessageTimeout),
+            Phase::Traffic(traffic) if over(traffic.streams.oldest_sent(), timeouts.answer) => {
+                Some(Ending::AnswerTimeout)
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether every request has been answered.
+    fn is_quiet(&self) -> bool {
+        matches!(&self.phase, Phase::Traffic(traffic) if traffic.streams.is_empty())
+    }
+
+    fn is_idle(&self) -> bool {
+        self.client == ClientSide::Open
+            && self.intake == Intake::Hungry
+            && self.is_quiet()
+            && self.wires.held() == 0
+    }
+
+    fn trim(&mut self) {
+        match &mut self.phase {
+            Phase::Traffic(traffic) if traffic.pins_buffer() => return,
+            Phase::Traffic(traffic) => traffic.trim(),
+            Phase::Login(_) => {}
+        }
+        self.wires.trim();
+    }
+
+    fn count_memory(&mut self) {
+        let traffic = match &self.phase {
+            Phase::Traffic(traffic) => traffic.held(),
+            Phase::Login(_) => 0,
+        };
+        self.memory.set(BASE_MEMORY + self.wires.held() + traffic);
+    }
+}

@@ -1,0 +1,153 @@
+//! The four byte streams of a connection pair, and the dialect that they share.
+
+use std::borrow::Cow;
+
+use bytes::Bytes;
+use cassandra_protocol::frame::message_error::ErrorType;
+
+use super::ending::{NodeFault, Violation};
+use crate::protocol::{
+    Framing, Malformed, Opcode, Version,
+    compression::{Codec, Unreadable, plain_body},
+    decoder::{Decoder, Frame},
+    encoder::Encoder,
+    envelope::{Envelope, Header},
+    handshake, response,
+};
+
+#[derive(Debug)]
+pub(super) struct Wires {
+    pub from_client: Decoder,
+    pub to_node: Encoder,
+    pub from_node: Decoder,
+    pub to_client: Encoder,
+    /// That of the client's first message.
+    pub version: Version,
+    /// For bodies. Segments have their own compression.
+    pub codec: Option<Codec>,
+    /// `Some` while an answer passes in pieces: the answers that must wait for its end, and their length.
+    deferred: Option<(Vec<Bytes>, usize)>,
+    /// Whether the client is to get nothing more.
+    muted: bool,
+}
+
+impl Wires {
+    pub fn new() -> Self {
+        Self {
+            from_client: Decoder::default(),
+            to_node: Encoder::default(),
+            from_node: Decoder::default(),
+            to_client: Encoder::default(),
+            version: Version::V4,
+            codec: None,
+            deferred: None,
+            muted: false,
+        }
+    }
+
+    /// Makes all that follows travel in segments.
+    pub fn use_segments(&mut self) {
+        let framing = if self.codec.take().is_some() { Framing::Lz4Segments } else { Framing::Segments };
+        self.from_client.set_framing(framing);
+        self.to_node.set_framing(framing);
+        self.from_node.set_framing(framing);
+        self.to_client.set_framing(framing);
+    }
+
+    /// The client's next frame, if its header is one that a request may have.
+    pub fn next_request(&mut self) -> Result<Option<Frame>, Violation> {
+        let frame = self.from_client.next_frame()?;
+        if let Some(Frame::Whole(Envelope { header, .. }) | Frame::Large(header)) = &frame {
+            if header.version != u8::from(self.version) {
+                return Err(Violation::VersionChanged);
+            }
+            if header.stream < 0 {
+                return Err(Violation::NegativeStream);
+            }
+        }
+        Ok(frame)
+    }
+
+    /// The body of a node's message, decompressed to at most `cap` bytes.
+    pub fn answer_body<'a>(&self, envelope: &'a Envelope, cap: usize) -> Result<Cow<'a, [u8]>, NodeFault> {
+        plain_body(envelope, self.codec, cap).map_err(|unreadable| match unreadable {
+            Unreadable::TooLarge(_) => NodeFault::TooLarge,
+            Unreadable::Malformed => Malformed.into(),
+        })
+    }
+
+    pub fn answer(&mut self, envelope: &Bytes) {
+        match &mut self.deferred {
+            _ if self.muted => {}
+            Some((answers, len)) => {
+                *len += envelope.len();
+                answers.push(envelope.clone());
+            }
+            None => self.to_client.push(envelope),
+        }
+    }
+
+    pub fn answer_piece(&mut self, piece: &Bytes, first: bool, last: bool) {
+        if self.muted || (first && last) {
+            return self.answer(piece);
+        }
+        self.to_client.push_piece(piece);
+        if first {
+            self.deferred = Some(Default::default());
+        } else if let Some((answers, _)) = self.deferred.take_if(|_| last) {
+            answers.iter().for_each(|answer| self.to_client.push(answer));
+        }
+    }
+
+    /// Passes on the answer to OPTIONS, without the options that do not work through the proxy.
+    pub fn answer_options(&mut self, envelope: &Envelope, cap: usize) -> Result<(), NodeFault> {
+        if envelope.header.opcode() != Some(Opcode::Supported) {
+            self.answer(&envelope.bytes);
+            return Ok(());
+        }
+        let body = self.answer_body(envelope, cap)?;
+        let options = handshake::offered_options(response::message(&envelope.header, &body)?)?;
+        let header = Header::new(envelope.header.version, envelope.header.stream, Opcode::Supported);
+        self.answer(&Envelope::new(header, &options).bytes);
+        Ok(())
+    }
+
+    pub fn error(&mut self, stream: i16, ty: ErrorType, message: String) {
+        self.answer(&response::error(self.version, stream, ty, message));
+    }
+
+    pub fn protocol_error(&mut self, stream: i16, problem: impl std::fmt::Display) {
+        self.error(stream, ErrorType::Protocol, format!("cql-throttle: {problem}"));
+    }
+
+    /// Drops what the client has sent, and all answers that are not yet on their way to it.
+    pub fn mute(&mut self) {
+        (self.muted, self.deferred, self.from_client) = (true, None, Decoder::default());
+    }
+
+    /// Bytes of answers that the client has not taken.
+    pub fn unread(&self) -> usize {
+        self.to_client.backlog() + self.deferred_len()
+    }
+
+    /// Bytes of memory held.
+    pub fn held(&self) -> usize {
+        self.from_client.held()
+            + self.to_node.held()
+            + self.from_node.held()
+            + self.to_client.held()
+            + self.deferred_len()
+    }
+
+    /// Frees the buffers that are empty.
+    pub fn trim(&mut self) {
+        self.from_client.trim();
+        self.to_node.trim();
+        self.from_node.trim();
+        self.to_client.trim();
+    }
+
+    fn deferred_len(&self) -> usize {
+        self.deferred.as_ref().map_or(0, |(answers, len)| len + answers.capacity() * size_of::<Bytes>())
+    }
+}

@@ -1,0 +1,50 @@
+//! Counts the connections that end, and logs one example for each reason at a time.
+
+use std::{collections::BTreeMap, mem, net::SocketAddr, sync::Arc};
+
+use parking_lot::Mutex;
+
+use crate::session::Ending;
+
+#[derive(Clone, Debug)]
+pub struct Closed {
+    pub ending: Ending,
+    pub client: SocketAddr,
+    pub tenant: Option<Arc<str>>,
+    pub node: Option<String>,
+}
+
+#[derive(Debug, Default)]
+struct Count {
+    total: u64,
+    unlogged: u64,
+    last: Option<Closed>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct ClosedCounts(Mutex<BTreeMap<&'static str, Count>>);
+
+impl ClosedCounts {
+    pub fn add(&self, closed: Closed) {
+        let mut counts = self.0.lock();
+        let count = counts.entry(closed.ending.reason()).or_default();
+        *count = Count { total: count.total + 1, unlogged: count.unlogged + 1, last: Some(closed) };
+    }
+
+    pub fn totals(&self) -> Vec<(&'static str, u64)> {
+        self.0.lock().iter().map(|(reason, count)| (*reason, count.total)).collect()
+    }
+
+    pub fn log(&self) {
+        let take = |count: &mut Count| Some((count.last.take()?, mem::take(&mut count.unlogged)));
+        let examples: Vec<_> = self.0.lock().values_mut().filter_map(take).collect();
+        for (Closed { ending, client, tenant, node }, count) in examples {
+            let (reason, tenant) = (ending.reason(), tenant.as_deref());
+            if matches!(ending, Ending::ClientLeft | Ending::Negotiation) {
+                tracing::debug!(reason, count, %client, tenant, node, cause = %ending, "connections closed");
+            } else {
+                tracing::warn!(reason, count, %client, tenant, node, cause = %ending, "connections closed");
+            }
+        }
+    }
+}

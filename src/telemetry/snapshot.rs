@@ -1,0 +1,126 @@
+//! Counters and gauges, read from their owners at each scrape, so that a series ends with its tenant or node.
+
+use metrics::{Key, Label, Recorder};
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
+
+use super::ORIGIN;
+use crate::{
+    admission::{NodeReport, Outcome, TenantReport},
+    session::Context,
+    topology::{Health, NodeStatus},
+};
+
+type Labels<'a> = &'a [(&'static str, &'a str)];
+
+struct Page(PrometheusRecorder);
+
+impl Page {
+    fn key(name: &str, labels: Labels<'_>) -> Key {
+        let labels: Vec<_> =
+            labels.iter().map(|(key, value)| Label::new(*key, (*value).to_owned())).collect();
+        Key::from_parts(format!("cql_throttle_{name}"), labels)
+    }
+
+    fn counter(&self, name: &str, help: &'static str, labels: Labels<'_>, value: u64) {
+        let key = Self::key(name, labels);
+        self.0.describe_counter(key.name_shared(), None, help.into());
+        self.0.register_counter(&key, &ORIGIN).increment(value);
+    }
+
+    fn gauge(&self, name: &str, help: &'static str, labels: Labels<'_>, value: f64) {
+        let key = Self::key(name, labels);
+        self.0.describe_gauge(key.name_shared(), None, help.into());
+        self.0.register_gauge(&key, &ORIGIN).set(value);
+    }
+
+    fn tenant(&self, report: &TenantReport) {
+        let (tenant, ledger) = (("tenant", &*report.name), &report.ledger);
+        let decision = |outcome, limit: &str, count| {
+            let labels = [tenant, ("outcome", outcome), ("limit", limit)];
+            self.counter("decisions_total", "Requests, by what became of them and why.", &labels, count);
+        };
+        decision("admitted", "none", ledger.admitted);
+        for ((outcome, limit), count) in &ledger.decisions {
+            let outcome = match outcome {
+                Outcome::Delayed => "delayed",
+                Outcome::Refused => "refused",
+                Outcome::Exempt => "exempt",
+                Outcome::Abandoned => "abandoned",
+            };
+            decision(outcome, &limit.map_or("none".into(), |limit| limit.to_string()), *count);
+        }
+        for (limit, time) in &ledger.paused {
+            let help = "Time in which a connection was not read, summed over connections.";
+            self.gauge(
+                "paused_seconds_total",
+                help,
+                &[tenant, ("limit", &limit.to_string())],
+                time.as_secs_f64(),
+            );
+        }
+        for (limit, count) in &ledger.connections_refused {
+            let help = "Connections that a limit turned away.";
+            self.counter("connections_refused_total", help, &[tenant, ("limit", &limit.to_string())], *count);
+        }
+        for (name, help, value) in [
+            ("connections", "Clients that have logged in.", report.connections),
+            ("queue_depth", "Requests that wait.", report.queued),
+            ("queue_bytes", "The size of the requests that wait.", report.queued_bytes),
+            ("in_flight_requests", "Requests that nodes have not answered.", ledger.in_flight),
+            (
+                "in_flight_bytes",
+                "The size of the requests in flight and their usual answers.",
+                ledger.bytes_in_flight,
+            ),
+        ] {
+            self.gauge(name, help, &[tenant], value as f64);
+        }
+    }
+
+    fn node_load(&self, report: &NodeReport) {
+        let node = [("node", &*report.name)];
+        self.counter(
+            "node_requests_total",
+            "Requests forwarded, but for exempt ones.",
+            &node,
+            report.requests,
+        );
+        let window = report.window.map_or(f64::INFINITY, f64::from);
+        for (name, help, value) in [
+            ("node_in_flight_requests", "Requests that the node has not answered.", report.in_flight as f64),
+            ("node_queue_depth", "Requests that wait to go to the node.", report.queued as f64),
+            ("node_window", "How many requests the node may have in flight; +Inf while it is open.", window),
+        ] {
+            self.gauge(name, help, &node, value);
+        }
+    }
+
+    fn node_status(&self, status: &NodeStatus) {
+        let node = [("node", status.name.as_str())];
+        self.gauge("node_connections", "Connections to the node.", &node, status.connections as f64);
+        if status.health != Health::Unknown {
+            let up = u8::from(status.health == Health::Up).into();
+            self.gauge("node_up", "Whether the node accepts connections.", &node, up);
+        }
+    }
+}
+
+pub(super) fn render(context: &Context, closed: &[(&'static str, u64)]) -> String {
+    let (tenants, nodes) = {
+        let admission = context.admission.lock();
+        (admission.tenant_reports(), admission.node_reports())
+    };
+    let statuses = context.ring.lock().statuses();
+
+    let page = Page(PrometheusBuilder::new().build_recorder());
+    tenants.iter().for_each(|report| page.tenant(report));
+    nodes.iter().for_each(|report| page.node_load(report));
+    statuses.iter().for_each(|status| page.node_status(status));
+    for (reason, count) in closed {
+        page.counter("connections_closed_total", "Connections that ended.", &[("reason", reason)], *count);
+    }
+    page.gauge("memory_bytes", "What counts towards global.max_memory.", &[], context.memory.used() as f64);
+    // The exporter's counters are whole numbers, and it spells infinity as Rust does.
+    let text = page.0.handle().render();
+    text.replace("_seconds_total gauge\n", "_seconds_total counter\n").replace("} inf\n", "} +Inf\n")
+}
