@@ -50,10 +50,24 @@ def test_driver_works_and_reaches_every_node_through_the_proxy(stage: Stage, rin
 
 @pytest.mark.parametrize("driver", DRIVERS)
 def test_application_gets_our_refusal_as_its_drivers_overloaded_error(stage: Stage, driver: str) -> None:
-    client = stage.client(driver, stage.proxy(settings=ONE_AN_HOUR))
+    proxy = stage.proxy(settings=ONE_AN_HOUR)
+    client = stage.client(driver, proxy)
     assert client.query(READ) == []
 
     with pytest.raises(DriverError, match=refusal(client.user)) as raised:
+        client.query(READ)
+
+    assert raised.value.kind == OVERLOADED[driver]
+    # Only the Python driver tries the other nodes.
+    assert proxy.metric("decisions_total", outcome="refused") == (3 if driver == "python" else 1)
+
+
+@pytest.mark.parametrize("driver", DRIVERS)
+def test_a_request_that_waited_too_long_gets_the_same_error(stage: Stage, driver: str) -> None:
+    client = stage.client(driver, stage.proxy(settings='[defaults]\nrate = "1/h"\nmax_wait = "50ms"'))
+    assert client.query(READ) == []
+
+    with pytest.raises(DriverError, match=rf"{refusal(client.user).pattern} ms; waited \d+ ms") as raised:
         client.query(READ)
 
     assert raised.value.kind == OVERLOADED[driver]
