@@ -33,7 +33,7 @@ def main() -> None:
     if compression := os.environ.get("CQL_COMPRESSION"):
         options["compression"] = False if compression == "none" else compression
     cluster = Cluster([host], port=int(port), auth_provider=PlainTextAuthProvider(user, password), **options)
-    session = cluster.connect()
+    session = cluster.connect(wait_for_all_pools=True)
 
     @cache
     def prepare(cql: str) -> PreparedStatement:
