@@ -35,7 +35,7 @@ pub struct Answers {
 
 impl Answers {
     pub fn results_between(&self, from: Duration, to: Duration) -> f64 {
-        self.results.iter().filter(|at| (from..to).contains(at)).count() as f64
+        self.results.iter().filter(|at| (from..to).contains(*at)).count() as f64
     }
 }
 

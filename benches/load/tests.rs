@@ -49,6 +49,7 @@ impl Server {
         self.0.read_exact(&mut frame).ok()?;
         frame.resize(9 + u32::from_be_bytes(frame[5..].try_into().unwrap()) as usize, 0);
         self.0.read_exact(&mut frame[9..]).unwrap();
+        #[expect(clippy::disallowed_methods, reason = "here it is the oracle")]
         let envelope = Envelope::from_buffer(&frame, Compression::None).unwrap().envelope;
         envelope.request_body().unwrap();
         Some(envelope)

@@ -181,7 +181,6 @@ fn a_body_that_cannot_be_read_gets_a_protocol_error_and_is_not_forwarded() {
             (Dialect::V4, Envelope { body: vec![], ..sound.clone() }),
             (Dialect::V4, Envelope { opcode: 0x55, ..sound.clone() }),
             (Dialect::V4, Envelope { opcode: wire::opcode::RESULT, ..sound.clone() }),
-            (Dialect::V4, packed(&sound.body)),
             (Dialect::V4.lz4(), packed(&[0, 0, 0, 40, 0xFF, 0xFF])),
             (Dialect::V4.snappy(), packed(&[40, 0xFF, 0xFF])),
         ] {

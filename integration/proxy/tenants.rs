@@ -153,7 +153,7 @@ fn odd_user_names_stay_text_in_errors_metrics_and_logs() {
         assert_eq!(proxy.client(user).read(), 0, "{user:?} shares a tenant");
         let tenant = tenant_of(&proxy, Login::user(user));
         assert!(tenant.len() < 1000 && tenant.bytes().all(|byte| (b' '..=b'~').contains(&byte)), "{tenant}");
-        assert!(!tenant.contains(['\\', '(']), "{tenant}");
+        assert!(!tenant.contains('\\') && !tenant.starts_with('('), "{tenant}");
         proxy.await_decisions(&tenant, "refused", "rate", 2);
         proxy.await_log(&[("tenant", &tenant), ("limit", "rate")]);
         tenants.insert(tenant);

@@ -26,9 +26,6 @@ mod tenant;
 mod turn;
 mod window;
 
-#[cfg(test)]
-mod tests;
-
 use std::sync::Arc;
 
 use foldhash::HashMap;

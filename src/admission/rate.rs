@@ -161,3 +161,63 @@ impl RateLimiter {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::num::NonZeroU64;
+
+    use super::*;
+    use crate::admission::policy::Period;
+
+    fn limiter(per_second: u64, strategy: Strategy) -> RateLimiter {
+        let rate = Rate { count: NonZeroU64::new(per_second).unwrap(), per: Period::Second };
+        RateLimiter::new(RateLimit { rate, strategy })
+    }
+
+    fn bucket(burst: u64) -> Strategy {
+        Strategy::TokenBucket { burst: NonZeroU64::new(burst).unwrap() }
+    }
+
+    /// When each request passed, of 5,000 a second offered for ten seconds.
+    fn passed(mut limiter: RateLimiter) -> Vec<Moment> {
+        let offers = (0..50_000).map(|n| Moment(n * 200_000));
+        offers.filter(|now| limiter.check(1, *now).map(|()| limiter.take(1, *now)).is_ok()).collect()
+    }
+
+    #[test]
+    fn ten_times_the_rate_gets_the_rate_and_the_burst() {
+        let counts = [bucket(50), Strategy::LeakyBucket, Strategy::SlidingWindow]
+            .map(|strategy| passed(limiter(500, strategy)).len());
+        assert_eq!(counts, [5049, 5000, 5000]);
+    }
+
+    #[test]
+    fn no_period_of_a_sliding_window_holds_more_than_the_rate() {
+        let times = passed(limiter(500, Strategy::SlidingWindow));
+        assert!(times.windows(501).all(|run| run[500] - run[0] >= Duration::from_secs(1)));
+    }
+
+    #[test]
+    fn a_late_timer_costs_a_leaky_bucket_nothing() {
+        let (mut limiter, mut now, mut count) = (limiter(5000, Strategy::LeakyBucket), Moment::START, 0);
+        while now < Moment::START + Duration::from_secs(10) {
+            match limiter.check(1, now) {
+                Ok(()) => {
+                    limiter.take(1, now);
+                    count += 1;
+                }
+                Err(due) => now = due + Duration::from_millis(2),
+            }
+        }
+        assert!((49_980..=50_000).contains(&count), "{count}");
+    }
+
+    #[test]
+    fn a_batch_above_the_burst_runs_when_the_bucket_is_full_and_leaves_it_in_debt() {
+        let (mut limiter, second) = (limiter(10, bucket(5)), 1_000_000_000);
+        limiter.take(1, Moment::START);
+        assert_eq!(limiter.check(24, Moment::START), Err(Moment(second / 10)));
+        limiter.take(24, Moment(second / 10));
+        assert_eq!(limiter.check(1, Moment(second)), Err(Moment(21 * second / 10)));
+    }
+}

@@ -98,10 +98,8 @@ impl Page {
     fn node_status(&self, status: &NodeStatus) {
         let node = [("node", status.name.as_str())];
         self.gauge("node_connections", "Connections to the node.", &node, status.connections as f64);
-        if status.health != Health::Unknown {
-            let up = u8::from(status.health == Health::Up).into();
-            self.gauge("node_up", "Whether the node accepts connections.", &node, up);
-        }
+        let up = u8::from(status.health != Health::Down).into();
+        self.gauge("node_up", "0 if the node was last found to be down.", &node, up);
     }
 }
 

@@ -10,8 +10,5 @@ mod ring;
 mod routes;
 pub mod settings;
 
-#[cfg(test)]
-mod tests;
-
 pub use ring::{Health, NodeKey, NodeStatus, Ring};
 pub use routes::{Entrance, Target};

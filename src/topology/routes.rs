@@ -68,7 +68,7 @@ impl Ring {
             }
             (Mode::Gateway, _) => {
                 let mut nodes = self.gateway_nodes();
-                nodes.sort_by_key(|(_, node)| (node.health, node.connections));
+                nodes.sort_by_key(|(_, node)| (node.health == Health::Down, node.connections, node.health));
                 nodes
             }
         };
