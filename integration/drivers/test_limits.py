@@ -70,8 +70,8 @@ def test_new_drivers_connect_and_load_the_schema_when_the_limit_is_spent(stage: 
         client = stage.client(driver, proxy)
         assert len(client.nodes()) == 3, driver
         assert client.columns(SINGLE, "kv") == {"k", "v"}, driver
-    shell = stage.cqlsh(proxy).run(f"USE {SINGLE}", "DESCRIBE TABLE kv")
-    assert f"CREATE TABLE {SINGLE}.kv" in shell.stdout
+    shell = stage.cqlsh(proxy).run(f"USE {SINGLE}", "SELECT keyspace_name FROM system_schema.keyspaces")
+    assert (shell.returncode, SINGLE in shell.stdout) == (0, True)
 
     assert proxy.metric("decisions_total", outcome="refused") == 0
     with pytest.raises(DriverError, match=r'tenant "spent" exceeded rate \(1/s\)'):

@@ -51,7 +51,12 @@ class Ring:
         return list(self._session.execute(cql, host=self._hosts[node] if node else None))
 
     def await_schema_agreement(self) -> None:
-        assert self._session.cluster.control_connection.wait_for_schema_agreement(wait_time=60)
+        """Asks each node itself, since what one knows of the others comes by gossip, and can agree because it is old."""
+
+        def check() -> None:
+            assert len({self.execute("SELECT schema_version FROM system.local", node)[0] for node in self.nodes}) == 1
+
+        eventually(check)
 
     def clients(self) -> list[tuple[Address, Any]]:
         """Each node's rows of system_views.clients, less this object's own connections."""
