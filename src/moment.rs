@@ -11,6 +11,11 @@ pub struct Moment(pub u64);
 
 impl Moment {
     pub const START: Self = Self(0);
+
+    #[must_use]
+    pub fn earlier_by(self, span: Duration) -> Self {
+        Self(self.0.saturating_sub((Self::START + span).0))
+    }
 }
 
 impl Add<Duration> for Moment {

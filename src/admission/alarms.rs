@@ -4,16 +4,19 @@ use std::{collections::BTreeSet, task::Waker};
 
 use foldhash::HashMap;
 
-use super::{FlowId, TenantId};
+use super::{ClientId, Exceeded, NodeId, TenantId, demand::PenId};
 use crate::moment::Moment;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Alarm {
     /// A rate has lifted.
     Tenant(TenantId),
+    Pen(PenId),
     Global,
-    /// The flow's head may have waited too long.
-    Expiry(FlowId),
+    /// The node's window may have room.
+    Node(NodeId),
+    /// The client's oldest request may have waited too long.
+    Expiry(ClientId),
 }
 
 /// At most one time for each alarm. An alarm that rings early does no harm.
@@ -36,6 +39,13 @@ impl Alarms {
         self.by_time.insert((at, alarm));
         if let Some((waker, _)) = self.sleeper.take_if(|(_, until)| at < *until) {
             waker.wake();
+        }
+    }
+
+    /// Sets the alarm if `cause` is a limit that time lifts.
+    pub fn set_for(&mut self, alarm: Alarm, cause: Exceeded, now: Moment) {
+        if let Some(retry_after) = cause.retry_after {
+            self.set(alarm, now + retry_after);
         }
     }
 

@@ -1,17 +1,21 @@
-//! Connections joining and leaving, and the tenants, nodes and flows that exist for them.
+//! Connections joining and leaving, and the tenants, nodes and routes that exist for them.
 
 use std::{sync::Arc, task::Waker, time::Duration};
 
 use parking_lot::Mutex;
 
 use super::{
-    Admission, ClientId, Exceeded, FlowId, Identity, Limit, Mail, NodeId, TenantId, UNKNOWN_TENANT,
+    Admission, ClientId, Exceeded, Identity, Limit, Mail, NodeId, RouteId, TenantId, UNKNOWN_TENANT,
     alarms::Alarm,
-    flow::{Flow, FlowKey},
+    breaker::Breaker,
     memory::Holder,
     node::Node,
-    policy::{OnLimit, TenantPolicy},
+    policy::{ByPriority, OnLimit, TenantPolicy},
+    room::Room,
+    route::{Drain, Route, RouteKey},
+    rules::Rules,
     tenant::Tenant,
+    ticket::ClientList,
 };
 use crate::{moment::Moment, statement::prepared::PreparedCache};
 
@@ -24,12 +28,13 @@ const FORGET_AFTER: Duration = Duration::from_secs(600);
 
 #[derive(Debug)]
 pub(super) struct Client {
-    pub flow: FlowId,
+    pub route: RouteId,
     pub mail: Vec<Mail>,
-    pub queued: usize,
+    pub tickets: ClientList,
     /// Whether it has its turn, in which case it needs no waking.
     pub has_turn: bool,
-    pub paused: bool,
+    /// The full queue for which it is not read.
+    pub paused: Option<Room>,
     /// Whether it was paused, and now goes before those that still are.
     pub resumed: bool,
     /// Whether its client has left, while the node still has its requests.
@@ -53,6 +58,7 @@ pub struct Membership {
     pub tenant: Arc<str>,
     pub max_wait: Duration,
     pub memory: Holder,
+    pub rules: Arc<Rules>,
     pub prepared: Arc<Mutex<PreparedCache>>,
 }
 
@@ -81,7 +87,6 @@ impl Admission {
         &mut self,
         identity: &Identity,
         node: &str,
-        sidecar: bool,
         reject: bool,
         waker: Waker,
     ) -> Result<Membership, Exceeded> {
@@ -95,22 +100,33 @@ impl Admission {
         tenant.gate.connections.used += 1;
         tenant.clients += 1;
 
-        let node_id = *self.node_ids.entry(node.into()).or_insert_with_key(|name| {
-            NodeId(self.nodes.insert(Node::new(Arc::clone(name), self.policy.adaptive, sidecar)))
-        });
+        let node_id = self.node_named(node);
         self.nodes[node_id].clients += 1;
 
+        let tenant = &self.tenants[tenant_id];
         let on_limit = if reject { OnLimit::Reject } else { tenant.policy.on_limit };
-        let key = FlowKey { tenant: tenant_id, node: node_id, on_limit };
-        let flow = *self.flow_ids.entry(key).or_insert_with(|| FlowId(self.flows.insert(Flow::new(key))));
-        self.flows[flow].clients += 1;
+        let (key, max_wait) =
+            (RouteKey { tenant: tenant_id, node: node_id, on_limit }, tenant.max_wait(on_limit));
+        let route = *self.route_ids.entry(key).or_insert_with(|| {
+            let is_split = tenant.policy.split_by.is_some();
+            let pauses_early = tenant.policy.pause_early && on_limit == OnLimit::Backpressure && !is_split;
+            RouteId(self.routes.insert(Route {
+                key,
+                clients: 0,
+                max_wait,
+                flows: ByPriority::default(),
+                breaker: Breaker::new(self.policy.breaker, is_split),
+                drain: pauses_early.then(|| Drain::new(max_wait)),
+            }))
+        });
+        self.routes[route].clients += 1;
 
         let client = Client {
-            flow,
+            route,
             mail: Vec::new(),
-            queued: 0,
+            tickets: ClientList::default(),
             has_turn: false,
-            paused: false,
+            paused: None,
             resumed: false,
             gone: false,
             waker,
@@ -118,7 +134,8 @@ impl Admission {
         Ok(Membership {
             client: ClientId(self.clients.insert(client)),
             tenant: Arc::clone(&tenant.name),
-            max_wait: tenant.max_wait(on_limit),
+            max_wait,
+            rules: Arc::clone(&tenant.rules),
             memory: tenant.memory.clone(),
             prepared: Arc::clone(&tenant.prepared),
         })
@@ -130,14 +147,16 @@ impl Admission {
         turn.abandon();
         turn.end(&mut Vec::new());
 
-        let flow_id = self.clients.remove(membership.client.0).flow;
-        let flow = &mut self.flows[flow_id];
-        let key = flow.key;
-        flow.clients -= 1;
-        if flow.clients == 0 {
-            self.alarms.cancel(Alarm::Expiry(flow_id));
-            self.flows.remove(flow_id.0);
-            self.flow_ids.remove(&key);
+        self.alarms.cancel(Alarm::Expiry(membership.client));
+        let route_id = self.clients.remove(membership.client.0).route;
+        let route = &mut self.routes[route_id];
+        let key = route.key;
+        route.clients -= 1;
+        if route.clients == 0 {
+            for flow in self.routes.remove(route_id.0).flows.0.into_iter().flatten() {
+                self.flows.remove(flow.0);
+            }
+            self.route_ids.remove(&key);
         }
         let (tenant, node) = (&mut self.tenants[key.tenant], &mut self.nodes[key.node]);
         tenant.clients -= 1;
@@ -156,8 +175,28 @@ impl Admission {
             }
             !forget
         });
-        self.nodes.retain(|_, node| node.clients > 0 || now - node.last_left < FORGET_AFTER);
-        self.node_ids.retain(|_, id| self.nodes.contains(id.0));
+        self.nodes.retain(|id, node| {
+            let forget = node.clients == 0 && now - node.last_left >= FORGET_AFTER;
+            if forget {
+                self.node_ids.remove(&node.name);
+                self.alarms.cancel(Alarm::Node(NodeId(id)));
+            }
+            !forget
+        });
+        if self.tickets.is_empty() {
+            self.tickets = slab::Slab::new();
+        }
+    }
+
+    pub(super) fn node_named(&mut self, name: &str) -> NodeId {
+        *self.node_ids.entry(name.into()).or_insert_with_key(|name| {
+            NodeId(self.nodes.insert(Node::new(
+                Arc::clone(name),
+                &self.policy,
+                self.is_sidecar,
+                self.rng.fork(),
+            )))
+        })
     }
 
     pub(super) fn add_permanent_tenants(&mut self) {
@@ -182,7 +221,13 @@ impl Admission {
 
     fn add_tenant(&mut self, name: &str, policy: TenantPolicy) -> TenantId {
         self.serial += 1;
-        let tenant = Tenant::new(name.into(), self.serial, policy, self.prepared_total.clone());
+        let tenant = Tenant::new(
+            name.into(),
+            self.serial,
+            policy,
+            self.prepared_total.clone(),
+            Arc::clone(&self.rulebook),
+        );
         let name = Arc::clone(&tenant.name);
         let id = TenantId(self.tenants.insert(tenant));
         self.tenant_ids.insert(name, id);

@@ -1,27 +1,9 @@
-//! The requests of one tenant that wait for one node.
+//! The requests of one tenant and one priority that wait for one node.
 
-use std::collections::VecDeque;
-
-use super::{ClientId, Demand, Exceeded, NodeId, TenantId, line::Tag, meter::Charge, policy::OnLimit};
+use super::{
+    ClientId, Exceeded, RouteId, TicketId, backlog::Backlog, line::Tag, policy::Priority, route::RouteKey,
+};
 use crate::moment::Moment;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct FlowKey {
-    pub tenant: TenantId,
-    pub node: NodeId,
-    /// A connection can ask for `reject`. Its requests must not wait behind those of others that do not.
-    pub on_limit: OnLimit,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Ticket {
-    pub client: ClientId,
-    pub stream: i16,
-    pub demand: Demand,
-    pub arrived: Moment,
-    /// What has been taken from the tenant's limits: for a flow's head, and under `reject` for all.
-    pub paid: Option<Charge>,
-}
 
 /// What a flow's head waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,19 +16,45 @@ pub(super) enum Stage {
 
 #[derive(Debug)]
 pub(super) struct Flow {
-    pub key: FlowKey,
-    pub clients: usize,
-    pub tickets: VecDeque<Ticket>,
-    /// The line that it stands in. `None` only when there are no tickets.
+    pub key: RouteKey,
+    pub route: RouteId,
+    pub priority: Priority,
+    /// The tenant's weight times the priority's.
+    pub weight: u64,
+    /// The one ticket that moves through the stages.
+    pub head: Option<TicketId>,
+    pub backlog: Backlog,
+    /// The connection whose requests go first, and until when.
+    pub run: Option<(ClientId, Moment)>,
+    pub in_flight: u32,
+    /// The line that its head stands in.
     pub place: Option<(Stage, Tag)>,
-    /// The limit that it last waited for.
+    /// The limit that it last waited for, since it was last empty.
     pub cause: Option<Exceeded>,
-    /// Where its requests so far end, in the virtual time of its node's line.
-    pub finish: Tag,
+    /// Where its requests so far end, in the virtual time of its tenant's line and of its node's.
+    pub tenant_finish: Tag,
+    pub node_finish: Tag,
 }
 
 impl Flow {
-    pub fn new(key: FlowKey) -> Self {
-        Self { key, clients: 0, tickets: VecDeque::new(), place: None, cause: None, finish: 0 }
+    pub fn new(key: RouteKey, route: RouteId, priority: Priority, tenant_weight: u64) -> Self {
+        Self {
+            key,
+            route,
+            priority,
+            weight: tenant_weight * priority.weight(),
+            head: None,
+            backlog: Backlog::default(),
+            run: None,
+            in_flight: 0,
+            place: None,
+            cause: None,
+            tenant_finish: 0,
+            node_finish: 0,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.head.is_none() && self.backlog.is_empty()
     }
 }

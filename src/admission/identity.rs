@@ -65,7 +65,7 @@ impl Identity {
 fn printable(name: &str) -> String {
     let mut text = utf8_percent_encode(name, ESCAPED).to_string();
     if text.len() > MAX_NAME {
-        let suffix = format!("({:016x})", Digest::EMPTY.with(name.bytes()).0);
+        let suffix = format!("({:016x})", Digest::of(name.as_bytes()).0);
         text.truncate(MAX_NAME - suffix.len());
         text += &suffix;
     }

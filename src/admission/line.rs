@@ -35,6 +35,11 @@ impl Line {
         finish.saturating_sub(self.now)
     }
 
+    /// Whether such an owner is owed the next turn, before all who wait.
+    pub fn owes(&self, finish: Tag) -> bool {
+        finish <= self.first().map_or(self.now, |(tag, _)| tag)
+    }
+
     pub fn serve(&mut self, tag: Tag) {
         self.now = self.now.max(tag);
     }

@@ -46,6 +46,11 @@ impl Pool {
         self.all.get()
     }
 
+    /// How much is used, from 0 to 1.
+    pub fn load(&self) -> f64 {
+        self.used() as f64 / self.max as f64
+    }
+
     pub fn account(&self) -> Account {
         Account { pool: self.clone(), tenant: self.strangers.clone(), held: 0 }
     }

@@ -1,12 +1,12 @@
-//! The hard limits of one tenant, or of all together, and how much of each is in use.
+//! The hard limits of one scope, and how much of each is in use.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, time::Duration};
 
 use super::{
     ClientId, Exceeded, Limit, Scope, Setting,
     line::Line,
     policy::{Limits, Rate},
-    rate::{Bucket, RateLimiter},
+    rate::{Bucket, RateLimiter, part},
 };
 use crate::moment::Moment;
 
@@ -16,20 +16,46 @@ pub(super) struct Charge {
     pub tokens: u32,
     /// Its own size and that of its statement's usual answer.
     pub bytes: u64,
+    /// The nanoseconds that its statement takes on an unloaded node.
+    pub cost: u64,
 }
 
 /// Something of which only so much may be held at a time.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Budget {
     pub used: u64,
-    max: u64,
-    exceeded: Exceeded,
+    pub max: u64,
+    /// As it was set.
+    full: u64,
+    pub limit: Limit,
+    setting: fn(u64) -> Setting,
 }
 
 impl Budget {
     fn new(limit: Limit, setting: fn(u64) -> Setting, max: Option<u64>) -> Self {
         let max = max.unwrap_or(u64::MAX);
-        Self { used: 0, max, exceeded: Exceeded::new(limit, setting(max)) }
+        Self { used: 0, max, full: max, limit, setting }
+    }
+
+    pub fn count(limit: Limit, max: Option<u64>) -> Self {
+        Self::new(limit, Setting::Count, max)
+    }
+
+    fn is_limited(&self) -> bool {
+        self.full != u64::MAX
+    }
+
+    fn scale(&mut self, percent: u8) {
+        self.max = part(self.full, percent);
+    }
+
+    pub fn free(&self) -> u64 {
+        self.max.saturating_sub(self.used)
+    }
+
+    /// How much is used, from 0 to 1.
+    pub fn load(&self) -> f64 {
+        self.used as f64 / self.max as f64
     }
 
     /// An amount above the whole budget fits when nothing else is held, so it runs alone rather than never.
@@ -37,7 +63,7 @@ impl Budget {
         if self.used == 0 || self.used.saturating_add(amount) <= self.max {
             Ok(())
         } else {
-            Err(self.exceeded)
+            Err(Exceeded::new(self.limit, (self.setting)(self.max)))
         }
     }
 }
@@ -48,8 +74,11 @@ pub(super) struct Meter {
     scope: Scope,
     rate: Option<(RateLimiter, Rate)>,
     bandwidth: Option<(Bucket, Rate)>,
-    in_flight: Budget,
+    pub in_flight: Budget,
     bytes: Budget,
+    /// How much of each limit is in force, and how soon that will be more.
+    percent: u8,
+    rises_in: Duration,
 }
 
 impl Meter {
@@ -60,10 +89,39 @@ impl Meter {
             bandwidth: limits.bandwidth.map(|rate| (Bucket::new(rate, rate.default_burst().get()), rate)),
             in_flight: Budget::new(Limit::InFlight(scope), Setting::Count, limits.max_in_flight),
             bytes: Budget::new(Limit::BytesInFlight(scope), Setting::Bytes, limits.max_bytes_in_flight),
+            percent: 100,
+            rises_in: Duration::ZERO,
         }
     }
 
+    /// Puts this much of each limit in force.
+    pub fn scale(&mut self, percent: u8, rises_in: Duration) {
+        self.rises_in = rises_in;
+        if std::mem::replace(&mut self.percent, percent) == percent {
+            return;
+        }
+        self.rate.iter_mut().for_each(|(limiter, _)| limiter.scale(percent));
+        self.bandwidth.iter_mut().for_each(|(bucket, _)| bucket.scale(percent));
+        self.in_flight.scale(percent);
+        self.bytes.scale(percent);
+    }
+
+    /// Whether its limits depend on when requests end, or on their answers.
+    pub fn needs_answers(&self) -> bool {
+        self.bandwidth.is_some() || self.in_flight.is_limited() || self.bytes.is_limited()
+    }
+
     pub fn check(&mut self, charge: Charge, now: Moment) -> Result<(), Exceeded> {
+        self.check_each(charge, now).map_err(|exceeded| match self.percent {
+            100 => exceeded,
+            percent => {
+                let retry_after = Some(exceeded.retry_after.unwrap_or(Duration::MAX).min(self.rises_in));
+                Exceeded { limit: Limit::RampUp, setting: Setting::Percent(percent), retry_after }
+            }
+        })
+    }
+
+    fn check_each(&mut self, charge: Charge, now: Moment) -> Result<(), Exceeded> {
         let until = |limit, setting, due| Exceeded { limit, setting, retry_after: Some(due - now) };
         if let Some((limiter, rate)) = &mut self.rate {
             let exceeded = |due| until(Limit::Rate(self.scope), Setting::Rate(*rate), due);
@@ -126,6 +184,11 @@ pub(super) struct Queue {
 }
 
 impl Queue {
+    /// With no limit on bytes.
+    pub fn of_requests(requests: Budget) -> Self {
+        Self { requests, bytes: Budget::new(requests.limit, Setting::Bytes, None), paused: VecDeque::new() }
+    }
+
     pub fn check(&self, bytes: u64) -> Result<(), Exceeded> {
         self.requests.check(1)?;
         self.bytes.check(bytes)
@@ -171,6 +234,12 @@ impl Gate {
             connections: Budget::new(Limit::Connections(scope), Setting::Count, limits.max_connections),
             line: Line::default(),
         }
+    }
+
+    /// How much of its fullest budget is used, from 0 to 1.
+    pub fn load(&self) -> f64 {
+        let budgets = [&self.meter.in_flight, &self.meter.bytes, &self.queue.requests, &self.queue.bytes];
+        budgets.into_iter().map(Budget::load).fold(0.0, f64::max)
     }
 
     /// Whether a request that is not yet in line may pass, which it may not ahead of those that are.

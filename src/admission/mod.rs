@@ -1,66 +1,80 @@
 //! Decides when each request may go to its node.
 //!
-//! A request passes its tenant's limits, then its node's window, then the global limits. What cannot pass
-//! at once waits in a *flow*: the queue of one tenant for one node. Only the head of a flow moves through
-//! the three stages, keeping what it has won at each, so a slow node ties up one of a tenant's permits and
-//! none of the global ones, and the fixed order rules out deadlock.
+//! A request first passes the limits of its customer and its rules, each of which has a *pen* for every key.
+//! Then it passes its tenant's limits, its node's window and the global limits. For those it waits in a *flow*:
+//! the queue of one tenant and priority for one node. Only the head of a flow moves through the three stages,
+//! keeping what it has won at each, so a slow node ties up one of a tenant's permits and none of the global
+//! ones, and the fixed order rules out deadlock.
 //!
 //! Nothing here reads a clock or a socket. Decisions about waiting requests are left as [`Mail`].
 
 #![allow(clippy::indexing_slicing, reason = "ids are made here, and never outlive their items")]
 
 mod alarms;
+mod backlog;
+mod breaker;
+mod claims;
 mod clients;
+mod demand;
 mod dispatch;
 mod flow;
+mod health;
 mod identity;
 mod line;
+pub mod logins;
 pub mod memory;
 mod meter;
 mod node;
+mod pens;
 pub mod policy;
 mod rate;
 mod refusal;
 mod report;
+mod room;
+mod route;
+pub mod rules;
+mod shapes;
 mod tenant;
+mod ticket;
 mod turn;
+mod waiting;
 mod window;
 
-use std::sync::Arc;
+use std::{iter, sync::Arc, time::Duration};
 
 use foldhash::HashMap;
 use slab::Slab;
 
 use self::{
     alarms::Alarms,
+    claims::{CUSTOMER_PENS, RULE_PENS},
     clients::Client,
     dispatch::Recheck,
-    flow::{Flow, FlowKey},
-    meter::Gate,
+    flow::Flow,
+    memory::Pool,
+    meter::{Budget, Gate, Queue},
     node::Node,
-    policy::Policy,
+    pens::Pens,
+    policy::{ByPriority, Policy, Priority},
+    route::{Route, RouteKey},
+    rules::Rulebook,
     tenant::Tenant,
+    ticket::{GlobalSpares, Ticket},
 };
 pub use self::{
+    breaker::BreakerState,
     clients::Membership,
+    demand::Demand,
+    health::{Answer, Signal},
     identity::Identity,
     refusal::{Exceeded, Limit, Refusal, Scope, Setting},
     report::{Activity, Ledger, NodeReport, Outcome, TenantReport},
-    turn::{Answer, Mail, Permit, Turn, Verdict},
+    turn::{Mail, Permit, Turn, Verdict},
 };
-use crate::statement::{Digest, prepared};
+use crate::{moment::Moment, statement::prepared};
 
 /// The name of the tenant that clients have before they log in, or when nothing identifies them.
 pub const UNKNOWN_TENANT: &str = "(unknown)";
-
-/// What a request asks of the limits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Demand {
-    /// One token is spent for each.
-    pub statements: u32,
-    pub bytes: u64,
-    pub digest: Digest,
-}
 
 macro_rules! ids {
     ($($visibility:vis $id:ident => $item:ty,)*) => {$(
@@ -87,47 +101,90 @@ ids! {
     ClientId => Client,
     TenantId => Tenant,
     NodeId => Node,
+    RouteId => Route,
     FlowId => Flow,
+    TicketId => Ticket,
 }
 
 /// The state of all limits in one proxy.
 #[derive(Debug)]
 pub struct Admission {
     policy: Policy,
+    /// Whether other proxies, with tenants of their own, must be expected at every node.
+    is_sidecar: bool,
     global: Gate,
+    classes: ByPriority<Queue>,
+    spares: GlobalSpares,
+    memory: Pool,
+    rulebook: Arc<Rulebook>,
+    /// The customers' table, and then each rule's.
+    pens: Vec<Pens>,
     tenants: Slab<Tenant>,
     tenant_ids: HashMap<Arc<str>, TenantId>,
     nodes: Slab<Node>,
     node_ids: HashMap<Arc<str>, NodeId>,
+    routes: Slab<Route>,
+    route_ids: HashMap<RouteKey, RouteId>,
     flows: Slab<Flow>,
-    flow_ids: HashMap<FlowKey, FlowId>,
     clients: Slab<Client>,
+    tickets: Slab<Ticket>,
     alarms: Alarms,
     /// Empty whenever the lock is free.
     rechecks: Vec<Recheck>,
     prepared_total: prepared::Total,
     /// Counts tenants as they are made. Unlike an id, a serial is never used again.
     serial: u64,
+    /// The time since 1970 at [`Moment::START`].
+    epoch: Duration,
+    rng: fastrand::Rng,
 }
 
 impl Admission {
-    pub fn new(policy: Policy) -> Self {
+    /// `seed` spreads the requests of proxies that would otherwise keep in step.
+    pub fn new(policy: Policy, is_sidecar: bool, seed: u64) -> Self {
+        let class =
+            |priority| Budget::count(Limit::Queue(Scope::Priority(priority)), policy.max_queues[priority]);
+        let pens = iter::once(CUSTOMER_PENS).chain(policy.rules.iter().map(|_| RULE_PENS));
         let mut admission = Self {
+            is_sidecar,
             global: Gate::new(Scope::Global, &policy.global),
+            classes: Priority::ALL.map(class).map(Queue::of_requests),
+            spares: GlobalSpares::default(),
+            memory: Pool::new(policy.max_memory),
+            rulebook: Arc::new(Rulebook::new(policy.rules.clone())),
+            pens: pens.map(Pens::new).collect(),
             tenants: Slab::new(),
             tenant_ids: HashMap::default(),
             nodes: Slab::new(),
             node_ids: HashMap::default(),
+            routes: Slab::new(),
+            route_ids: HashMap::default(),
             flows: Slab::new(),
-            flow_ids: HashMap::default(),
             clients: Slab::new(),
+            tickets: Slab::new(),
             alarms: Alarms::default(),
             rechecks: Vec::new(),
             prepared_total: prepared::Total::default(),
             serial: 0,
+            epoch: Duration::ZERO,
+            rng: fastrand::Rng::with_seed(seed),
             policy,
         };
         admission.add_permanent_tenants();
         admission
+    }
+
+    pub fn memory(&self) -> Pool {
+        self.memory.clone()
+    }
+
+    /// Says what the wall clock shows at `now`. Proxies agree on it, and so on when to back off together.
+    pub fn set_wall_clock(&mut self, since_1970: Duration, now: Moment) {
+        self.epoch = since_1970.saturating_sub(now - Moment::START);
+    }
+
+    /// How much of the fullest global budget is used, from 0 to 1.
+    pub fn load(&self) -> f64 {
+        self.global.load().max(self.memory.load())
     }
 }

@@ -1,30 +1,54 @@
-//! One node's window, who is using it, and what its statements usually take.
+//! One node: how many requests it may have in flight, and who is using it.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{
-    Demand, Exceeded, Limit, Setting,
+    Exceeded, Limit, Setting, Signal,
+    breaker::Breaker,
+    demand::PenId,
+    flow::Flow,
     line::Line,
-    meter::Charge,
-    policy::Adaptive,
+    policy::{Policy, Priority},
     report::Samples,
+    shapes::Shapes,
     window::{Sample, Window},
 };
-use crate::{moment::Moment, recent::Recent};
+use crate::moment::Moment;
 
-/// A node remembers between this many shapes and twice as many.
-const SHAPES: usize = 4096;
-
-/// How long after its last request a tenant still counts as using the node.
+/// How long after its last request a sender still counts as using the node.
 const ACTIVE_FOR: Duration = Duration::from_secs(60);
 
-/// One tenant's statement: its serial and the digest.
-pub(super) type ShapeKey = (u64, u64);
+/// How long after its last result a tenant still counts as served well.
+const SERVED_FOR: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Copy, Debug)]
-struct Shape {
-    usual_answer: u64,
-    least_latency: Duration,
+/// How many requests may be in flight past a full window, if that is more than a quarter of it.
+const PASSING: u32 = 16;
+
+/// A flow is slight while it has fewer in flight than this, and they take less than the allowed delay in all.
+const SLIGHT: u32 = 6;
+
+/// After a recovery the requests in flight may grow from the first number to the second, by equal factors.
+const RECOVERY: (f64, f64) = (4.0, 4096.0);
+const RECOVERY_STEPS: u32 = 50;
+
+/// A tenant's serial, a priority and a customer. Two that differ may need protecting from each other.
+pub(super) type Sender = (u64, Priority, Option<PenId>);
+
+/// Tells when something other than the latest was last seen.
+#[derive(Debug)]
+struct Latest<T> {
+    latest: Option<(T, Moment)>,
+    other: Option<Moment>,
+}
+
+impl<T: PartialEq + Copy> Latest<T> {
+    const NONE: Self = Self { latest: None, other: None };
+
+    fn note(&mut self, seen: T, now: Moment) {
+        if let Some((_, at)) = self.latest.replace((seen, now)).filter(|(before, _)| *before != seen) {
+            self.other = Some(at);
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -35,97 +59,109 @@ pub(super) struct Node {
     pub line: Line,
     /// Requests in flight, and heads of flows that hold a seat while they wait for a global limit.
     pub seats: u32,
+    /// Those of them that were let past a full window.
+    pub passing: u32,
     pub in_flight: u64,
     pub queued: u64,
     pub requests: u64,
+    pub signals: BTreeMap<Signal, u64>,
     pub latencies: Samples,
-    window: Window,
-    shapes: Recent<ShapeKey, Shape>,
-    /// Whether traffic that this proxy cannot see may need protecting, as it may from a sidecar.
-    always_shared: bool,
-    last_sender: Option<(u64, Moment)>,
-    shared_until: Moment,
+    pub window: Window,
+    pub shapes: Shapes,
+    pub breaker: Breaker,
+    recovered: Option<Moment>,
+    recovery: Duration,
+    allowed_delay: Duration,
+    senders: Latest<Sender>,
+    /// The serials of tenants that get results and no failures.
+    served: Latest<u64>,
 }
 
 impl Node {
-    pub fn new(name: Arc<str>, adaptive: Adaptive, always_shared: bool) -> Self {
+    pub fn new(name: Arc<str>, policy: &Policy, is_sidecar: bool, rng: fastrand::Rng) -> Self {
         Self {
             name,
             clients: 0,
             last_left: Moment::START,
             line: Line::default(),
             seats: 0,
+            passing: 0,
             in_flight: 0,
             queued: 0,
             requests: 0,
+            signals: BTreeMap::new(),
             latencies: Samples::default(),
-            window: Window::new(adaptive),
-            shapes: Recent::new(SHAPES),
-            always_shared,
-            last_sender: None,
-            shared_until: Moment::START,
+            window: Window::new(policy.adaptive, is_sidecar, rng),
+            shapes: Shapes::new(policy.adaptive.allowed_delay, is_sidecar),
+            breaker: Breaker::new(policy.breaker, true),
+            recovered: None,
+            allowed_delay: policy.adaptive.allowed_delay,
+            recovery: policy.breaker.ramp_up,
+            senders: Latest::NONE,
+            served: Latest::NONE,
         }
     }
 
-    /// `None` while the window is open.
-    pub fn window(&self) -> Option<u32> {
-        self.window.size()
+    pub fn note_sender(&mut self, sender: Sender, now: Moment) {
+        self.senders.note(sender, now);
     }
 
-    pub fn note_sender(&mut self, serial: u64, now: Moment) {
-        if let Some((other, at)) = self.last_sender.replace((serial, now))
-            && other != serial
-        {
-            self.shared_until = at + ACTIVE_FOR;
+    pub fn note_served(&mut self, serial: u64, now: Moment) {
+        self.served.note(serial, now);
+    }
+
+    pub fn has_served_since(&self, time: Moment) -> bool {
+        self.served.latest.is_some_and(|(_, at)| at > time)
+    }
+
+    pub fn serves_others_than(&self, serial: u64, now: Moment) -> bool {
+        let latest = self.served.latest.filter(|(served, _)| *served != serial).map(|(_, at)| at);
+        latest.or(self.served.other).is_some_and(|at| now - at < SERVED_FOR)
+    }
+
+    pub fn observe(&mut self, sample: Sample, epoch: Duration, now: Moment) {
+        let shared = self.senders.other.is_some_and(|at| now - at < ACTIVE_FOR);
+        self.window.observe(sample, shared, epoch, now);
+    }
+
+    pub fn recover(&mut self, now: Moment) {
+        self.recovered = Some(now);
+    }
+
+    #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "within RECOVERY")]
+    fn check_recovery(&mut self, now: Moment) -> Result<(), Exceeded> {
+        self.recovered.take_if(|since| now - *since >= self.recovery);
+        let Some(since) = self.recovered else { return Ok(()) };
+        let (first, last) = RECOVERY;
+        let allowed = (first * (last / first).powf((now - since).div_duration_f64(self.recovery))) as u32;
+        if self.seats < allowed {
+            return Ok(());
         }
-    }
-
-    pub fn charge(&mut self, serial: u64, demand: Demand) -> Charge {
-        let answer = self.shapes.get(&(serial, demand.digest.0)).map_or(0, |shape| shape.usual_answer);
-        Charge { tokens: demand.statements, bytes: demand.bytes + answer }
+        let retry_after = Some((self.recovery / RECOVERY_STEPS).max(Duration::from_millis(1)));
+        Err(Exceeded { limit: Limit::Recovery, setting: Setting::Count(allowed.into()), retry_after })
     }
 
     /// Whether the first in line may have a seat.
-    pub fn check_seat(&mut self) -> Result<(), Exceeded> {
-        match self.window.size() {
-            Some(size) if self.seats >= size => {
-                self.window.note_holding_back();
-                Err(Exceeded::new(Limit::NodeWindow, Setting::Count(size.into())))
-            }
-            _ => Ok(()),
-        }
+    pub fn check_seat(&mut self, now: Moment) -> Result<(), Exceeded> {
+        self.check_recovery(now)?;
+        self.window.check(self.seats, now)
     }
 
-    /// Whether a request that is not yet in line may have a seat. One whose tenant has had less than its
-    /// share passes the line, and a full window by up to a quarter, so a quiet tenant never waits for a flood.
-    pub fn check_newcomer(&mut self, under_share: bool) -> Result<(), Exceeded> {
-        if under_share
-            && self.window.size().is_none_or(|size| self.seats < size.saturating_add(size.div_ceil(4)))
-        {
-            return Ok(());
-        }
-        self.check_seat()?;
+    /// Whether a request that is not yet in line may have a seat, which it may not ahead of those that are.
+    pub fn check_in_turn(&mut self, now: Moment) -> Result<(), Exceeded> {
+        self.check_seat(now)?;
         self.line.waits_for().map_or(Ok(()), Err)
     }
 
-    /// Learns from a result of `bytes`, to a request sent at `sent` as one of `depth` in flight.
-    pub fn learn(&mut self, key: ShapeKey, bytes: u64, sent: Moment, depth: u32, now: Moment) {
-        let latency = now - sent;
-        let least = match self.shapes.get(&key) {
-            Some(shape) => {
-                // Quick to rise and slow to fall, since a low guess lets a budget be overrun.
-                let usual = shape.usual_answer;
-                shape.usual_answer =
-                    if bytes > usual { usual.midpoint(bytes) } else { usual - (usual - bytes) / 8 };
-                shape.least_latency = shape.least_latency.min(latency);
-                Some(shape.least_latency)
-            }
-            None => {
-                self.shapes.insert(key, Shape { usual_answer: bytes, least_latency: latency });
-                None
-            }
-        };
-        let shared = self.always_shared || now < self.shared_until;
-        self.window.observe(Sample { sent, depth, latency, least }, shared, now);
+    /// Lets a request of a flow with nothing waiting past the line and a full window, if the flow is owed the
+    /// next turn or has next to nothing in flight. So a quiet tenant does not wait for a flood's requests.
+    pub fn let_pass(&mut self, flow: &Flow, cost: u64, now: Moment) -> bool {
+        let is_slight = flow.in_flight < SLIGHT
+            && Duration::from_nanos(cost) * (flow.in_flight + 1) <= self.allowed_delay;
+        let passes = (is_slight || self.line.owes(flow.node_finish))
+            && self.passing < PASSING.max(self.seats / 4)
+            && self.check_recovery(now).is_ok();
+        self.passing += u32::from(passes);
+        passes
     }
 }

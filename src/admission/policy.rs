@@ -3,11 +3,14 @@
 use std::{
     fmt,
     num::{NonZeroU32, NonZeroU64},
+    ops::{Index, IndexMut},
     time::Duration,
 };
 
 use ipnet::IpNet;
 use wildmatch::WildMatch;
+
+use super::rules::Rule;
 
 /// Everything that admission is told by the configuration.
 #[derive(Clone, Debug, PartialEq)]
@@ -20,7 +23,14 @@ pub struct Policy {
     /// How many tenants may exist beside the listed ones.
     pub max_tenants: u64,
     pub max_request_size: u64,
+    /// How many passwords one node checks at a time.
+    pub max_logins_in_flight: Option<u64>,
     pub adaptive: Adaptive,
+    pub breaker: Breaker,
+    pub shedding: Shedding,
+    /// How many requests of each priority may wait, in all tenants together.
+    pub max_queues: ByPriority<Option<u64>>,
+    pub rules: Vec<Rule>,
     /// What a tenant that is not listed gets its own copy of.
     pub defaults: TenantPolicy,
     pub tenants: Vec<ListedTenant>,
@@ -129,6 +139,81 @@ pub struct TenantPolicy {
     pub weight: NonZeroU32,
     pub on_limit: OnLimit,
     pub max_wait: Duration,
+    pub priority: Priority,
+    /// Under backpressure, whether reading stops before the queue holds more than can drain in time.
+    pub pause_early: bool,
+    /// How long its limits take to rise from a tenth, when it begins to send.
+    pub ramp_up: Option<Duration>,
+    pub split_by: Option<SplitBy>,
+    /// The limits of each customer.
+    pub each: Limits,
+}
+
+/// Ordered from the most urgent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Priority {
+    Critical,
+    #[default]
+    Normal,
+    Background,
+}
+
+impl Priority {
+    pub const ALL: ByPriority<Self> = ByPriority([Self::Critical, Self::Normal, Self::Background]);
+
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Critical => "critical",
+            Self::Normal => "normal",
+            Self::Background => "background",
+        }
+    }
+
+    /// Multiplies a tenant's weight. None is zero, so no class starves.
+    pub fn weight(self) -> u64 {
+        ByPriority([16, 4, 1])[self]
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ByPriority<T>(pub [T; 3]);
+
+impl<T> ByPriority<T> {
+    pub fn map<U>(self, change: impl FnMut(T) -> U) -> ByPriority<U> {
+        ByPriority(self.0.map(change))
+    }
+}
+
+impl<T> Index<Priority> for ByPriority<T> {
+    type Output = T;
+
+    fn index(&self, priority: Priority) -> &T {
+        &self.0[priority as usize]
+    }
+}
+
+impl<T> IndexMut<Priority> for ByPriority<T> {
+    fn index_mut(&mut self, priority: Priority) -> &mut T {
+        &mut self.0[priority as usize]
+    }
+}
+
+/// What tells a tenant's customers apart.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum SplitBy {
+    Keyspace,
+    Column(String),
+    Payload(String),
+}
+
+impl fmt::Display for SplitBy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Keyspace => f.write_str("keyspace"),
+            Self::Column(name) => write!(f, "column:{name}"),
+            Self::Payload(key) => write!(f, "payload:{key}"),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -167,13 +252,50 @@ pub struct Matcher {
 pub struct Adaptive {
     pub enabled: bool,
     /// The floor of each node's window.
-    pub min_in_flight: NonZeroU32,
-    /// Queueing at the node below this never narrows its window.
+    pub min_in_flight: Option<NonZeroU32>,
+    /// Queueing at the node below this never narrows its window, unless `target_p99` is missed.
     pub allowed_delay: Duration,
+    pub target_p99: Option<Duration>,
 }
 
 impl Default for Adaptive {
     fn default() -> Self {
-        Self { enabled: true, min_in_flight: NonZeroU32::MIN, allowed_delay: Duration::from_millis(4) }
+        Self { enabled: true, min_in_flight: None, allowed_delay: Duration::from_millis(2), target_p99: None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Breaker {
+    pub enabled: bool,
+    /// It opens on a run of at least this many failures, that has lasted for `failing_for`.
+    pub min_failures: NonZeroU32,
+    pub failing_for: Duration,
+    pub open_for: Duration,
+    /// How long a node that has recovered takes to get its full load back.
+    pub ramp_up: Duration,
+}
+
+impl Default for Breaker {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            min_failures: const { NonZeroU32::new(5).unwrap() },
+            failing_for: Duration::from_secs(1),
+            open_for: Duration::from_secs(2),
+            ramp_up: Duration::from_secs(5),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shedding {
+    pub enabled: bool,
+    /// The load, in percent of the fullest global budget, above which each priority is refused.
+    pub above: ByPriority<u8>,
+}
+
+impl Default for Shedding {
+    fn default() -> Self {
+        Self { enabled: false, above: ByPriority([95, 90, 70]) }
     }
 }

@@ -15,12 +15,19 @@ fn fine(nanos: u128) -> u128 {
     nanos << FRACTION_BITS
 }
 
+/// At least one.
+pub(super) fn part(whole: u64, percent: u8) -> u64 {
+    (whole.saturating_mul(percent.into()) / 100).max(1)
+}
+
 /// A token bucket, kept as the time until which its tokens are spent.
 ///
 /// A span `d` passes at most `burst + rate * (d + slack)`. The slack goes only to a caller that was told to
 /// wait and came back a little late, which would otherwise get less than the rate from a small bucket.
 #[derive(Clone, Debug)]
 pub(super) struct Bucket {
+    /// The interval and the burst as they were set.
+    full: (u128, u64),
     interval: u128,
     burst: u64,
     spent_until: u128,
@@ -30,7 +37,11 @@ pub(super) struct Bucket {
 impl Bucket {
     pub fn new(rate: Rate, burst: u64) -> Self {
         let interval = fine(rate.per.duration().as_nanos()) / u128::from(rate.count.get());
-        Self { interval, burst, spent_until: 0, keeps_pace_until: 0 }
+        Self { full: (interval, burst), interval, burst, spent_until: 0, keeps_pace_until: 0 }
+    }
+
+    pub fn scale(&mut self, percent: u8) {
+        (self.interval, self.burst) = (self.full.0 * 100 / u128::from(percent), part(self.full.1, percent));
     }
 
     fn cost(&self, count: u64) -> u128 {
@@ -65,6 +76,8 @@ impl Bucket {
 /// Passes at most `limit` in any one period.
 #[derive(Clone, Debug)]
 pub(super) struct SlidingWindow {
+    /// The limit as it was set.
+    full: u64,
     limit: u64,
     period: Duration,
     /// When each amount stops counting, soonest first.
@@ -123,6 +136,7 @@ impl RateLimiter {
             Strategy::TokenBucket { burst } => Self::Bucket(Bucket::new(rate, burst.get())),
             Strategy::LeakyBucket => Self::Bucket(Bucket::new(rate, 1)),
             Strategy::SlidingWindow => Self::Window(SlidingWindow {
+                full: rate.count.get(),
                 limit: rate.count.get(),
                 period: rate.per.duration(),
                 spent: VecDeque::new(),
@@ -144,6 +158,13 @@ impl RateLimiter {
         match self {
             Self::Bucket(bucket) => bucket.take(count, now),
             Self::Window(window) => window.take(count, now),
+        }
+    }
+
+    pub fn scale(&mut self, percent: u8) {
+        match self {
+            Self::Bucket(bucket) => bucket.scale(percent),
+            Self::Window(window) => window.limit = part(window.full, percent),
         }
     }
 

@@ -2,12 +2,29 @@
 
 use std::{fmt, time::Duration};
 
-use super::policy::{Rate, Size};
+use super::policy::{Priority, Rate, Size};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Scope {
     Tenant,
     Global,
+    Priority(Priority),
+    /// One customer of a tenant.
+    Each,
+    Rule(&'static str),
+}
+
+impl fmt::Display for Scope {
+    /// What stands before a key in this scope.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tenant => Ok(()),
+            Self::Global => f.write_str("global."),
+            Self::Priority(priority) => write!(f, "priorities.{}.", priority.name()),
+            Self::Each => f.write_str("each."),
+            Self::Rule(name) => write!(f, "rules.{name}."),
+        }
+    }
 }
 
 /// Shown as its configuration key, where it has one, in errors, metrics and logs alike.
@@ -23,6 +40,18 @@ pub enum Limit {
     Memory,
     RequestSize,
     NodeWindow,
+    /// With the rule's name.
+    Deny(&'static str),
+    /// A batch is too varied for rules to check all of it.
+    BatchVariety,
+    Shedding(Priority),
+    /// A critical request has taken its place in a full queue.
+    Evicted,
+    PauseEarly,
+    RampUp,
+    Breaker,
+    /// The ramp of a node that has recovered.
+    Recovery,
     /// The allowance for heartbeats, `PREPARE` and the like.
     ExemptAllowance,
     /// The client is not reading its answers.
@@ -42,10 +71,18 @@ impl fmt::Display for Limit {
             Self::Memory => (Scope::Global, "max_memory"),
             Self::RequestSize => (Scope::Global, "max_request_size"),
             Self::NodeWindow => (Scope::Tenant, "node_window"),
+            Self::Deny(rule) => (Scope::Rule(rule), "deny"),
+            Self::Shedding(priority) => return write!(f, "shedding.{}", priority.name()),
+            Self::BatchVariety => (Scope::Tenant, "batch_variety"),
+            Self::Evicted => (Scope::Tenant, "evicted"),
+            Self::PauseEarly => (Scope::Tenant, "pause_early"),
+            Self::RampUp => (Scope::Tenant, "ramp_up"),
+            Self::Breaker => (Scope::Tenant, "breaker"),
+            Self::Recovery => (Scope::Tenant, "breaker.ramp_up"),
             Self::ExemptAllowance => (Scope::Tenant, "exempt_allowance"),
             Self::UnreadAnswers => (Scope::Tenant, "unread_answers"),
         };
-        write!(f, "{}{name}", if scope == Scope::Global { "global." } else { "" })
+        write!(f, "{scope}{name}")
     }
 }
 
@@ -56,6 +93,8 @@ pub enum Setting {
     Bandwidth(Rate),
     Count(u64),
     Bytes(u64),
+    Percent(u8),
+    Words(&'static str),
 }
 
 impl fmt::Display for Setting {
@@ -65,6 +104,8 @@ impl fmt::Display for Setting {
             Self::Bandwidth(rate) => write!(f, "{}/{}", Size(rate.count.get()), rate.per),
             Self::Count(count) => count.fmt(f),
             Self::Bytes(bytes) => Size(bytes).fmt(f),
+            Self::Percent(percent) => write!(f, "{percent}%"),
+            Self::Words(words) => f.write_str(words),
         }
     }
 }
@@ -100,7 +141,12 @@ impl From<Exceeded> for Refusal {
 impl Refusal {
     pub fn explain(&self, tenant: &str) -> String {
         let Exceeded { limit, setting, retry_after } = self.exceeded;
-        let mut text = format!("cql-throttle: tenant \"{tenant}\" exceeded {limit} ({setting})");
+        let verb = match limit {
+            Limit::Deny(_) | Limit::Breaker => "was refused by",
+            Limit::Evicted => "was",
+            _ => "exceeded",
+        };
+        let mut text = format!("cql-throttle: tenant \"{tenant}\" {verb} {limit} ({setting})");
         if let Some(retry_after) = retry_after {
             text += &format!("; retry after {} ms", retry_after.as_nanos().div_ceil(1_000_000));
         }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, mem, sync::Arc, time::Duration};
 
 use hdrhistogram::Histogram;
 
-use super::{Admission, Limit};
+use super::{Admission, BreakerState, Limit, NodeId, Signal};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Outcome {
@@ -77,7 +77,10 @@ pub struct NodeReport {
     pub in_flight: u64,
     pub queued: u64,
     /// `None` while it is open.
-    pub window: Option<u32>,
+    pub window: Option<f64>,
+    /// The worst of the node's own and its tenants'.
+    pub breaker: BreakerState,
+    pub signals: BTreeMap<Signal, u64>,
 }
 
 /// What has happened since it was last asked for, by tenant or node. Times are in microseconds.
@@ -101,12 +104,23 @@ impl Admission {
     }
 
     pub fn node_reports(&self) -> Vec<NodeReport> {
-        let reports = self.nodes.iter().map(|(_, node)| NodeReport {
+        let mut worst = BTreeMap::new();
+        for (_, route) in
+            self.routes.iter().filter(|(_, route)| route.breaker.state() != BreakerState::Closed)
+        {
+            let state = worst.entry(route.key.node).or_insert(BreakerState::Closed);
+            *state = route.breaker.state().max(*state);
+        }
+        let reports = self.nodes.iter().map(|(id, node)| NodeReport {
             name: Arc::clone(&node.name),
             requests: node.requests,
             in_flight: node.in_flight,
             queued: node.queued,
-            window: node.window(),
+            window: node.window.size(),
+            breaker: worst
+                .get(&NodeId(id))
+                .map_or(node.breaker.state(), |state| node.breaker.state().max(*state)),
+            signals: node.signals.clone(),
         });
         reports.collect()
     }

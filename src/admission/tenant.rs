@@ -9,9 +9,11 @@ use super::{
     line::Tag,
     memory::Holder,
     meter::Gate,
-    policy::{OnLimit, Period, Rate, TenantPolicy},
+    policy::{ByPriority, OnLimit, Period, Rate, TenantPolicy},
     rate::Bucket,
     report::{Ledger, Samples},
+    rules::{Rulebook, Rules},
+    ticket::TenantSpares,
 };
 use crate::{
     moment::Moment,
@@ -35,7 +37,11 @@ pub(super) struct Tenant {
     pub gate: Gate,
     pub allowance: Bucket,
     /// Where its requests so far end, in the virtual time of the global line.
-    pub finish: Tag,
+    pub finish: ByPriority<Tag>,
+    pub spares: TenantSpares,
+    pub rules: Arc<Rules>,
+    /// When it began to send, and when it last did.
+    sending: Option<(Moment, Moment)>,
     pub memory: Holder,
     pub prepared: Arc<Mutex<PreparedCache>>,
     pub last_left: Moment,
@@ -44,8 +50,15 @@ pub(super) struct Tenant {
 }
 
 impl Tenant {
-    pub fn new(name: Arc<str>, serial: u64, policy: TenantPolicy, prepared: prepared::Total) -> Self {
+    pub fn new(
+        name: Arc<str>,
+        serial: u64,
+        policy: TenantPolicy,
+        prepared: prepared::Total,
+        rulebook: Arc<Rulebook>,
+    ) -> Self {
         Self {
+            rules: Arc::new(Rules::new(rulebook, &name, serial, policy.split_by.clone())),
             name,
             serial,
             permanent: false,
@@ -53,7 +66,9 @@ impl Tenant {
             gate: Gate::new(Scope::Tenant, &policy.limits),
             policy,
             allowance: Bucket::new(EXEMPT_RATE, EXEMPT_BURST),
-            finish: 0,
+            finish: ByPriority::default(),
+            spares: TenantSpares::default(),
+            sending: None,
             memory: Holder::default(),
             prepared: Arc::new(Mutex::new(PreparedCache::new(prepared))),
             last_left: Moment::START,
@@ -66,6 +81,17 @@ impl Tenant {
     pub fn max_wait(&self, on_limit: OnLimit) -> Duration {
         let overridden = on_limit != self.policy.on_limit;
         if overridden { self.policy.max_wait.min(on_limit.default_max_wait()) } else { self.policy.max_wait }
+    }
+
+    /// Moves its ramp on, since it has a request to send. A rest as long as the ramp starts that anew.
+    #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "from 10 to 100")]
+    pub fn ramp(&mut self, now: Moment) {
+        let Some(length) = self.policy.ramp_up else { return };
+        let began = self.sending.filter(|(_, last)| now - *last < length).map_or(now, |(began, _)| began);
+        self.sending = Some((began, now));
+        self.gate
+            .meter
+            .scale((10.0 + 90.0 * (now - began).div_duration_f64(length).min(1.0)) as u8, length / 90);
     }
 
     pub fn weight(&self) -> u64 {

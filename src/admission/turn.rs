@@ -3,22 +3,32 @@
 use std::{mem, time::Duration};
 
 use super::{
-    Admission, ClientId, Demand, Exceeded, FlowId, Limit, Membership, Outcome, Refusal, Scope,
-    alarms::Alarm,
-    flow::{FlowKey, Stage, Ticket},
-    meter::{Charge, Queue},
-    policy::OnLimit,
+    Admission, Answer, ClientId, Demand, Exceeded, FlowId, Limit, Membership, Outcome, Refusal, RouteId,
+    Setting,
+    demand::{Claims, PenId},
+    flow::Flow,
+    meter::Charge,
+    policy::{OnLimit, Priority},
+    room::NoRoom,
+    route::RouteKey,
 };
-use crate::moment::Moment;
+use crate::{moment::Moment, statement::Digest};
 
 /// What a forwarded request holds, until it is given to [`Turn::release`].
 #[derive(Debug)]
 #[must_use]
 pub struct Permit {
-    pub(super) demand: Demand,
+    pub(super) shape: Digest,
+    pub(super) bytes: u64,
+    pub(super) claims: Claims,
     pub(super) charge: Charge,
     pub(super) sent: Moment,
     pub(super) depth: u32,
+    pub(super) priority: Priority,
+    /// Whether it waited for the node's window.
+    pub(super) held_back: bool,
+    /// Whether it was let past a full window.
+    pub(super) passed_line: bool,
 }
 
 #[derive(Debug)]
@@ -29,7 +39,7 @@ pub enum Verdict {
     Wait,
     Refuse(Refusal),
     /// It is not queued. Read nothing more, and submit it again after [`Mail::Resume`].
-    Pause(Limit),
+    Pause(Limit, Demand),
 }
 
 #[derive(Debug)]
@@ -39,24 +49,13 @@ pub enum Mail {
     Resume,
 }
 
-/// How a forwarded request ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Answer {
-    /// Each with the answer's size.
-    Result(u64),
-    /// An error can be quick because nothing was done, so its latency says nothing about the node's load.
-    Error(u64),
-    /// The node's connection closed first.
-    Lost,
-}
-
 /// One connection's access to admission. It must be closed by [`Turn::end`].
 #[derive(Debug)]
 pub struct Turn<'a> {
     admission: &'a mut Admission,
     client: ClientId,
-    flow: FlowId,
-    key: FlowKey,
+    route: RouteId,
+    key: RouteKey,
     now: Moment,
 }
 
@@ -64,72 +63,107 @@ impl Admission {
     pub fn turn(&mut self, membership: &Membership, now: Moment) -> Turn<'_> {
         let client = &mut self.clients[membership.client];
         client.has_turn = true;
-        let flow = client.flow;
-        Turn { client: membership.client, flow, key: self.flows[flow].key, admission: self, now }
+        let route = client.route;
+        Turn { client: membership.client, route, key: self.routes[route].key, admission: self, now }
     }
 }
 
 impl Turn<'_> {
     pub fn release(&mut self, permit: Permit, answer: Answer) {
-        let Admission { tenants, nodes, global, .. } = self.admission;
+        let Admission { tenants, nodes, routes, flows, global, .. } = self.admission;
         let (tenant, node, now) = (&mut tenants[self.key.tenant], &mut nodes[self.key.node], self.now);
-        let Permit { demand, charge, sent, depth } = permit;
-        let answer_bytes = match answer {
-            Answer::Result(bytes) | Answer::Error(bytes) => bytes,
-            Answer::Lost => 0,
-        };
-        tenant.gate.meter.settle(charge, demand.bytes + answer_bytes, now);
-        global.meter.settle(charge, demand.bytes + answer_bytes, now);
+        let moved = permit.bytes + answer.bytes;
+        tenant.gate.meter.settle(permit.charge, moved, now);
+        global.meter.settle(permit.charge, moved, now);
         tenant.ledger.in_flight -= 1;
-        tenant.ledger.bytes_in_flight -= charge.bytes;
+        tenant.ledger.bytes_in_flight -= permit.charge.bytes;
+        routes[self.route].flows[permit.priority].into_iter().for_each(|flow| flows[flow].in_flight -= 1);
         node.seats -= 1;
         node.in_flight -= 1;
-        if answer != Answer::Lost {
-            node.latencies.record(now - sent);
-        }
-        if let Answer::Result(bytes) = answer {
-            node.learn((tenant.serial, demand.digest.0), bytes, sent, depth, now);
-        }
+        node.passing -= u32::from(permit.passed_line);
+        self.admission.settle_claims(&permit.claims, permit.bytes, moved, now);
+        self.admission.learn(self.route, &permit, answer, now);
     }
 
     /// Gives what was released to the requests that wait, and takes this connection's mail. Call it before
     /// [`Self::submit`], so that new requests find the queues as short as they can be.
     pub fn take_mail(&mut self, mail: &mut Vec<Mail>) {
-        self.admission.dispatch(self.key, self.now);
+        self.admission.dispatch(self.route, self.now);
         mail.append(&mut self.admission.clients[self.client].mail);
     }
 
     pub fn submit(&mut self, stream: i16, demand: Demand) -> Verdict {
+        self.try_submit(stream, demand).unwrap_or_else(|exceeded| {
+            self.note_refusal(exceeded.limit);
+            Verdict::Refuse(exceeded.into())
+        })
+    }
+
+    fn try_submit(&mut self, stream: i16, demand: Demand) -> Result<Verdict, Exceeded> {
+        let priority = demand.priority.unwrap_or(self.admission.tenants[self.key.tenant].policy.priority);
+        self.check_load(priority)?;
+        self.admission.check_breakers(self.route, self.now)?;
+        let pen = self.check_claims(&demand)?;
+        let flow_id = self.flow(priority);
+
         let Admission { tenants, nodes, flows, global, .. } = self.admission;
         let (tenant, node, now) = (&mut tenants[self.key.tenant], &mut nodes[self.key.node], self.now);
-        let flow = &flows[self.flow];
-        let reject = self.key.on_limit == OnLimit::Reject;
-        node.note_sender(tenant.serial, now);
-
-        let charge = node.charge(tenant.serial, demand);
+        let flow = &flows[flow_id];
+        node.note_sender((tenant.serial, priority, demand.customer()), now);
+        tenant.ramp(now);
+        let charge = node.shapes.charge(tenant.serial, &demand);
         let tenant_check = tenant.gate.check(charge, now);
-        if reject && let Err(exceeded) = tenant_check {
-            return self.refuse(exceeded);
+        if self.key.on_limit == OnLimit::Reject {
+            tenant_check?;
         }
         let global_check = global.check(charge, now);
-        if flow.tickets.is_empty()
-            && tenant_check.is_ok()
-            && global_check.is_ok()
-            && node.check_newcomer(node.line.lead(flow.finish) == 0).is_ok()
-        {
-            return Verdict::Forward(self.admission.pass_at_once(self.flow, demand, charge, now));
+        if pen.is_none() && flow.is_empty() && tenant_check.is_ok() && global_check.is_ok() {
+            let in_turn = node.check_in_turn(now).is_ok();
+            if in_turn || node.let_pass(flow, charge.cost, now) {
+                let permit = self.admission.pass_at_once(flow_id, demand, charge, now);
+                return Ok(Verdict::Forward(Permit { passed_line: !in_turn, ..permit }));
+            }
         }
-        if let Err(exceeded) = global_check
-            && !self.admission.may_wait_for_global(self.key, demand)
-        {
-            return self.refuse(exceeded);
+        if global_check.is_err() && !self.admission.may_wait_for_global(flow_id, charge) {
+            global_check?;
         }
-        if let Some(verdict) = self.check_queues(demand.bytes) {
-            return verdict;
+        match self.admission.find_room(self.client, flow_id, &demand, pen, now) {
+            Ok(()) => self.admission.enqueue(self.client, stream, flow_id, demand, charge.cost, now),
+            Err(NoRoom::Refuse(exceeded)) => return Err(exceeded),
+            Err(NoRoom::Pause(limit)) => return Ok(Verdict::Pause(limit, demand)),
         }
-        let paid = reject.then_some(charge);
-        self.enqueue(Ticket { client: self.client, stream, demand, arrived: now, paid });
-        Verdict::Wait
+        Ok(Verdict::Wait)
+    }
+
+    fn check_load(&self, priority: Priority) -> Result<(), Exceeded> {
+        let shedding = &self.admission.policy.shedding;
+        let above = shedding.above[priority];
+        if shedding.enabled && self.admission.load() > f64::from(above) / 100.0 {
+            return Err(Exceeded::new(Limit::Shedding(priority), Setting::Percent(above)));
+        }
+        Ok(())
+    }
+
+    /// The first pen in which the request would have to wait.
+    fn check_claims(&mut self, demand: &Demand) -> Result<Option<PenId>, Exceeded> {
+        let mut first = None;
+        for claim in &demand.claims {
+            match self.admission.check_claim(*claim, demand.bytes, self.route, self.now) {
+                Ok(()) => {}
+                Err(exceeded) if self.admission.on_limit_in(claim.pen(), self.route) == OnLimit::Reject => {
+                    return Err(exceeded);
+                }
+                Err(_) => first = first.or(Some(claim.pen())),
+            }
+        }
+        Ok(first)
+    }
+
+    fn flow(&mut self, priority: Priority) -> FlowId {
+        let Admission { routes, flows, tenants, .. } = self.admission;
+        *routes[self.route].flows[priority].get_or_insert_with(|| {
+            FlowId(flows.insert(Flow::new(self.key, self.route, priority, tenants[self.key.tenant].weight())))
+        })
     }
 
     /// Spends from the allowance for requests that pass the limits, and says when this one may go.
@@ -153,79 +187,26 @@ impl Turn<'_> {
 
     /// Drops all that the connection has waiting, because its client has gone.
     pub fn abandon(&mut self) {
-        let client = &mut self.admission.clients[self.client];
+        let (me, client) = (self.client, &mut self.admission.clients[self.client]);
         if mem::replace(&mut client.gone, true) {
             return;
         }
         self.admission.tenants[self.key.tenant].gate.connections.used -= 1;
-        let (paused, queued) = (mem::take(&mut client.paused), client.queued);
+        let paused = client.paused.take();
         for mail in mem::take(&mut client.mail) {
             if let Mail::Forward(_, permit) = mail {
-                self.release(permit, Answer::Lost);
+                self.release(permit, Answer::UNSENT);
             }
         }
-        if paused {
-            for scope in [Scope::Tenant, Scope::Global] {
-                let me = self.client;
-                self.queue(scope).paused.retain(|(client, _)| *client != me);
-            }
+        if let Some(queue) = paused.and_then(|room| self.admission.queue(room)) {
+            queue.paused.retain(|(client, _)| *client != me);
         }
-        if queued > 0 {
-            self.admission.drop_tickets_of(self.client, self.flow, self.now);
-        }
+        self.admission.drop_tickets_of(me, self.now);
     }
 
     pub fn end(mut self, mail: &mut Vec<Mail>) {
         self.admission.clients[self.client].resumed = false;
         self.take_mail(mail);
         self.admission.clients[self.client].has_turn = false;
-    }
-
-    fn queue(&mut self, scope: Scope) -> &mut Queue {
-        match scope {
-            Scope::Tenant => &mut self.admission.tenants[self.key.tenant].gate.queue,
-            Scope::Global => &mut self.admission.global.queue,
-        }
-    }
-
-    fn refuse(&mut self, exceeded: Exceeded) -> Verdict {
-        self.note_refusal(exceeded.limit);
-        Verdict::Refuse(exceeded.into())
-    }
-
-    /// `None` if there is room to wait.
-    fn check_queues(&mut self, bytes: u64) -> Option<Verdict> {
-        let (me, pauses) = (self.client, self.key.on_limit == OnLimit::Backpressure);
-        let resumed = self.admission.clients[me].resumed;
-        for scope in [Scope::Tenant, Scope::Global] {
-            let queue = self.queue(scope);
-            let limit = match queue.check(bytes) {
-                Err(exceeded) if !pauses => return Some(self.refuse(exceeded)),
-                Err(exceeded) => exceeded.limit,
-                Ok(()) if pauses && !resumed && !queue.paused.is_empty() => Limit::Queue(scope),
-                Ok(()) => continue,
-            };
-            queue.paused.push_back((me, bytes));
-            self.admission.clients[me].paused = true;
-            return Some(Verdict::Pause(limit));
-        }
-        None
-    }
-
-    fn enqueue(&mut self, ticket: Ticket) {
-        let Admission { tenants, nodes, flows, global, clients, alarms, .. } = self.admission;
-        let (tenant, flow) = (&mut tenants[self.key.tenant], &mut flows[self.flow]);
-        if let Some(charge) = ticket.paid {
-            tenant.gate.meter.take(charge, self.now);
-        }
-        tenant.gate.queue.add(ticket.demand.bytes);
-        global.queue.add(ticket.demand.bytes);
-        nodes[self.key.node].queued += 1;
-        clients[self.client].queued += 1;
-        flow.tickets.push_back(ticket);
-        if flow.tickets.len() == 1 {
-            alarms.set(Alarm::Expiry(self.flow), self.now + tenant.max_wait(self.key.on_limit));
-            self.admission.advance(self.flow, Stage::Tenant, self.now);
-        }
     }
 }

@@ -106,7 +106,7 @@ impl<'a> Table<'a> {
     pub(super) fn top(source: Source<'a>, entries: &'a DeTable<'a>) -> Result<Self, ConfigError> {
         let top = Self { source, section: &keys::TOP, offset: None, entries: Some(entries) }.checked()?;
         for section in keys::SECTIONS {
-            if section.path == keys::TENANTS.path {
+            if [keys::TENANTS.path, keys::RULES.path].contains(&section.path) {
                 top.repeated(section)?;
             } else if keys::TOP.has(section.path) {
                 top.section(section)?;
@@ -129,14 +129,13 @@ impl<'a> Table<'a> {
     }
 
     pub(super) fn get(&self, key: &'static str) -> Option<Entry<'a>> {
-        debug_assert!(self.section.has(key), "{key} is not listed for its section");
         let value = self.entries?.get(key)?;
         Some(Entry { source: self.source, section: self.section, key, value })
     }
 
-    /// The `[section]` of the top table.
+    /// The `[section]` in this table.
     pub(super) fn section(&self, section: &'static Section) -> Result<Self, ConfigError> {
-        match self.get(section.path) {
+        match section.path.rsplit('.').next().and_then(|key| self.get(key)) {
             Some(entry) => {
                 entry.table(section, &format!("a heading, [{}], with keys below it", section.path))
             }

@@ -1,5 +1,7 @@
 //! Which keys each table takes, and what to say about any other.
 
+use crate::admission::policy::ByPriority;
+
 /// One kind of table.
 pub(super) struct Section {
     /// The dotted path from the top of the file.
@@ -9,25 +11,20 @@ pub(super) struct Section {
     groups: &'static [&'static [&'static str]],
 }
 
-const LIMITS: &[&str] = &[
-    "rate",
-    "burst",
-    "strategy",
-    "bandwidth",
-    "max_in_flight",
-    "max_bytes_in_flight",
-    "max_connections",
-    "max_queue",
-    "max_queue_bytes",
-];
-const TREATMENT: &[&str] = &["weight", "on_limit", "max_wait"];
+/// The limits that a rule or a customer can have.
+const PEN_LIMITS: &[&str] = &["rate", "burst", "strategy", "bandwidth", "max_in_flight", "max_queue"];
+const MORE_LIMITS: &[&str] = &["max_bytes_in_flight", "max_connections", "max_queue_bytes"];
+const TREATMENT: &[&str] =
+    &["preset", "weight", "priority", "on_limit", "max_wait", "pause_early", "ramp_up", "split_by", "each"];
+const PRIORITY_NAMES: &[&str] = &["critical", "normal", "background"];
 
 pub(super) const TOP: Section = Section {
     path: "",
     place: "at the top of the file, above the first [heading]",
     groups: &[
         &["listen", "advertise_address", "advertise_port", "threads", "identify_by"],
-        &["cassandra", "admin", "log", "timeouts", "adaptive", "global", "defaults", "tenants"],
+        &["cassandra", "admin", "log", "timeouts", "adaptive", "breaker", "shedding"],
+        &["global", "priorities", "defaults", "tenants", "rules"],
     ],
 };
 pub(super) const CASSANDRA: Section = Section {
@@ -46,25 +43,78 @@ pub(super) const TIMEOUTS: Section = Section {
 pub(super) const ADAPTIVE: Section = Section {
     path: "adaptive",
     place: "under [adaptive]",
-    groups: &[&["enabled", "min_in_flight", "allowed_delay"]],
+    groups: &[&["enabled", "min_in_flight", "allowed_delay", "target_p99"]],
 };
 pub(super) const GLOBAL: Section = Section {
     path: "global",
     place: "under [global]",
-    groups: &[LIMITS, &["max_memory", "max_tenants", "max_request_size"]],
+    groups: &[
+        PEN_LIMITS,
+        MORE_LIMITS,
+        &["max_memory", "max_tenants", "max_request_size", "max_logins_in_flight"],
+    ],
 };
 pub(super) const DEFAULTS: Section =
-    Section { path: "defaults", place: "under [defaults]", groups: &[LIMITS, TREATMENT] };
-pub(super) const TENANTS: Section =
-    Section { path: "tenants", place: "under [[tenants]]", groups: &[&["name", "match"], LIMITS, TREATMENT] };
+    Section { path: "defaults", place: "under [defaults]", groups: &[PEN_LIMITS, MORE_LIMITS, TREATMENT] };
+pub(super) const TENANTS: Section = Section {
+    path: "tenants",
+    place: "under [[tenants]]",
+    groups: &[&["name", "match"], PEN_LIMITS, MORE_LIMITS, TREATMENT],
+};
 pub(super) const MATCH: Section = Section {
     path: "tenants.match",
     place: "in a tenant's match = { ... }",
     groups: &[&["user", "application", "address"]],
 };
+pub(super) const EACH: Section =
+    Section { path: "tenants.each", place: "in a tenant's each = { ... }", groups: &[PEN_LIMITS] };
+pub(super) const RULES: Section = Section {
+    path: "rules",
+    place: "under [[rules]]",
+    groups: &[&["name", "match", "per", "on_limit", "priority", "deny"], PEN_LIMITS],
+};
+pub(super) const RULE_MATCH: Section = Section {
+    path: "rules.match",
+    place: "in a rule's match = { ... }",
+    groups: &[&["tenant", "keyspace", "table", "kind", "statement", "allow_filtering"]],
+};
+pub(super) const BREAKER: Section = Section {
+    path: "breaker",
+    place: "under [breaker]",
+    groups: &[&["enabled", "min_failures", "failing_for", "open_for", "ramp_up"]],
+};
+pub(super) const SHEDDING: Section =
+    Section { path: "shedding", place: "under [shedding]", groups: &[&["enabled"], PRIORITY_NAMES] };
+pub(super) const PRIORITIES: Section =
+    Section { path: "priorities", place: "under [priorities]", groups: &[PRIORITY_NAMES] };
+pub(super) const PRIORITY: ByPriority<Section> = ByPriority([
+    Section { path: "priorities.critical", place: "under [priorities.critical]", groups: &[&["max_queue"]] },
+    Section { path: "priorities.normal", place: "under [priorities.normal]", groups: &[&["max_queue"]] },
+    Section {
+        path: "priorities.background",
+        place: "under [priorities.background]",
+        groups: &[&["max_queue"]],
+    },
+]);
 
-pub(super) const SECTIONS: [&Section; 10] =
-    [&TOP, &CASSANDRA, &ADMIN, &LOG, &TIMEOUTS, &ADAPTIVE, &GLOBAL, &DEFAULTS, &TENANTS, &MATCH];
+/// Those that a misplaced key is looked for in.
+pub(super) const SECTIONS: [&Section; 15] = [
+    &TOP,
+    &CASSANDRA,
+    &ADMIN,
+    &LOG,
+    &TIMEOUTS,
+    &ADAPTIVE,
+    &GLOBAL,
+    &DEFAULTS,
+    &TENANTS,
+    &MATCH,
+    &RULES,
+    &RULE_MATCH,
+    &BREAKER,
+    &SHEDDING,
+    &PRIORITIES,
+];
 
 /// The Jaro-Winkler similarity that a slip or two keeps, and that different words do not reach.
 const SIMILAR: f64 = 0.88;
@@ -84,13 +134,18 @@ impl Section {
 
     /// The problem with a key that this table does not take, and the likeliest fix.
     pub(super) fn explain_unknown(&self, key: &str) -> String {
-        if let Some(places) = places_of(key) {
+        let near = closest(key, self.keys());
+        // A missing plural is likelier than a key from elsewhere.
+        if let Some(places) =
+            places_of(key).filter(|_| near.and_then(|near| near.strip_suffix('s')) != Some(key))
+        {
             return format!("this key does not go here; did you mean to put it {places}?");
         }
-        if let Some(near) = closest(key, self.keys()) {
+        if let Some(near) = near {
             return format!("unknown key; did you mean `{near}`?");
         }
-        if let Some(near) = closest(key, SECTIONS.into_iter().flat_map(Self::keys))
+        if let Some(near) =
+            closest(key, SECTIONS.into_iter().flat_map(Self::keys).filter(|known| known.len() > 3))
             && let Some(places) = places_of(near)
         {
             return format!("unknown key; did you mean `{near}`, {places}?");

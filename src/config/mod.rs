@@ -7,7 +7,10 @@ mod document;
 mod error;
 mod keys;
 mod policy;
+mod presets;
 mod print;
+mod protection;
+mod rules;
 mod tenants;
 #[cfg(test)]
 mod tests;

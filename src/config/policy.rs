@@ -1,15 +1,15 @@
-//! The limits: `[global]`, `[adaptive]`, and the keys that `[global]`, `[defaults]` and tenants share.
+//! The limits: `[global]`, and the keys that it shares with `[defaults]`, tenants and rules.
 
 use std::num::NonZeroU64;
 
 use super::{
     ConfigError,
-    document::{Entry, Table},
-    keys, tenants,
+    document::Table,
+    keys, protection, rules, tenants,
     units::{self, bounded, or_unlimited},
     words::{self, StrategyName, Word},
 };
-use crate::admission::policy::{Adaptive, IdentifyBy, Limits, Policy, RateLimit, Size, Strategy};
+use crate::admission::policy::{IdentifyBy, Limits, Policy, RateLimit, Size, Strategy};
 
 pub(super) const MIB: u64 = 1 << 20;
 
@@ -20,8 +20,8 @@ const DEFAULT_MAX_TENANTS: u64 = 10_000;
 const DEFAULT_MAX_REQUEST_SIZE: u64 = 16 * MIB;
 /// The protocol's cap on a message.
 const MAX_MAX_REQUEST_SIZE: u64 = 256 * MIB;
-/// More than a node can usefully hold.
-const MAX_MIN_IN_FLIGHT: u64 = 1_000_000;
+/// Enough to keep the four threads busy on which Cassandra checks passwords.
+const DEFAULT_MAX_LOGINS: u64 = 8;
 
 pub(super) fn read(top: &Table<'_>) -> Result<Policy, ConfigError> {
     let global = top.section(&keys::GLOBAL)?;
@@ -31,6 +31,7 @@ pub(super) fn read(top: &Table<'_>) -> Result<Policy, ConfigError> {
     refuse_idle_strategy(&global, &limits)?;
     let max_memory = read_max_memory(&global)?;
     let max_tenants = global.text("max_tenants", bounded(units::count, "10000"))?;
+    let max_logins = global.text("max_logins_in_flight", or_unlimited(units::count))?;
     let identify_by = top.read("identify_by", |entry| entry.list(words::parse))?;
     let (defaults, tenants) = tenants::read(top)?;
     Ok(Policy {
@@ -39,7 +40,12 @@ pub(super) fn read(top: &Table<'_>) -> Result<Policy, ConfigError> {
         max_memory,
         max_tenants: max_tenants.map_or(DEFAULT_MAX_TENANTS, NonZeroU64::get),
         max_request_size: read_max_request_size(&global, max_memory)?,
-        adaptive: read_adaptive(&top.section(&keys::ADAPTIVE)?)?,
+        max_logins_in_flight: max_logins.map_or(Some(DEFAULT_MAX_LOGINS), |limit| limit.map(NonZeroU64::get)),
+        adaptive: protection::read_adaptive(top)?,
+        breaker: protection::read_breaker(top)?,
+        shedding: protection::read_shedding(top)?,
+        max_queues: protection::read_max_queues(top)?,
+        rules: rules::read(top)?,
         defaults,
         tenants,
     })
@@ -76,17 +82,6 @@ fn read_max_request_size(global: &Table<'_>, max_memory: u64) -> Result<u64, Con
             Some(bytes) => return Ok(bytes),
         };
     Err(global.error("max_request_size", problem))
-}
-
-fn read_adaptive(adaptive: &Table<'_>) -> Result<Adaptive, ConfigError> {
-    let default = Adaptive::default();
-    Ok(Adaptive {
-        enabled: adaptive.read("enabled", Entry::boolean)?.unwrap_or(default.enabled),
-        min_in_flight: adaptive
-            .read("min_in_flight", |entry| entry.up_to(MAX_MIN_IN_FLIGHT))?
-            .unwrap_or(default.min_in_flight),
-        allowed_delay: adaptive.text("allowed_delay", units::duration)?.unwrap_or(default.allowed_delay),
-    })
 }
 
 /// The table's limits, with `base` and `base_strategy` for the keys that it leaves out.

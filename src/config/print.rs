@@ -7,11 +7,14 @@ use std::{
 
 use super::{
     Config,
-    units::UNLIMITED,
+    units::{NONE, UNLIMITED},
     words::{StrategyName, Word},
 };
 use crate::{
-    admission::policy::{Limits, Matcher, Policy, Size, Strategy, TenantPolicy},
+    admission::{
+        policy::{Limits, Matcher, Policy, Priority, Size, Strategy, TenantPolicy},
+        rules::{Rule, RuleMatcher},
+    },
     topology::settings::{Mode, Settings},
 };
 
@@ -57,61 +60,140 @@ fn write_cassandra(f: &mut Formatter<'_>, topology: &Settings) -> fmt::Result {
 }
 
 fn write_policy(f: &mut Formatter<'_>, policy: &Policy) -> fmt::Result {
-    writeln!(f, "\n[adaptive]")?;
-    writeln!(f, "enabled = {}", policy.adaptive.enabled)?;
-    writeln!(f, "min_in_flight = {}", policy.adaptive.min_in_flight)?;
-    writeln!(f, "allowed_delay = {}", duration(policy.adaptive.allowed_delay))?;
-
+    write_protection(f, policy)?;
     writeln!(f, "\n[global]")?;
     write_limits(f, &policy.global)?;
     writeln!(f, "max_memory = {}", size(policy.max_memory))?;
     writeln!(f, "max_tenants = {}", policy.max_tenants)?;
     writeln!(f, "max_request_size = {}", size(policy.max_request_size))?;
+    writeln!(f, "max_logins_in_flight = {}", limit(policy.max_logins_in_flight))?;
 
     writeln!(f, "\n[defaults]")?;
     write_tenant_policy(f, &policy.defaults)?;
 
     for tenant in &policy.tenants {
         writeln!(f, "\n[[tenants]]\nname = {}", quoted(&tenant.name))?;
-        if let Some(matcher) = &tenant.matcher {
-            write_matcher(f, matcher)?;
+        if let Some(Matcher { user, application, address }) = &tenant.matcher {
+            write_match(
+                f,
+                [listed("user", user), listed("application", application), listed("address", address)],
+            )?;
         }
         write_tenant_policy(f, &tenant.policy)?;
+    }
+    policy.rules.iter().try_for_each(|rule| write_rule(f, rule))
+}
+
+fn write_protection(
+    f: &mut Formatter<'_>,
+    Policy { adaptive, breaker, shedding, max_queues, .. }: &Policy,
+) -> fmt::Result {
+    writeln!(f, "\n[adaptive]\nenabled = {}", adaptive.enabled)?;
+    if let Some(floor) = adaptive.min_in_flight {
+        writeln!(f, "min_in_flight = {floor}")?;
+    }
+    writeln!(f, "allowed_delay = {}", duration(adaptive.allowed_delay))?;
+    writeln!(f, "target_p99 = {}", or_none(adaptive.target_p99.map(duration)))?;
+
+    writeln!(f, "\n[breaker]\nenabled = {}", breaker.enabled)?;
+    writeln!(f, "min_failures = {}", breaker.min_failures)?;
+    writeln!(f, "failing_for = {}", duration(breaker.failing_for))?;
+    writeln!(f, "open_for = {}", duration(breaker.open_for))?;
+    writeln!(f, "ramp_up = {}", duration(breaker.ramp_up))?;
+
+    writeln!(f, "\n[shedding]\nenabled = {}", shedding.enabled)?;
+    for priority in Priority::ALL.0 {
+        writeln!(f, "{} = \"{}%\"", priority.name(), shedding.above[priority])?;
+    }
+    writeln!(f, "\n[priorities]")?;
+    for priority in Priority::ALL.0 {
+        writeln!(f, "{} = {{ max_queue = {} }}", priority.name(), limit(max_queues[priority]))?;
     }
     Ok(())
 }
 
-fn write_matcher(f: &mut Formatter<'_>, Matcher { user, application, address }: &Matcher) -> fmt::Result {
-    let keys = [
-        (!user.is_empty()).then(|| format!("user = {}", list(user))),
-        (!application.is_empty()).then(|| format!("application = {}", list(application))),
-        (!address.is_empty()).then(|| format!("address = {}", list(address))),
-    ];
-    writeln!(f, "match = {{ {} }}", keys.into_iter().flatten().collect::<Vec<_>>().join(", "))
-}
-
 fn write_tenant_policy(f: &mut Formatter<'_>, policy: &TenantPolicy) -> fmt::Result {
     writeln!(f, "weight = {}", policy.weight)?;
+    writeln!(f, "priority = {}", quoted(policy.priority.word()))?;
     writeln!(f, "on_limit = {}", quoted(policy.on_limit.word()))?;
     writeln!(f, "max_wait = {}", duration(policy.max_wait))?;
-    write_limits(f, &policy.limits)
+    writeln!(f, "pause_early = {}", policy.pause_early)?;
+    writeln!(f, "ramp_up = {}", or_none(policy.ramp_up.map(duration)))?;
+    write_limits(f, &policy.limits)?;
+    writeln!(f, "split_by = {}", or_none(policy.split_by.as_ref().map(quoted)))?;
+    if policy.split_by.is_some() || policy.each != Limits::default() {
+        writeln!(f, "each = {{ {} }}", set_limits(&policy.each).collect::<Vec<_>>().join(", "))?;
+    }
+    Ok(())
+}
+
+fn write_rule(f: &mut Formatter<'_>, rule: &Rule) -> fmt::Result {
+    writeln!(f, "\n[[rules]]\nname = {}", quoted(rule.name))?;
+    let RuleMatcher { tenant, keyspace, table, kind, statement, allow_filtering } = &rule.matcher;
+    write_match(
+        f,
+        [
+            listed("tenant", tenant),
+            listed("keyspace", keyspace),
+            listed("table", table.iter().map(|(keyspace, table)| format!("{keyspace}.{table}"))),
+            listed("kind", kind.iter().map(|kind| kind.word())),
+            listed("statement", statement),
+            allow_filtering.map(|wanted| format!("allow_filtering = {wanted}")),
+        ],
+    )?;
+    if rule.has_limits() {
+        writeln!(f, "per = {}", quoted(rule.per.word()))?;
+    }
+    set_limits(&rule.limits).try_for_each(|line| writeln!(f, "{line}"))?;
+    rule.on_limit.iter().try_for_each(|on_limit| writeln!(f, "on_limit = {}", quoted(on_limit.word())))?;
+    rule.priority.iter().try_for_each(|priority| writeln!(f, "priority = {}", quoted(priority.word())))?;
+    writeln!(f, "deny = {}", rule.deny)
+}
+
+fn write_match<const N: usize>(f: &mut Formatter<'_>, keys: [Option<String>; N]) -> fmt::Result {
+    let keys: Vec<_> = keys.into_iter().flatten().collect();
+    if keys.is_empty() { Ok(()) } else { writeln!(f, "match = {{ {} }}", keys.join(", ")) }
 }
 
 fn write_limits(f: &mut Formatter<'_>, limits: &Limits) -> fmt::Result {
-    writeln!(f, "rate = {}", limit(limits.rate.map(|limit| quoted(limit.rate))))?;
+    limit_keys(limits).try_for_each(|(key, value)| writeln!(f, "{key} = {}", limit(value)))
+}
+
+/// The lines for those that are not unlimited.
+fn set_limits(limits: &Limits) -> impl Iterator<Item = String> {
+    limit_keys(limits).filter_map(|(key, value)| Some(format!("{key} = {}", value?)))
+}
+
+fn limit_keys(limits: &Limits) -> impl Iterator<Item = (&'static str, Option<String>)> {
+    let mut keys = vec![("rate", limits.rate.map(|limit| quoted(limit.rate)))];
     if let Some(strategy) = limits.rate.map(|limit| limit.strategy) {
-        writeln!(f, "strategy = {}", quoted(StrategyName::from(strategy).word()))?;
+        keys.push(("strategy", Some(quoted(StrategyName::from(strategy).word()))));
         if let Strategy::TokenBucket { burst } = strategy {
-            writeln!(f, "burst = {burst}")?;
+            keys.push(("burst", Some(burst.to_string())));
         }
     }
-    let bandwidth = limits.bandwidth.map(|rate| quoted(format!("{}/{}", Size(rate.count.get()), rate.per)));
-    writeln!(f, "bandwidth = {}", limit(bandwidth))?;
-    writeln!(f, "max_in_flight = {}", limit(limits.max_in_flight))?;
-    writeln!(f, "max_bytes_in_flight = {}", limit(limits.max_bytes_in_flight.map(size)))?;
-    writeln!(f, "max_connections = {}", limit(limits.max_connections))?;
-    writeln!(f, "max_queue = {}", limit(limits.max_queue))?;
-    writeln!(f, "max_queue_bytes = {}", limit(limits.max_queue_bytes.map(size)))
+    let count = |limit: Option<u64>| limit.map(|count| count.to_string());
+    keys.into_iter().chain([
+        (
+            "bandwidth",
+            limits.bandwidth.map(|rate| quoted(format!("{}/{}", Size(rate.count.get()), rate.per))),
+        ),
+        ("max_in_flight", count(limits.max_in_flight)),
+        ("max_bytes_in_flight", limits.max_bytes_in_flight.map(size)),
+        ("max_connections", count(limits.max_connections)),
+        ("max_queue", count(limits.max_queue)),
+        ("max_queue_bytes", limits.max_queue_bytes.map(size)),
+    ])
+}
+
+/// `None` if there are no items.
+fn listed(key: &str, items: impl IntoIterator<Item: Display>) -> Option<String> {
+    let mut items = items.into_iter().peekable();
+    items.peek().is_some().then(|| format!("{key} = {}", list(items)))
+}
+
+fn or_none(value: Option<String>) -> String {
+    value.unwrap_or_else(|| quoted(NONE))
 }
 
 fn quoted(text: impl Display) -> String {

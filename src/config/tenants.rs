@@ -1,6 +1,6 @@
 //! `[defaults]` and the `[[tenants]]` that inherit from it.
 
-use std::{num::NonZeroU32, time::Duration};
+use std::{mem, num::NonZeroU32, time::Duration};
 
 use wildmatch::WildMatch;
 
@@ -9,10 +9,11 @@ use super::{
     document::{Entry, Table},
     keys,
     policy::{MIB, read_limits, refuse_idle_strategy},
+    presets::Preset,
     units,
     words::{self, StrategyName},
 };
-use crate::admission::policy::{Limits, ListedTenant, Matcher, OnLimit, TenantPolicy};
+use crate::admission::policy::{Limits, ListedTenant, Matcher, OnLimit, Priority, SplitBy, TenantPolicy};
 
 /// Names go into every error text, log line and metric label.
 const MAX_NAME_BYTES: usize = 128;
@@ -20,42 +21,96 @@ const MAX_NAME_BYTES: usize = 128;
 const MAX_WEIGHT: u64 = 1_000_000;
 
 /// What a table falls back on, key by key.
+#[derive(Clone)]
 struct Base {
-    limits: Limits,
-    /// Kept beside `limits`, since it also applies where those have no rate.
+    policy: TenantPolicy,
+    /// Kept beside the limits, since it also applies where those have no rate.
     strategy: StrategyName,
-    weight: NonZeroU32,
-    on_limit: OnLimit,
     /// `None` until someone writes it, so that it follows each tenant's own `on_limit`.
     max_wait: Option<Duration>,
 }
 
 impl Base {
     fn built_in() -> Self {
-        Self {
+        let on_limit = OnLimit::Backpressure;
+        let policy = TenantPolicy {
             // One connection's worth of stream ids, so that a driver's heartbeat is not stuck unread.
             limits: Limits { max_queue: Some(32_768), max_queue_bytes: Some(16 * MIB), ..Limits::default() },
-            strategy: StrategyName::default(),
             weight: NonZeroU32::MIN,
-            on_limit: OnLimit::Backpressure,
-            max_wait: None,
-        }
+            on_limit,
+            max_wait: on_limit.default_max_wait(),
+            priority: Priority::default(),
+            pause_early: false,
+            ramp_up: None,
+            split_by: None,
+            each: Limits::default(),
+        };
+        Self { policy, strategy: StrategyName::default(), max_wait: None }
     }
 
-    fn overridden_by(&self, table: &Table<'_>) -> Result<Self, ConfigError> {
+    fn overridden_by(mut self, table: &Table<'_>) -> Result<Self, ConfigError> {
+        let base = &mut self.policy;
+        if let Some(preset) = table.text("preset", words::parse::<Preset>)? {
+            (base.priority, base.on_limit, base.pause_early) =
+                (preset.priority, preset.on_limit, preset.pause_early);
+            (base.limits.max_queue, self.max_wait) = (Some(preset.max_queue), Some(preset.max_wait));
+        }
+        let on_limit = table.text("on_limit", words::parse)?.unwrap_or(base.on_limit);
+        let max_wait = table.text("max_wait", units::duration)?.or(self.max_wait);
+        let policy = TenantPolicy {
+            limits: read_limits(table, &base.limits, self.strategy)?,
+            weight: table.read("weight", |entry| entry.up_to(MAX_WEIGHT))?.unwrap_or(base.weight),
+            on_limit,
+            max_wait: max_wait.unwrap_or(on_limit.default_max_wait()),
+            priority: table.text("priority", words::parse)?.unwrap_or(base.priority),
+            pause_early: table.read("pause_early", Entry::boolean)?.unwrap_or(base.pause_early),
+            ramp_up: table.text("ramp_up", units::duration_or_none)?.unwrap_or(base.ramp_up),
+            split_by: table.text("split_by", split_by)?.unwrap_or(base.split_by.take()),
+            each: table.read("each", read_each)?.unwrap_or(base.each.clone()),
+        };
         Ok(Self {
-            limits: read_limits(table, &self.limits, self.strategy)?,
+            policy,
             strategy: table.text("strategy", words::parse)?.unwrap_or(self.strategy),
-            weight: table.read("weight", |entry| entry.up_to(MAX_WEIGHT))?.unwrap_or(self.weight),
-            on_limit: table.text("on_limit", words::parse)?.unwrap_or(self.on_limit),
-            max_wait: table.text("max_wait", units::duration)?.or(self.max_wait),
+            max_wait,
         })
     }
+}
 
-    fn into_policy(self) -> TenantPolicy {
-        let max_wait = self.max_wait.unwrap_or(self.on_limit.default_max_wait());
-        TenantPolicy { limits: self.limits, weight: self.weight, on_limit: self.on_limit, max_wait }
+fn split_by(text: &str) -> Result<Option<SplitBy>, String> {
+    let (kind, name) = text.split_once(':').unwrap_or((text, ""));
+    match (kind.trim().to_lowercase().as_str(), name.trim()) {
+        (units::NONE, "") => Ok(None),
+        ("keyspace", "") => Ok(Some(SplitBy::Keyspace)),
+        ("column", name) if !name.is_empty() => Ok(Some(SplitBy::Column(name.trim_matches('"').into()))),
+        ("payload", key) if !key.is_empty() => Ok(Some(SplitBy::Payload(key.into()))),
+        _ => Err(format!("{text:?} is unknown; write \"keyspace\", \"column:NAME\" or \"payload:KEY\"")),
     }
+}
+
+fn read_each(entry: Entry<'_>) -> Result<Limits, ConfigError> {
+    let table = entry.table(&keys::EACH, "each = { rate = \"200/s\" }")?;
+    let limits = read_limits(&table, &Limits::default(), StrategyName::default())?;
+    refuse_idle_strategy(&table, &limits).map(|()| limits)
+}
+
+/// A key that can have no effect is an error where it is written, and is dropped where it is inherited.
+fn drop_idle_keys(table: &Table<'_>, policy: &mut TenantPolicy) -> Result<(), ConfigError> {
+    let Limits { rate, bandwidth, max_in_flight, max_bytes_in_flight, .. } = policy.limits;
+    let has_limit = rate.is_some() || bandwidth.is_some() || max_in_flight.or(max_bytes_in_flight).is_some();
+    if !has_limit && policy.ramp_up.take().is_some() && table.get("ramp_up").is_some() {
+        return Err(table.error(
+            "ramp_up",
+            "there is no limit to ramp up to; remove it, or set one such as rate = \"1000/s\"",
+        ));
+    }
+    if policy.split_by.is_none()
+        && mem::take(&mut policy.each) != Limits::default()
+        && table.get("each").is_some()
+    {
+        return Err(table
+            .error("each", "nothing tells the customers apart; add a key such as split_by = \"keyspace\""));
+    }
+    refuse_idle_strategy(table, &policy.limits)
 }
 
 pub(super) fn read(top: &Table<'_>) -> Result<(TenantPolicy, Vec<ListedTenant>), ConfigError> {
@@ -84,15 +139,15 @@ pub(super) fn read(top: &Table<'_>) -> Result<(TenantPolicy, Vec<ListedTenant>),
         }
         tenants.push(tenant);
     }
-    Ok((defaults.into_policy(), tenants))
+    Ok((defaults.policy, tenants))
 }
 
 fn read_tenant(table: &Table<'_>, defaults: &Base) -> Result<ListedTenant, ConfigError> {
     let Some(name) = table.text("name", name)? else {
         return Err(table.error("name", "every tenant needs a name; add one such as name = \"etl\""));
     };
-    let policy = defaults.overridden_by(table)?.into_policy();
-    refuse_idle_strategy(table, &policy.limits)?;
+    let mut policy = defaults.clone().overridden_by(table)?.policy;
+    drop_idle_keys(table, &mut policy)?;
     Ok(ListedTenant { name, matcher: table.read("match", read_matcher)?, policy })
 }
 
@@ -111,7 +166,7 @@ fn name(text: &str) -> Result<String, String> {
     }
 }
 
-fn pattern(text: &str) -> Result<WildMatch, String> {
+pub(super) fn pattern(text: &str) -> Result<WildMatch, String> {
     refuse_blank(text).map(|()| WildMatch::new(text))
 }
 

@@ -92,6 +92,25 @@ answer = "4m"
 enabled = false
 min_in_flight = 7
 allowed_delay = "500us"
+target_p99 = "20ms"
+
+[breaker]
+enabled = false
+min_failures = 9
+failing_for = "3s"
+open_for = "4s"
+ramp_up = "1m"
+
+[shedding]
+enabled = true
+critical = "100%"
+normal = "60%"
+background = "30%"
+
+[priorities]
+critical = { max_queue = 1 }
+normal = { max_queue = "unlimited" }
+background = { max_queue = 2 }
 
 [global]
 rate = "9/min"
@@ -105,11 +124,15 @@ max_queue_bytes = "4KiB"
 max_memory = "1GiB"
 max_tenants = 5
 max_request_size = "256MiB"
+max_logins_in_flight = "unlimited"
 
 [defaults]
 weight = 2
+priority = "background"
 on_limit = "reject"
 max_wait = "7ms"
+pause_early = true
+ramp_up = "30s"
 rate = "10/s"
 strategy = "token-bucket"
 burst = 11
@@ -119,13 +142,18 @@ max_bytes_in_flight = "14KiB"
 max_connections = 15
 max_queue = 16
 max_queue_bytes = "17B"
+split_by = "column:customer"
+each = { rate = "5/s", strategy = "leaky-bucket", max_queue = 3 }
 
 [[tenants]]
 name = "équipe"
 match = { user = ["a*", "b?"], application = ["My App *"], address = ["10.0.0.0/8", "::1/128"] }
 weight = 3
+priority = "critical"
 on_limit = "queue"
 max_wait = "1h"
+pause_early = false
+ramp_up = "none"
 rate = "unlimited"
 bandwidth = "unlimited"
 max_in_flight = "unlimited"
@@ -133,6 +161,21 @@ max_bytes_in_flight = "unlimited"
 max_connections = "unlimited"
 max_queue = "unlimited"
 max_queue_bytes = "unlimited"
+split_by = "none"
+
+[[rules]]
+name = "all"
+match = { tenant = ["a*"], keyspace = ["k"], table = ["*.t"], kind = ["lwt"], statement = ["00000000000000ff"], allow_filtering = false }
+per = "partition"
+rate = "1/s"
+strategy = "token-bucket"
+burst = 2
+bandwidth = "3KiB/s"
+max_in_flight = 4
+max_queue = 5
+on_limit = "reject"
+priority = "background"
+deny = false
 "#;
     assert_eq!(Config::parse(text, "p.toml").unwrap().to_string(), text);
 }
@@ -179,6 +222,65 @@ fn burst_and_strategy_need_a_rate_to_act_on() {
         "5: global.burst",
         "has no burst",
     );
+}
+
+#[test]
+fn a_preset_overrides_the_defaults_and_keys_beside_it_win() {
+    let summary = |policy: TenantPolicy| {
+        (
+            policy.priority.name(),
+            policy.on_limit,
+            policy.limits.max_queue.unwrap(),
+            policy.max_wait.as_secs(),
+            policy.pause_early,
+        )
+    };
+    let with = |own| summary(tenant("max_queue = 5\nmax_wait = '7s'\non_limit = 'reject'", own));
+    assert_eq!(with("preset = 'oltp'"), ("critical", OnLimit::Queue, 256, 1, false));
+    assert_eq!(with("preset = 'analytics'"), ("background", OnLimit::Backpressure, 10_000, 60, true));
+    assert_eq!(with("preset = 'batch'"), ("background", OnLimit::Backpressure, 1000, 10, true));
+    assert_eq!(
+        with("priority = 'normal'\npreset = 'batch'\nmax_queue = 9"),
+        ("normal", OnLimit::Backpressure, 9, 10, true)
+    );
+}
+
+#[test]
+fn a_key_that_can_have_no_effect_is_refused_unless_it_is_inherited() {
+    refused("[[tenants]]\nname = 'a'\nramp_up = '5s'", "4: tenants.ramp_up", "no limit to ramp up to");
+    refused("[[tenants]]\nname = 'a'\neach.rate = '5/s'", "4: tenants.each", "split_by");
+    refused("defaults.split_by = 'customer_id'", "2: defaults.split_by", "column:NAME");
+    assert_eq!(tenant("ramp_up = '5s'\neach.rate = '5/s'", "").ramp_up, None);
+    assert!(tenant("ramp_up = '5s'", "rate = '5/s'").ramp_up.is_some());
+}
+
+#[test]
+fn shedding_takes_percentages_in_order() {
+    refused("shedding.normal = '80%'", "2: shedding.normal", "enabled = true");
+    refused("[shedding]\nenabled = true\nnormal = 0.8", "4: shedding.normal", "percentage");
+    refused(
+        "[shedding]\nenabled = true\nnormal = '60%'",
+        "4: shedding.normal",
+        "before background ones at 70%",
+    );
+    refused("[priorities.low]\nmax_queue = 1", "2: priorities.low", "critical, normal, background");
+}
+
+#[test]
+fn a_rule_that_is_unclear_or_idle_is_refused() {
+    let rule = |lines: &str| format!("[[rules]]\nname = 'r'\n{lines}");
+    refused(&rule(""), "3: rules.name", "does nothing");
+    refused(&rule("per = 'table'\npriority = 'critical'"), "4: rules.per", "without a limit");
+    refused(&rule("deny = true"), "4: rules.deny", "every statement");
+    refused(&rule("deny = true\nrate = '1/s'"), "4: rules.deny", "no limit or priority");
+    refused(&rule("match.kind = 'scans'"), "4: rules.match.kind", r#"did you mean "scan"?"#);
+    refused(&rule("match.table = 'a.b.c'"), "4: rules.match.table", "not a name");
+    refused(&rule("match.statement = 'SELECT * FROM t'"), "4: rules.match.statement", "no keyspace");
+    refused(&rule("match.statement = 'abc'"), "4: rules.match.statement", "16 hexadecimal digits");
+    refused(&rule("rate = '1/s'\n").repeat(2), "6: rules.name", "line 2");
+    refused("[[rules]]\nname = 'a b'", "3: rules.name", "letters, digits");
+    let table = |name| config(&rule(&format!("deny = true\nmatch.table = '{name}'"))).policy;
+    assert_eq!(table("Shop.\"Carts\""), table("shop.carts"));
 }
 
 #[test]

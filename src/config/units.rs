@@ -10,6 +10,7 @@ use bytesize::ByteSize;
 use crate::admission::policy::{Period, Rate};
 
 pub(super) const UNLIMITED: &str = "unlimited";
+pub(super) const NONE: &str = "none";
 
 /// Far above any real setting, and low enough that sums of limits cannot overflow.
 const MAX_COUNT: u64 = 1_000_000_000_000;
@@ -171,6 +172,19 @@ pub(super) fn duration(text: &str) -> Result<Duration, String> {
             Err(format!("{text:?} is not a duration; write one such as \"500ms\", \"1.5s\" or \"2min\""))
         }
     }
+}
+
+/// A duration that may be left out again, by a tenant that would inherit it.
+pub(super) fn duration_or_none(text: &str) -> Result<Option<Duration>, String> {
+    if text.trim().eq_ignore_ascii_case(NONE) { Ok(None) } else { duration(text).map(Some) }
+}
+
+/// A bare number is refused, since 0.9 and 1 could each be a fraction or a percentage.
+pub(super) fn percent(text: &str) -> Result<u8, String> {
+    let number = text.trim().strip_suffix('%').and_then(|number| number.trim().parse().ok());
+    number
+        .filter(|number| (1..=100).contains(number))
+        .ok_or_else(|| format!("{text:?} is not a whole percentage; write one from \"1%\" to \"100%\""))
 }
 
 #[cfg(test)]

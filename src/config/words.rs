@@ -4,7 +4,11 @@ use tracing::Level;
 
 use super::{LogFormat, keys};
 use crate::{
-    admission::policy::{IdentifyBy, OnLimit, Strategy},
+    admission::{
+        policy::{IdentifyBy, OnLimit, Priority, Strategy},
+        rules::Per,
+    },
+    statement::Kind,
     topology::settings::Mode,
 };
 
@@ -70,6 +74,36 @@ impl Word for IdentifyBy {
 impl Word for OnLimit {
     const ALL: &'static [(&'static str, Self)] =
         &[("backpressure", Self::Backpressure), ("queue", Self::Queue), ("reject", Self::Reject)];
+}
+
+impl Word for Priority {
+    const ALL: &'static [(&'static str, Self)] = &[
+        (Self::Critical.name(), Self::Critical),
+        (Self::Normal.name(), Self::Normal),
+        (Self::Background.name(), Self::Background),
+    ];
+}
+
+impl Word for Per {
+    const ALL: &'static [(&'static str, Self)] = &[
+        ("rule", Self::Rule),
+        ("tenant", Self::Tenant),
+        ("keyspace", Self::Keyspace),
+        ("table", Self::Table),
+        ("statement", Self::Statement),
+        ("partition", Self::Partition),
+    ];
+}
+
+impl Word for Kind {
+    const ALL: &'static [(&'static str, Self)] = &[
+        ("read", Self::Read),
+        ("write", Self::Write),
+        ("batch", Self::Batch),
+        ("lwt", Self::Lwt),
+        ("scan", Self::Scan),
+        ("ddl", Self::Ddl),
+    ];
 }
 
 impl Word for LogFormat {

@@ -25,15 +25,60 @@ pub fn message<'a>(header: &Header, body: &'a [u8]) -> Result<Reader<'a>, Malfor
     Ok(reader)
 }
 
+/// The value under `key` in a request's custom payload.
+pub fn payload<'a>(header: &Header, body: &'a [u8], key: &[u8]) -> Result<Option<&'a [u8]>, Malformed> {
+    let mut reader = Reader::new(body);
+    for _ in 0..if header.has(flag::CUSTOM_PAYLOAD) { reader.short()? } else { 0 } {
+        let (name, value) = (reader.string()?, reader.bytes()?);
+        if name == key {
+            return Ok(value);
+        }
+    }
+    Ok(None)
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source<'a> {
     Text(&'a [u8]),
     Prepared(&'a [u8]),
 }
 
+impl<'a> Source<'a> {
+    pub fn bytes(self) -> &'a [u8] {
+        let (Self::Text(bytes) | Self::Prepared(bytes)) = self;
+        bytes
+    }
+}
+
+/// One statement's bound values, each with its name if the client gave names. They end at a malformed one.
+#[derive(Clone, Copy, Debug)]
+pub struct Values<'a> {
+    left: u16,
+    named: bool,
+    reader: Reader<'a>,
+}
+
+impl<'a> Values<'a> {
+    fn at(mut reader: Reader<'a>, named: bool) -> Self {
+        Self { left: reader.short().unwrap_or(0), named, reader }
+    }
+}
+
+impl<'a> Iterator for Values<'a> {
+    /// Null and unset values are empty.
+    type Item = (Option<&'a [u8]>, &'a [u8]);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.left = self.left.checked_sub(1)?;
+        let name = self.named.then(|| self.reader.string()).transpose().ok()?;
+        Some((name, self.reader.bytes().ok()?.unwrap_or_default()))
+    }
+}
+
 /// The parameters that end a QUERY, EXECUTE or BATCH, read only as far as they are asked for.
 #[derive(Clone, Copy, Debug)]
 pub struct Parameters<'a> {
+    pub consistency: u16,
     flags: u32,
     /// Just after the flags.
     fields: Reader<'a>,
@@ -41,10 +86,15 @@ pub struct Parameters<'a> {
 
 impl<'a> Parameters<'a> {
     fn parse(mut reader: Reader<'a>, version: Version) -> Result<Self, Malformed> {
-        reader.short()?;
+        let consistency = reader.short()?;
         let flags =
             if version == Version::V5 { reader.bits()? } else { u32::from(reader.byte()?) & !KEYSPACE };
-        Ok(Self { flags, fields: reader })
+        Ok(Self { consistency, flags, fields: reader })
+    }
+
+    pub fn values(&self) -> Values<'a> {
+        let reader = if self.flags & VALUES == 0 { Reader::new(&[]) } else { self.fields };
+        Values::at(reader, self.flags & NAMED_VALUES != 0)
     }
 
     /// The v5 keyspace, which overrides `USE` for this request.
@@ -112,16 +162,39 @@ pub fn prepare(mut message: Reader<'_>, version: Version) -> Result<Prepare<'_>,
     Ok(Prepare { text, keyspace: has_keyspace.then(|| message.string()).transpose()? })
 }
 
-/// Calls `visit` with each statement of a BATCH.
-pub fn batch<'a>(mut message: Reader<'a>, mut visit: impl FnMut(Source<'a>)) -> Result<(), Malformed> {
-    message.byte()?;
-    for _ in 0..message.short()? {
-        visit(match message.byte()? {
-            0 => Source::Text(message.long_string()?),
-            1 => Source::Prepared(message.string()?),
+/// The statements of a BATCH that have not been read yet.
+#[derive(Clone, Copy, Debug)]
+pub struct Entries<'a> {
+    left: u16,
+    reader: Reader<'a>,
+}
+
+impl<'a> Entries<'a> {
+    fn read(&mut self) -> Result<(Source<'a>, Values<'a>), Malformed> {
+        let source = match self.reader.byte()? {
+            0 => Source::Text(self.reader.long_string()?),
+            1 => Source::Prepared(self.reader.string()?),
             _ => return Err(Malformed),
-        });
-        skip_values(&mut message, false)?;
+        };
+        let values = Values::at(self.reader, false);
+        skip_values(&mut self.reader, false)?;
+        Ok((source, values))
     }
-    Ok(())
+}
+
+impl<'a> Iterator for Entries<'a> {
+    type Item = (Source<'a>, Values<'a>);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.left = self.left.checked_sub(1)?;
+        self.read().ok()
+    }
+}
+
+pub fn batch(mut message: Reader<'_>, version: Version) -> Result<(Entries<'_>, Parameters<'_>), Malformed> {
+    message.byte()?;
+    let entries = Entries { left: message.short()?, reader: message };
+    let mut rest = entries;
+    (0..entries.left).try_for_each(|_| rest.read().map(drop))?;
+    Ok((entries, Parameters::parse(rest.reader, version)?))
 }

@@ -15,9 +15,17 @@ use super::{
     Malformed, Opcode, Version,
     envelope::{CONNECTION_STREAM, Envelope, Header, RESPONSE, flag},
     reader::{Reader, ip_cell},
+    rows::{ColumnSpec, column_specs},
 };
 
-pub const PROTOCOL_ERROR: u32 = 0x000A;
+/// The codes of ERROR.
+pub mod code {
+    pub const PROTOCOL: u32 = 0x000A;
+    pub const UNAVAILABLE: u32 = 0x1000;
+    pub const OVERLOADED: u32 = 0x1001;
+    pub const WRITE_TIMEOUT: u32 = 0x1100;
+    pub const READ_TIMEOUT: u32 = 0x1200;
+}
 
 /// The kinds of RESULT.
 pub mod kind {
@@ -39,6 +47,51 @@ pub fn message<'a>(header: &Header, body: &'a [u8]) -> Result<Reader<'a>, Malfor
         reader.skip_bytes_map()?;
     }
     Ok(reader)
+}
+
+/// Whether a warning says that the node has stopped reading the connection.
+pub fn warns_of_backpressure(header: &Header, body: &[u8]) -> Result<bool, Malformed> {
+    const WORD: &[u8] = b"backpressure";
+    let mut reader = Reader::new(body);
+    if header.has(flag::TRACING) {
+        reader.take(16)?;
+    }
+    for _ in 0..if header.has(flag::WARNING) { reader.short()? } else { 0 } {
+        // Other warnings quote tables and keys, which clients name.
+        let text = reader.string()?;
+        if text.starts_with(b"Request ") && text.windows(WORD.len()).any(|word| word == WORD) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// The bind markers of a prepared statement.
+#[derive(Debug)]
+pub struct Markers<'a> {
+    pub columns: Vec<ColumnSpec<'a>>,
+    /// Which of them make up the partition key. Empty unless they give all of it, and `None` in v3.
+    pub partition_key: Option<Vec<u16>>,
+}
+
+impl<'a> Markers<'a> {
+    /// Reads a Prepared result from just after the statement's id.
+    pub fn parse(mut reader: Reader<'a>, version: Version) -> Result<Self, Malformed> {
+        if version == Version::V5 {
+            reader.string()?;
+        }
+        let flags = reader.bits()?;
+        let count = u16::try_from(reader.count()?).map_err(|_| Malformed)?;
+        let mut partition_key = None;
+        if version != Version::V3 {
+            partition_key = Some((0..reader.count()?).map(|_| reader.short()).collect::<Result<_, _>>()?);
+        }
+        if count > 0 {
+            reader.string()?;
+            reader.string()?;
+        }
+        Ok(Self { columns: column_specs(&mut reader, count, flags)?, partition_key })
+    }
 }
 
 /// A TOPOLOGY_CHANGE or STATUS_CHANGE event.

@@ -62,17 +62,7 @@ impl<'a> Rows<'a> {
         }
         let (metadata_id, start) = (reader.since(start), reader);
         let (keyspace, table) = (reader.string()?, reader.string()?);
-        let mut columns = Vec::new();
-        for index in 0..column_count {
-            if index > 0 && flags & GLOBAL_TABLE == 0 {
-                reader.string()?;
-                reader.string()?;
-            }
-            columns.push(ColumnSpec {
-                name: reader.string()?,
-                type_id: skip_type(&mut reader, MAX_TYPE_DEPTH)?,
-            });
-        }
+        let columns = column_specs(&mut reader, column_count, flags)?;
         let specs = reader.since(start);
         let row_count = reader.count()?;
         Ok(Some(Self {
@@ -131,6 +121,23 @@ impl<'a> Rows<'a> {
         out.put_slice(&cells);
         Ok(())
     }
+}
+
+/// Reads from just after the first column's keyspace and table.
+pub(super) fn column_specs<'a>(
+    reader: &mut Reader<'a>,
+    count: u16,
+    flags: u32,
+) -> Result<Vec<ColumnSpec<'a>>, Malformed> {
+    let mut columns = Vec::new();
+    for index in 0..count {
+        if index > 0 && flags & GLOBAL_TABLE == 0 {
+            reader.string()?;
+            reader.string()?;
+        }
+        columns.push(ColumnSpec { name: reader.string()?, type_id: skip_type(reader, MAX_TYPE_DEPTH)? });
+    }
+    Ok(columns)
 }
 
 /// Returns the outermost id.

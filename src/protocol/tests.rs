@@ -167,12 +167,15 @@ proptest! {
         for version in [Version::V4, Version::V5] {
             let parsed = [request::query(reader, version), request::execute(reader, version)];
             for (_, parameters) in parsed.into_iter().flatten() {
-                _ = parameters.keyspace();
+                _ = (parameters.keyspace(), parameters.values().count());
                 prop_assert!(parameters.body_asking_for_metadata(&body).is_none_or(|copy| copy.len() == body.len()));
             }
             _ = (request::prepare(reader, version), Startup::parse(reader, version));
+_ = request::batch(reader, version).map(|(entries, _)| entries.flat_map(|(_, values)| values).count());
+_ = super::response::Markers::parse(reader, version);
         }
-        _ = (request::batch(reader, |_| {}), Event::parse(&envelope.header, &body));
+        _ = (request::payload(&envelope.header, &body, b"k"), Event::parse(&envelope.header, &body));
+_ = super::response::warns_of_backpressure(&envelope.header, &body);
         _ = (handshake::user_name(reader), handshake::offered_options(reader));
         if let Ok(Some(rows)) = Rows::parse(reader) {
             let mut out = Vec::new();

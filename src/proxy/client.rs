@@ -72,12 +72,16 @@ impl Proxy {
     async fn find_node(&self, entrance: Entrance) -> Option<(TcpStream, String, Attached<'_>)> {
         let targets = self.context.ring.lock().routes(entrance);
         for target in targets {
+            let name = target.dial.to_string();
+            if !self.context.admission.lock().may_dial(&name, self.now()) {
+                continue;
+            }
             self.context.ring.lock().attach(target.key);
             let mut attached = Attached { proxy: self, node: target.key, established: false };
             let Some(socket) = self.dial(&target).await else { continue };
             attached.established = self.context.ring.lock().establish(target.key, entrance);
             if attached.established {
-                return Some((socket, target.dial.to_string(), attached));
+                return Some((socket, name, attached));
             }
         }
         None

@@ -20,11 +20,12 @@ pub(super) fn tune(socket: &TcpStream) -> io::Result<()> {
 }
 
 impl Proxy {
-    /// Connects to the node, and tells the ring how that went.
+    /// Connects to the node, and tells the ring and its breaker how that went.
     pub(super) async fn dial(&self, target: &Target) -> Option<TcpStream> {
         let outcome = self.connect(target).await;
         let address = outcome.as_ref().ok().and_then(|socket| socket.peer_addr().ok());
         let changed = self.context.ring.lock().note_dial(target.key, address, self.now());
+        self.context.admission.lock().note_dial(&target.dial.to_string(), outcome.is_ok(), self.now());
         match &outcome {
             Ok(_) if changed => tracing::info!(node = %target.dial, "node is up"),
             Err(error) if changed => tracing::warn!(node = %target.dial, %error, "node is down"),

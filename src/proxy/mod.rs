@@ -6,7 +6,12 @@ mod listeners;
 mod relay;
 mod upkeep;
 
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    io,
+    net::SocketAddr,
+    sync::Arc,
+    time::{Duration, UNIX_EPOCH},
+};
 
 use tokio::time::Instant;
 
@@ -31,11 +36,17 @@ impl Proxy {
         topology.listen = listener.local_addr()?;
         let proxy = Arc::new(Self {
             listen: topology.listen,
-            context: Arc::new(Context::new(config.policy.clone(), topology, config.timeouts)),
+            context: Arc::new(Context::new(
+                config.policy.clone(),
+                topology,
+                config.timeouts,
+                fastrand::u64(..),
+            )),
             telemetry: Telemetry::new().map_err(io::Error::other)?,
             homes: Homes::default(),
             started: Instant::now(),
         });
+        proxy.read_wall_clock();
         proxy.bind_homes();
         tokio::spawn(Arc::clone(&proxy).accept(listener, Entrance::Listen));
         proxy.start_upkeep();
@@ -44,6 +55,10 @@ impl Proxy {
 
     fn now(&self) -> Moment {
         Moment::START + self.started.elapsed()
+    }
+
+    fn read_wall_clock(&self) {
+        self.context.admission.lock().set_wall_clock(UNIX_EPOCH.elapsed().unwrap_or_default(), self.now());
     }
 
     fn instant(&self, moment: Moment) -> Instant {

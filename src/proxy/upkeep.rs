@@ -53,6 +53,8 @@ impl Proxy {
             // With many tenants this takes long enough to show in the latency of requests.
             let work = tokio::task::spawn_blocking(move || {
                 proxy.telemetry.collect(&proxy.context);
+                proxy.read_wall_clock();
+                proxy.context.admission.lock().tick_breakers(proxy.now());
                 proxy.context.admission.lock().forget_idle(proxy.now());
                 proxy.context.ring.lock().forget_stale(proxy.now());
                 proxy.bind_homes();

@@ -7,14 +7,19 @@ use parking_lot::Mutex;
 
 use super::{streams::Expect, wires::Wires};
 use crate::{
-    admission::Demand,
+    admission::{
+        Demand, Membership,
+        policy::SplitBy,
+        rules::{Call, Objection, Rules},
+    },
     moment::Moment,
     protocol::{
-        Malformed, Opcode,
+        Malformed, Opcode, Version,
         compression::{Unreadable, plain_body},
         envelope::{Envelope, HEADER_LEN},
         reader::Reader,
-        request::{self, Parameters, Source},
+        request::{self, Entries, Parameters, Source},
+        response::Markers,
     },
     recent::Recent,
     statement::{
@@ -28,6 +33,9 @@ const TOLD: usize = 64;
 
 /// An id that is still unknown after this long is worth asking for again.
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(60);
+
+/// Below this many bytes, its size makes no difference to how long a request takes.
+const SMALL_REQUEST: u64 = 4096;
 
 #[derive(Debug)]
 pub(super) struct Request {
@@ -45,6 +53,7 @@ pub(super) enum Rejection {
     Unexpected,
     TooLarge,
     Unprepared(Vec<u8>),
+    Rules(Objection),
 }
 
 impl From<Malformed> for Rejection {
@@ -53,19 +62,27 @@ impl From<Malformed> for Rejection {
     }
 }
 
+impl From<Objection> for Rejection {
+    fn from(objection: Objection) -> Self {
+        Self::Rules(objection)
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Interpreter {
     /// As the node last confirmed it.
     pub keyspace: Option<Box<[u8]>>,
-    pub prepared: Arc<Mutex<PreparedCache>>,
     pub max_size: usize,
+    prepared: Arc<Mutex<PreparedCache>>,
+    rules: Arc<Rules>,
     /// When the client was told to prepare each id again.
     told: Recent<Digest, Moment>,
 }
 
 impl Interpreter {
-    pub fn new(prepared: Arc<Mutex<PreparedCache>>, max_size: usize) -> Self {
-        Self { keyspace: None, prepared, max_size, told: Recent::new(TOLD) }
+    pub fn new(membership: &Membership, max_size: usize) -> Self {
+        let (prepared, rules) = (Arc::clone(&membership.prepared), Arc::clone(&membership.rules));
+        Self { keyspace: None, max_size, prepared, rules, told: Recent::new(TOLD) }
     }
 
     pub fn read(&mut self, envelope: Envelope, wires: &Wires, now: Moment) -> Result<Request, Rejection> {
@@ -79,28 +96,42 @@ impl Interpreter {
             Unreadable::Malformed => Rejection::Malformed,
         })?;
         let message = request::message(&header, &body)?;
-        let size = header.size().max(HEADER_LEN + body.len()) as u64;
+        let mut demand = Demand::new(1, header.size().max(HEADER_LEN + body.len()) as u64, Digest::EMPTY);
+        if let Some(SplitBy::Payload(key)) = &self.rules.split_by {
+            self.rules.assign(request::payload(&header, &body, key.as_bytes())?, &mut demand);
+        }
         let mut replacement = None;
         let (demand, expect) = match header.opcode() {
             Some(opcode @ (Opcode::Query | Opcode::Execute)) => {
                 let parse = if opcode == Opcode::Query { request::query } else { request::execute };
                 let (source, parameters) = parse(message, version)?;
                 let (statement, known) = self.statement(source, &parameters, now)?;
-                let demand = Demand { statements: statement.count, bytes: size, digest: statement.digest };
                 // Rows can be rewritten only if they come with their metadata.
                 let mut ring = |selection| {
                     replacement = parameters.body_asking_for_metadata(&body);
                     Expect::Ring { selection, skip_metadata: replacement.is_some() }
                 };
-                match statement.role {
-                    Role::Work if known => (Some(demand), Expect::Plain),
-                    Role::Work => (Some(demand), ring(None)),
+                match &statement.role {
+                    Role::Work => {
+                        let call = Call {
+                            statement: &statement,
+                            source: source.bytes(),
+                            values: parameters.values(),
+                            in_batch: false,
+                        };
+                        self.rules.apply(call, &mut demand)?;
+                        let demand = finish(demand, statement.count, statement.digest, &parameters);
+                        (Some(demand), if known { Expect::Plain } else { ring(None) })
+                    }
                     Role::Use => (None, Expect::Use),
                     Role::SchemaRead => (None, Expect::Plain),
-                    Role::RingRead(selection) => (None, ring(Some(selection))),
+                    Role::RingRead(selection) => (None, ring(Some(selection.clone()))),
                 }
             }
-            Some(Opcode::Batch) => (Some(self.batch(message, size, now)?), Expect::Plain),
+            Some(Opcode::Batch) => {
+                let (entries, parameters) = request::batch(message, version)?;
+                (Some(self.batch(entries, &parameters, demand, now)?), Expect::Plain)
+            }
             Some(Opcode::Prepare) => {
                 let prepare = request::prepare(message, version)?;
                 let keyspace = prepare.keyspace.or(self.keyspace.as_deref());
@@ -115,49 +146,86 @@ impl Interpreter {
         Ok(Request { bytes, demand, expect })
     }
 
+    /// Learns from the node's answer to PREPARE, which `result` reads from the id on.
+    pub fn learn_prepared(
+        &self,
+        mut statement: Statement,
+        mut result: Reader<'_>,
+        version: Version,
+    ) -> Result<(), Malformed> {
+        let id = result.string()?;
+        // A type that is not known here hides the markers after it. The statement still works.
+        if let Ok(markers) = Markers::parse(result, version) {
+            statement.bind(&markers, self.rules.customer_column());
+        }
+        self.prepared.lock().insert(id, statement);
+        Ok(())
+    }
+
     /// The statement, and whether it is known or only a stand-in for an id.
     fn statement(
         &mut self,
         source: Source<'_>,
         parameters: &Parameters<'_>,
         now: Moment,
-    ) -> Result<(Statement, bool), Rejection> {
-        match source {
+    ) -> Result<(Arc<Statement>, bool), Rejection> {
+        let id = match source {
             Source::Text(text) => {
-                Ok((Statement::classify(text, parameters.keyspace()?.or(self.keyspace.as_deref())), true))
+                let keyspace = parameters.keyspace()?.or(self.keyspace.as_deref());
+                return Ok((Statement::classify(text, keyspace).into(), true));
             }
-            Source::Prepared(id) => self.look_up(id, now),
-        }
-    }
-
-    fn look_up(&mut self, id: &[u8], now: Moment) -> Result<(Statement, bool), Rejection> {
+            Source::Prepared(id) => id,
+        };
         if let Some(statement) = self.prepared.lock().get(id) {
-            return Ok((statement.clone(), true));
+            return Ok((statement, true));
         }
-        let digest = Digest::EMPTY.with(id.iter().copied());
-        if id.len() <= MAX_ID && self.told.get(&digest).is_none_or(|told| now - *told >= ASK_AGAIN_AFTER) {
+        // Where rules apply, a client must not get around them by sending the id again.
+        let digest = Digest::of(id);
+        let asks = self.rules.read_statements()
+            || self.told.get(&digest).is_none_or(|told| now - *told >= ASK_AGAIN_AFTER);
+        if asks && id.len() <= MAX_ID {
             self.told.insert(digest, now);
             return Err(Rejection::Unprepared(id.into()));
         }
-        Ok((Statement { role: Role::Work, count: 1, digest }, false))
+        Ok((Statement::unknown(id).into(), false))
     }
 
-    fn batch(&mut self, message: Reader<'_>, bytes: u64, now: Moment) -> Result<Demand, Rejection> {
-        let (mut count, mut first, mut rejection) = (0u32, None, None);
-        request::batch(message, |source| {
+    fn batch(
+        &mut self,
+        entries: Entries<'_>,
+        parameters: &Parameters<'_>,
+        mut demand: Demand,
+        now: Moment,
+    ) -> Result<Demand, Rejection> {
+        let (mut count, mut first) = (0, None);
+        let mut last: Option<(Source<'_>, Arc<Statement>)> = None;
+        for (source, values) in entries {
             count += 1;
-            match source {
-                _ if rejection.is_some() => {}
-                Source::Prepared(id) => match self.look_up(id, now) {
-                    Ok((statement, _)) => first = first.or(Some(statement.digest)),
-                    Err(unprepared) => rejection = Some(unprepared),
-                },
-                Source::Text(text) => first = first.or_else(|| Some(Statement::classify(text, None).digest)),
+            if first.is_some() && matches!(source, Source::Text(_)) && !self.rules.read_statements() {
+                continue;
             }
-        })?;
-        // Batches of one statement and about one length take about as long as each other.
-        let statements = count.max(1);
-        let digest = first.unwrap_or(Digest::EMPTY).with(statements.ilog2().to_be_bytes());
-        rejection.map_or(Ok(Demand { statements, bytes, digest }), Err)
+            let statement = match last.take() {
+                Some((same, statement)) if same == source => statement,
+                _ => self.statement(source, parameters, now)?.0,
+            };
+            self.rules.apply(
+                Call { statement: &statement, source: source.bytes(), values, in_batch: true },
+                &mut demand,
+            )?;
+            first.get_or_insert(statement.digest);
+            last = Some((source, statement));
+        }
+        Ok(finish(demand, count.max(1), first.unwrap_or(Digest::EMPTY), parameters))
     }
+}
+
+/// Requests take about as long as each other if they share a digest and a consistency level, and are of about
+/// one length.
+fn finish(mut demand: Demand, statements: u32, digest: Digest, parameters: &Parameters<'_>) -> Demand {
+    let [.., consistency] = parameters.consistency.to_be_bytes();
+    let [.., count] = statements.leading_zeros().to_be_bytes();
+    let [.., size] = (demand.bytes / SMALL_REQUEST).leading_zeros().to_be_bytes();
+    (demand.statements, demand.shape) = (statements, digest.with([consistency, count, size]));
+    demand.finish();
+    demand
 }

@@ -2,11 +2,15 @@
 //!
 //! Messages go to the node one at a time, because each answer can change how the next is framed.
 
+use bytes::Bytes;
+
 use super::{
     Intake,
     ending::{Ending, NodeFault, Violation},
+    streams::unpinned,
     wires::Wires,
 };
+use crate::admission::logins::Place;
 use crate::protocol::{
     Opcode, Version,
     compression::plain_body,
@@ -43,10 +47,13 @@ pub(super) struct Login {
     asked: Option<Asked>,
     /// Once the node has answered it with AUTHENTICATE.
     startup: Option<Startup>,
+    /// Its place among the node's logins while a token is under way, and the token until it is sent.
+    turn: Option<(Place, Option<Bytes>)>,
 }
 
 impl Login {
-    pub fn take_requests(&mut self, wires: &mut Wires) -> Result<Intake, Ending> {
+    /// `enter` gives a place among the node's logins.
+    pub fn take_requests(&mut self, wires: &mut Wires, enter: impl Fn() -> Place) -> Result<Intake, Ending> {
         if let (0, Some(byte)) = (self.messages, wires.from_client.peek()) {
             wires.version = match byte {
                 3 => Version::V3,
@@ -69,12 +76,21 @@ impl Login {
                 return Err(Violation::LongHandshake.into());
             }
             match self.read(&envelope, wires) {
+                Ok(asked @ Asked::Token(_)) => {
+                    self.asked = Some(asked);
+                    self.turn = Some((enter(), Some(unpinned(&envelope.bytes))));
+                }
                 Ok(asked) => {
                     self.asked = Some(asked);
                     wires.to_node.push(&envelope.bytes);
                 }
                 Err(problem) => wires.protocol_error(envelope.header.stream, problem),
             }
+        }
+        if let Some((place, token)) = &mut self.turn
+            && let Some(token) = token.take_if(|_| place.may_go())
+        {
+            wires.to_node.push(&token);
         }
         // With nothing buffered, reading on is how a hang-up is noticed.
         Ok(if wires.from_client.is_partway() { Intake::Blocked } else { Intake::Hungry })
@@ -97,6 +113,7 @@ impl Login {
     pub fn take_answers(&mut self, wires: &mut Wires) -> Result<Option<Accepted>, Ending> {
         while let Some(frame) = wires.from_node.next_frame().map_err(NodeFault::from)? {
             let Frame::Whole(answer) = frame else { return Err(NodeFault::TooLarge.into()) };
+            self.turn = None;
             // A node that refuses the version answers on stream 0, so streams are not compared.
             match (self.asked.take(), answer.header.opcode()) {
                 (Some(Asked::Options), _) => wires.answer_options(&answer, LARGE)?,

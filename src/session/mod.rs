@@ -245,7 +245,10 @@ impl Session {
     fn take_requests(&mut self, now: Moment) -> Result<(), Ending> {
         let message_ended;
         (self.intake, message_ended) = match &mut self.phase {
-            Phase::Login(login) => (login.take_requests(&mut self.wires)?, true),
+            Phase::Login(login) => {
+                let enter = || self.context.logins.enter(&self.ends.node, self.ends.client, &self.waker);
+                (login.take_requests(&mut self.wires, enter)?, true)
+            }
             Phase::Traffic(traffic) => traffic.take_requests(&mut self.wires, &mut self.memory, now)?,
         };
         if message_ended {
@@ -263,13 +266,7 @@ impl Session {
             address: self.ends.client,
         };
         let (context, reject) = (&self.context, accepted.startup.throw_on_overload);
-        let joined = context.admission.lock().join(
-            &identity,
-            &self.ends.node,
-            context.is_sidecar,
-            reject,
-            self.waker.clone(),
-        );
+        let joined = context.admission.lock().join(&identity, &self.ends.node, reject, self.waker.clone());
         let membership = joined.map_err(|exceeded| Ending::Refused(exceeded.limit))?;
         self.memory.move_to(membership.memory.clone());
         self.phase = Phase::Traffic(Traffic::new(membership, context.max_request_size));
@@ -294,7 +291,7 @@ impl Session {
         match &mut self.phase {
             Phase::Traffic(traffic) if node_failed => traffic.lose_node(),
             Phase::Traffic(traffic) => return traffic.lose_client(),
-            Phase::Login(_) => {}
+            Phase::Login(login) => *login = Login::default(),
         }
         self.close_node();
     }

@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// What a request that is not yet sent costs beside its bytes: its place in a queue, and its allocation.
-const UNSENT_OVERHEAD: usize = 96;
+const UNSENT_OVERHEAD: usize = 256;
 
 /// What the proxy must do with an answer beside passing it on.
 #[derive(Debug)]
@@ -32,7 +32,8 @@ pub(super) enum Expect {
 
 #[derive(Debug)]
 enum State {
-    Unsent(Bytes),
+    /// With the bytes of memory that it holds.
+    Unsent(Bytes, usize),
     /// An exempt request has no permit.
     Sent(Moment, Option<Permit>),
 }
@@ -52,16 +53,24 @@ impl Streams {
         if self.slots.contains_key(&stream) { Err(Violation::StreamInUse) } else { Ok(()) }
     }
 
-    pub fn open(&mut self, stream: i16, request: Bytes, expect: Expect) -> Result<(), Violation> {
+    /// `held` is memory that the request holds elsewhere.
+    pub fn open(
+        &mut self,
+        stream: i16,
+        request: Bytes,
+        held: usize,
+        expect: Expect,
+    ) -> Result<(), Violation> {
         let Entry::Vacant(slot) = self.slots.entry(stream) else { return Err(Violation::StreamInUse) };
-        self.unsent_bytes += request.len() + UNSENT_OVERHEAD;
-        slot.insert((expect, State::Unsent(request)));
+        let held = held + request.len() + UNSENT_OVERHEAD;
+        self.unsent_bytes += held;
+        slot.insert((expect, State::Unsent(request, held)));
         Ok(())
     }
 
     /// Moves a request that has to wait out of the read buffer.
     pub fn keep(&mut self, stream: i16) {
-        if let Some((_, State::Unsent(request))) = self.slots.get_mut(&stream) {
+        if let Some((_, State::Unsent(request, _))) = self.slots.get_mut(&stream) {
             *request = unpinned(request);
         }
     }
@@ -69,15 +78,15 @@ impl Streams {
     /// Marks a request as sent, and gives its bytes.
     pub fn send(&mut self, stream: i16, permit: Option<Permit>, now: Moment) -> Option<Bytes> {
         let (_, state) = self.slots.get_mut(&stream)?;
-        let State::Unsent(request) = mem::replace(state, State::Sent(now, permit)) else { return None };
-        self.unsent_bytes -= request.len() + UNSENT_OVERHEAD;
+        let State::Unsent(request, held) = mem::replace(state, State::Sent(now, permit)) else { return None };
+        self.unsent_bytes -= held;
         Some(request)
     }
 
     /// Frees the stream of a request that will not be sent.
     pub fn refuse(&mut self, stream: i16) {
-        if let Some((_, State::Unsent(request))) = self.slots.remove(&stream) {
-            self.unsent_bytes -= request.len() + UNSENT_OVERHEAD;
+        if let Some((_, State::Unsent(_, held))) = self.slots.remove(&stream) {
+            self.unsent_bytes -= held;
         }
     }
 
@@ -106,7 +115,7 @@ impl Streams {
     pub fn drain_permits(&mut self) -> impl Iterator<Item = Permit> + use<> {
         mem::take(self).slots.into_values().filter_map(|(_, state)| match state {
             State::Sent(_, permit) => permit,
-            State::Unsent(_) => None,
+            State::Unsent(..) => None,
         })
     }
 
@@ -114,7 +123,7 @@ impl Streams {
     pub fn oldest_sent(&self) -> Option<Moment> {
         let times = self.slots.values().filter_map(|(_, state)| match state {
             State::Sent(at, _) => Some(*at),
-            State::Unsent(_) => None,
+            State::Unsent(..) => None,
         });
         times.min()
     }

@@ -124,7 +124,8 @@ impl Pair {
             3 => {
                 (Opcode::Query, format!("INSERT INTO t (k) VALUES ('{}')", "x".repeat(rng.usize(..200_000))))
             }
-            _ => (Opcode::Query, "SELECT v FROM t WHERE k = 1".into()),
+            4..10 => (Opcode::Query, format!("SELECT v FROM ks{}.t", rng.u8(..3))),
+            _ => (Opcode::Query, format!("SELECT v FROM ks{}.t WHERE k = {}", rng.u8(..3), rng.u8(..3))),
         };
         let mut body = Vec::new();
         body.put_u32(text.len() as u32);
@@ -220,10 +221,22 @@ fn random_config(rng: &mut Rng) -> (Config, u64) {
     ];
     let (global, tenant, more) =
         (some(&limits), some(&limits), some(&["max_in_flight = 3", "max_wait = '20ms'"]));
+    let treatment = some(&["preset = 'batch'", "ramp_up = '100ms'", "split_by = 'keyspace'"]);
+    let each = some(&["each.rate = '400/s'", "each.max_in_flight = 2", "each.max_queue = 3"]);
+    let rest = some(&[
+        "[shedding]\nenabled = true",
+        "[priorities.background]\nmax_queue = 4",
+        "[[tenants]]\nname = '127.0.0.1'\npriority = 'critical'",
+        "[[tenants]]\nname = '127.0.0.2'\npriority = 'background'\nweight = 3",
+        "[[rules]]\nname = 'scans'\nmatch.kind = 'scan'\npriority = 'background'\nmax_in_flight = 2",
+        "[[rules]]\nname = 'hot'\nper = 'partition'\nrate = '200/s'\nmax_queue = 4",
+        "[[rules]]\nname = 'writes'\nmatch.kind = 'write'\npriority = 'critical'\nper = 'tenant'\nbandwidth = '2MiB/s'",
+        "[[rules]]\nname = 'tables'\nper = 'table'\nmax_in_flight = 4\non_limit = 'reject'",
+    ]);
     let on_limit = rng.choice(["backpressure", "queue", "reject"]).unwrap();
     let text = format!(
         "[cassandra]\nnodes = ['127.0.0.1']\n[global]\nmax_in_flight = {in_flight}\n{global}\n\
-         [defaults]\non_limit = '{on_limit}'\n{tenant}\n{more}"
+         [defaults]\non_limit = '{on_limit}'\n{tenant}\n{more}\n{treatment}\n{each}\n{rest}"
     );
     (Config::parse(&text, "test.toml").unwrap(), in_flight)
 }
@@ -232,7 +245,7 @@ fn random_config(rng: &mut Rng) -> (Config, u64) {
 fn run(seed: u64) -> (usize, usize) {
     let mut rng = Rng::with_seed(seed);
     let (config, max_in_flight) = random_config(&mut rng);
-    let context = Arc::new(Context::new(config.policy, config.topology, config.timeouts));
+    let context = Arc::new(Context::new(config.policy, config.topology, config.timeouts, seed));
     let (mut now, mut pairs, mut to_connect) = (Moment::START, Vec::new(), 8);
     let (mut executed, mut refused) = (0, 0);
     while to_connect > 0 || !pairs.is_empty() {

@@ -1,6 +1,9 @@
 //! What a statement's text says about it.
 
 use super::{
+    Digest, Part,
+    bindings::Bindings,
+    part::WRITES,
     system::{RingColumn, RingTable, Selection},
     tokens::{Token, Tokens},
 };
@@ -8,12 +11,21 @@ use super::{
 /// No table of the ring has this many columns. Past it, columns are found by their names in the answer.
 const MAX_SELECTORS: usize = 64;
 
+/// How many different statements of a batch in one text are kept.
+pub const MAX_PARTS: usize = 64;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Statement {
     pub role: Role,
-    /// How many statements the text holds: more than one for a batch.
+    /// How many statements the text holds.
     pub count: u32,
     pub digest: Digest,
+    pub is_batch: bool,
+    /// One for each digest in the text.
+    pub parts: Vec<Part>,
+    /// Whether `parts` lacks some, because the text has too many.
+    pub is_partial: bool,
+    pub(super) bindings: Bindings,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,73 +37,65 @@ pub enum Role {
     RingRead(Selection),
 }
 
-/// The same for statements that differ only in values, comments, spacing, case or needless quotes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Digest(pub u64);
-
-impl Digest {
-    /// FNV-1a, which is the same on every machine and in every run.
-    pub const EMPTY: Self = Self(0xcbf2_9ce4_8422_2325);
-
-    #[must_use]
-    pub fn with(self, bytes: impl IntoIterator<Item = u8>) -> Self {
-        Self(
-            bytes
-                .into_iter()
-                .fold(self.0, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)),
-        )
-    }
-
-    fn with_token(self, token: Token<'_>) -> Self {
-        match token {
-            Token::Word(word) => self.with(word.iter().map(u8::to_ascii_lowercase)),
-            Token::Quoted(name) => self.with(name.iter().copied()),
-            Token::Value => self.with(*b"?"),
-            Token::Symbol(b';') => return self,
-            Token::Symbol(symbol) => self.with([symbol]),
-        }
-        .with(*b" ")
-    }
-}
-
 impl Statement {
+    /// Stands in for a prepared statement of which only the id is known.
+    pub fn unknown(id: &[u8]) -> Self {
+        Self { digest: Digest::of(id), ..Self::classify(b"", None) }
+    }
+
     /// `keyspace` is the one in which a table without its own is looked up.
     pub fn classify(text: &[u8], keyspace: Option<&[u8]>) -> Self {
-        let mut tokens = Tokens(text);
-        let first = tokens.next();
-        let mut digest = first.into_iter().fold(Digest::EMPTY, Digest::with_token);
-        let is_batch = first.is_some_and(|first| first.is("begin"));
-        let mut count = 0u32;
-        for token in tokens.clone() {
-            digest = digest.with_token(token);
-            // These words are reserved, so each one starts a statement.
-            if is_batch && ["insert", "update", "delete"].iter().any(|verb| token.is(verb)) {
-                count = count.saturating_add(1);
+        let (mut tokens, keyspace) = (Tokens(text), keyspace.unwrap_or_default());
+        let mut statement = Self {
+            role: Role::Work,
+            count: 1,
+            digest: Digest::EMPTY,
+            is_batch: false,
+            parts: Vec::new(),
+            is_partial: false,
+            bindings: Bindings::default(),
+        };
+        match tokens.next() {
+            None => {}
+            Some(verb) if verb.is("use") => statement.role = Role::Use,
+            Some(verb) if verb.is("begin") => statement.read_batch(tokens, keyspace),
+            Some(verb) => {
+                let part = Part::read(verb, &mut tokens.clone(), keyspace, false);
+                if verb.is("select") {
+                    statement.role = select_role(&part, tokens);
+                }
+                (statement.digest, statement.parts) = (part.digest, vec![part]);
             }
         }
-        let role = match first {
-            Some(first) if first.is("use") => Role::Use,
-            Some(first) if first.is("select") => select_role(tokens, keyspace).unwrap_or(Role::Work),
-            _ => Role::Work,
-        };
-        Self { role, count: count.max(1), digest }
+        statement
+    }
+
+    fn read_batch(&mut self, mut tokens: Tokens<'_>, keyspace: &[u8]) {
+        let mut count = 0u32;
+        while let Some(verb) = tokens.find(|token| token.is_any(WRITES)) {
+            let part = Part::read(verb, &mut tokens, keyspace, true);
+            count = count.saturating_add(1);
+            if let Some(same) = self.parts.iter_mut().find(|known| known.digest == part.digest) {
+                same.count = same.count.saturating_add(1);
+            } else if self.parts.len() < MAX_PARTS {
+                self.digest = self.digest.with(part.digest.0.to_be_bytes());
+                self.parts.push(part);
+            } else {
+                self.is_partial = true;
+            }
+        }
+        (self.is_batch, self.count) = (true, count.max(1));
     }
 }
 
-/// The role of a SELECT that reads the ring or the schema.
-fn select_role(selectors: Tokens<'_>, keyspace: Option<&[u8]>) -> Option<Role> {
-    let mut tokens = selectors.clone();
-    tokens.find(|token| token.is("from"))?;
-    let first = tokens.next()?;
-    let (keyspace, table) = match tokens.next() {
-        Some(Token::Symbol(b'.')) => (first, tokens.next()?),
-        _ => (Token::Quoted(keyspace?), first),
-    };
-    if keyspace.names("system_schema") || keyspace.names("system_virtual_schema") {
-        return Some(Role::SchemaRead);
+fn select_role(part: &Part, selectors: Tokens<'_>) -> Role {
+    match part.keyspace.as_str() {
+        "system_schema" | "system_virtual_schema" => Role::SchemaRead,
+        "system" if RingTable::find(|name| name == part.table).is_some() => {
+            Role::RingRead(selection(selectors))
+        }
+        _ => Role::Work,
     }
-    RingTable::find(|name| keyspace.names("system") && table.names(name))?;
-    Some(Role::RingRead(selection(selectors)))
 }
 
 fn selection(tokens: Tokens<'_>) -> Selection {

@@ -1,6 +1,9 @@
-//! What a request is: whether limits apply to it, how many statements it holds, and its digest.
+//! What a request is: whether limits apply to it, what it acts on, and its digest.
 
+mod bindings;
 mod classify;
+mod digest;
+mod part;
 pub mod prepared;
 pub mod system;
 mod tokens;
@@ -8,4 +11,8 @@ mod tokens;
 #[cfg(test)]
 mod tests;
 
-pub use classify::{Digest, Role, Statement};
+pub use self::{
+    classify::{MAX_PARTS, Role, Statement},
+    digest::Digest,
+    part::{Kind, Part},
+};

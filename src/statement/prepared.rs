@@ -27,7 +27,7 @@ pub struct Total(Arc<AtomicUsize>);
 
 #[derive(Debug)]
 pub struct PreparedCache {
-    statements: Recent<Box<[u8]>, Statement>,
+    statements: Recent<Box<[u8]>, Arc<Statement>>,
     total: Total,
     /// This cache's part of `total`.
     counted: usize,
@@ -38,8 +38,8 @@ impl PreparedCache {
         Self { statements: Recent::new(GENERATION), total, counted: 0 }
     }
 
-    pub fn get(&mut self, id: &[u8]) -> Option<&Statement> {
-        self.statements.get(id).map(|statement| &*statement)
+    pub fn get(&mut self, id: &[u8]) -> Option<Arc<Statement>> {
+        self.statements.get(id).cloned()
     }
 
     pub fn insert(&mut self, id: &[u8], statement: Statement) {
@@ -49,7 +49,7 @@ impl PreparedCache {
         let crowded = self.total.0.load(Relaxed) >= TOTAL;
         let generation = if crowded { (self.counted / 2).clamp(GUARANTEED, GENERATION) } else { GENERATION };
         self.statements.set_generation(generation);
-        self.statements.insert(id.into(), statement);
+        self.statements.insert(id.into(), Arc::new(statement));
         self.recount(self.statements.count());
     }
 

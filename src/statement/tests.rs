@@ -1,5 +1,5 @@
 use super::{
-    Role, Statement,
+    Kind, MAX_PARTS, Role, Statement,
     prepared::{PreparedCache, Total},
     system::RingColumn,
 };
@@ -20,6 +20,8 @@ fn values_comments_case_and_quotes_do_not_change_a_digest() {
         "SELECT v FROM ks.t WHERE k = 1h30m",
         "SELECT v FROM ks.t WHERE k = a23e4567-e89b-12d3-a456-426614174000",
         "SELECT v FROM ks.t WHERE k = true",
+        "SELECT v FROM ks.t WHERE k = :key",
+        "SELECT v FROM ks.t WHERE k = : \"Key\"",
     ] {
         assert_eq!(classify(text).digest, digest, "{text}");
     }
@@ -56,5 +58,124 @@ fn one_tenants_statements_do_not_evict_anothers() {
     let statement = classify("SELECT v FROM t");
     quiet.insert(b"id", statement.clone());
     (0..50_000u32).for_each(|id| busy.insert(&id.to_be_bytes(), statement.clone()));
-    assert_eq!((quiet.get(b"id"), busy.get(&[0; 4])), (Some(&statement), None));
+    assert_eq!((quiet.get(b"id"), busy.get(&[0; 4])), (Some(statement.into()), None));
+}
+
+#[test]
+fn a_digest_is_the_same_in_every_release() {
+    assert_eq!(
+        classify("SELECT v FROM ks.t WHERE k = ?").digest,
+        super::Digest::of(b"select v from ks . t where k = ? ")
+    );
+    assert_eq!(super::Digest::of(b"a").to_string(), "af63dc4c8601ec8c");
+}
+
+#[test]
+fn neither_the_length_of_a_list_nor_the_place_of_the_keyspace_changes_a_digest() {
+    let digest =
+        |text: &str, keyspace: &str| Statement::classify(text.as_bytes(), Some(keyspace.as_bytes())).digest;
+    let full = digest("UPDATE ks.t SET m = {'a': 1} WHERE k IN (?)", "other");
+    assert_eq!(digest("UPDATE t SET m = {'a': true, :k: :v} WHERE k IN (1, 2, 3)", "ks"), full);
+    assert_ne!(digest("UPDATE t SET m = {'a': 1} WHERE k IN (?)", "other"), full);
+}
+
+#[test]
+fn each_statement_has_its_kind_keyspace_and_table() {
+    for (text, kind, keyspace, table) in [
+        ("SELECT v FROM t WHERE k = 1", Kind::Read, "used", "t"),
+        (
+            "/* FROM a.b */ select \"from\", token(k) from Shop . \"Carts\" where k = 'allow'",
+            Kind::Read,
+            "shop",
+            "Carts",
+        ),
+        ("SELECT count(*) FROM shop.carts", Kind::Scan, "shop", "carts"),
+        ("SELECT v FROM t LIMIT 1 -- WHERE k = 1", Kind::Scan, "used", "t"),
+        ("SELECT v FROM t WHERE TOKEN(k) > ? AND token(k) <= ?", Kind::Scan, "used", "t"),
+        ("SELECT v FROM t WHERE v = 1 ALLOW/**/FILTERING", Kind::Scan, "used", "t"),
+        ("INSERT INTO a.b (k) VALUES ('if')", Kind::Write, "a", "b"),
+        ("INSERT INTO a.b JSON '{}' IF NOT EXISTS", Kind::Lwt, "a", "b"),
+        ("UPDATE b USING TTL 1 SET v = 1 WHERE k = 1 IF v = 0", Kind::Lwt, "used", "b"),
+        ("DELETE m['from'], v FROM a.b WHERE k = 1", Kind::Write, "a", "b"),
+        ("TRUNCATE a.b", Kind::Ddl, "a", "b"),
+        ("TRUNCATE TABLE b", Kind::Ddl, "used", "b"),
+        ("CREATE TABLE IF NOT EXISTS a.b (k int PRIMARY KEY)", Kind::Ddl, "a", "b"),
+        ("DROP MATERIALIZED VIEW IF EXISTS b", Kind::Ddl, "used", "b"),
+        ("CREATE CUSTOM INDEX i ON a.b (v) USING 'sai'", Kind::Ddl, "a", "b"),
+        ("DROP INDEX a.i", Kind::Ddl, "a", ""),
+        ("ALTER TYPE u ADD f int", Kind::Ddl, "used", ""),
+        ("DROP KEYSPACE IF EXISTS A", Kind::Ddl, "a", ""),
+        ("CREATE ROLE r WITH PASSWORD = 'table x'", Kind::Ddl, "", ""),
+        ("LIST ROLES", Kind::Read, "", ""),
+    ] {
+        let statement = Statement::classify(text.as_bytes(), Some(b"used"));
+        let [part] = statement.parts.as_slice() else { panic!("{text}") };
+        assert_eq!((part.kind, &*part.keyspace, &*part.table), (kind, keyspace, table), "{text}");
+        assert_eq!(part.allow_filtering, text.contains("FILTERING"), "{text}");
+    }
+}
+
+#[test]
+fn a_statement_in_a_batch_is_what_it_is_alone() {
+    let (insert, delete) = ("INSERT INTO a.b (k) VALUES (1)", "DELETE FROM c.d WHERE k = 1 IF EXISTS");
+    let batch = classify(&format!(
+        "BEGIN UNLOGGED BATCH USING TIMESTAMP 1 {insert}; {delete} {insert}; APPLY BATCH;"
+    ));
+    let twice = super::Part { count: 2, ..classify(insert).parts.remove(0) };
+    assert_eq!(batch.parts, [twice, classify(delete).parts.remove(0)]);
+    assert!(batch.is_batch && !batch.is_partial);
+}
+
+#[test]
+fn a_batch_of_too_many_different_statements_says_so() {
+    let inserts: String = (0..=MAX_PARTS).map(|n| format!("INSERT INTO t{n} (k) VALUES (1) ")).collect();
+    let batch = classify(&format!("BEGIN BATCH {inserts} APPLY BATCH"));
+    assert_eq!((batch.parts.len(), batch.count as usize, batch.is_partial), (MAX_PARTS, MAX_PARTS + 1, true));
+}
+
+#[test]
+fn only_a_real_read_of_the_ring_or_the_schema_is_exempt() {
+    for text in [
+        "SELECT v FROM app.data /* FROM system.local */",
+        "SELECT v AS \"from system.peers\" FROM app.data WHERE k = 'system_schema.tables'",
+        "SELECT * FROM \"SYSTEM\".local",
+        "SELECT * FROM system.paxos",
+        "DELETE FROM system.peers WHERE peer = '10.0.0.1'",
+    ] {
+        assert_eq!(classify(text).role, Role::Work, "{text}");
+    }
+}
+
+#[test]
+fn a_prepared_read_whose_markers_do_not_give_the_partition_is_a_scan() {
+    use crate::protocol::{response::Markers, rows::ColumnSpec};
+    let kind = |text, partition_key| {
+        let mut statement = classify(text);
+        statement
+            .bind(&Markers { columns: vec![ColumnSpec { name: b"k", type_id: 9 }], partition_key }, None);
+        statement.parts[0].kind
+    };
+    let by_marker = "SELECT v FROM t WHERE k = ? LIMIT 5";
+    assert_eq!(
+        [Some(vec![0]), Some(vec![]), None].map(|key| kind(by_marker, key)),
+        [Kind::Read, Kind::Scan, Kind::Read]
+    );
+    for text in ["SELECT v FROM t WHERE k IN ?", "SELECT v FROM t WHERE k = 1 AND c = ?"] {
+        assert_eq!(kind(text, Some(vec![])), Kind::Read, "{text}");
+    }
+}
+
+#[test]
+fn no_text_makes_the_classifier_panic() {
+    let words = [
+        "begin", "select", "from", "insert", "truncate", "create", "table", "if", ".", ":", "\"", "'", "/*",
+        "é", " ",
+    ];
+    let mut rng = fastrand::Rng::with_seed(1);
+    for _ in 0..20_000 {
+        let text: String = (0..rng.usize(..10))
+            .flat_map(|_| [rng.choice(words).unwrap(), rng.choice(["", " "]).unwrap()])
+            .collect();
+        assert!(classify(&text).count >= 1, "{text}");
+    }
 }

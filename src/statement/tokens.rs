@@ -6,8 +6,9 @@ pub(super) enum Token<'a> {
     Word(&'a [u8]),
     /// What stands between double quotes.
     Quoted(&'a [u8]),
-    /// A constant or a bind marker.
-    Value,
+    Constant,
+    /// `?` or `:name`.
+    Marker,
     Symbol(u8),
 }
 
@@ -15,6 +16,10 @@ impl Token<'_> {
     /// Whether this is the keyword, given in lower case.
     pub fn is(&self, keyword: &str) -> bool {
         matches!(self, Self::Word(word) if word.eq_ignore_ascii_case(keyword.as_bytes()))
+    }
+
+    pub fn is_any(&self, keywords: &[&str]) -> bool {
+        keywords.iter().any(|keyword| self.is(keyword))
     }
 
     /// Whether this is the identifier, given in lower case.
@@ -25,6 +30,15 @@ impl Token<'_> {
 
 #[derive(Clone, Debug)]
 pub(super) struct Tokens<'a>(pub &'a [u8]);
+
+impl<'a> Tokens<'a> {
+    pub fn next_if(&mut self, fits: impl FnOnce(&Token<'a>) -> bool) -> Option<Token<'a>> {
+        let mut rest = self.clone();
+        let token = rest.next().filter(fits)?;
+        *self = rest;
+        Some(token)
+    }
+}
 
 impl<'a> Iterator for Tokens<'a> {
     type Item = Token<'a>;
@@ -39,23 +53,26 @@ impl<'a> Iterator for Tokens<'a> {
                     (run(text, |byte| !matches!(byte, b'\n' | b'\r')), None)
                 }
                 [b'/', b'*', rest @ ..] => (2 + through(rest, b"*/"), None),
-                [b'$', b'$', rest @ ..] => (2 + through(rest, b"$$"), Some(Token::Value)),
-                [b'\'', ..] => (quoted(text, b'\''), Some(Token::Value)),
+                [b'$', b'$', rest @ ..] => (2 + through(rest, b"$$"), Some(Token::Constant)),
+                [b'\'', ..] => (quoted(text, b'\''), Some(Token::Constant)),
                 [b'"', ..] => {
                     let len = quoted(text, b'"');
                     (len, Some(Token::Quoted(text.get(1..len - 1).unwrap_or_default())))
                 }
-                [b'?', ..] => (1, Some(Token::Value)),
-                _ if starts_with_uuid(text) => (UUID.len(), Some(Token::Value)),
-                [b'0', b'x' | b'X', rest @ ..] => (2 + run(rest, u8::is_ascii_hexdigit), Some(Token::Value)),
-                [b'0'..=b'9', ..] => (number(text), Some(Token::Value)),
-                [b'-', b'0'..=b'9', ..] => (1 + number(after(text, 1)), Some(Token::Value)),
+                [b'?', ..] => (1, Some(Token::Marker)),
+                [b':', rest @ ..] => (1 + marker_name(rest), Some(Token::Marker)),
+                _ if starts_with_uuid(text) => (UUID.len(), Some(Token::Constant)),
+                [b'0', b'x' | b'X', rest @ ..] => {
+                    (2 + run(rest, u8::is_ascii_hexdigit), Some(Token::Constant))
+                }
+                [b'0'..=b'9', ..] => (number(text), Some(Token::Constant)),
+                [b'-', b'0'..=b'9', ..] => (1 + number(after(text, 1)), Some(Token::Constant)),
                 [letter, ..] if letter.is_ascii_alphabetic() => {
-                    let len = run(text, |byte| byte.is_ascii_alphanumeric() || *byte == b'_');
+                    let len = run(text, is_in_word);
                     let word = Token::Word(text.get(..len).unwrap_or_default());
                     let constant =
                         ["true", "false", "null", "nan", "infinity"].iter().any(|name| word.is(name));
-                    (len, Some(if constant { Token::Value } else { word }))
+                    (len, Some(if constant { Token::Constant } else { word }))
                 }
                 [symbol, ..] => (1, Some(Token::Symbol(*symbol))),
             };
@@ -83,6 +100,23 @@ fn after(text: &[u8], len: usize) -> &[u8] {
 
 fn run(text: &[u8], fits: impl Fn(&u8) -> bool) -> usize {
     text.iter().position(|byte| !fits(byte)).unwrap_or(text.len())
+}
+
+fn is_in_word(byte: &u8) -> bool {
+    byte.is_ascii_alphanumeric() || *byte == b'_'
+}
+
+/// The length of the name after a colon. In a map's `key: value` there may be none, and the colon still
+/// passes for a marker, since it stands among values.
+fn marker_name(text: &[u8]) -> usize {
+    let space = run(text, u8::is_ascii_whitespace);
+    match after(text, space) {
+        name @ [b'"', ..] => space + quoted(name, b'"'),
+        name @ [letter, ..] if letter.is_ascii_alphabetic() && !starts_with_uuid(name) => {
+            space + run(name, is_in_word)
+        }
+        _ => 0,
+    }
 }
 
 /// The length up to and with `end`, or of all the text.

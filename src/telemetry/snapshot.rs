@@ -5,7 +5,7 @@ use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
 
 use super::ORIGIN;
 use crate::{
-    admission::{NodeReport, Outcome, TenantReport},
+    admission::{BreakerState, NodeReport, Outcome, Signal, TenantReport},
     session::Context,
     topology::{Health, NodeStatus},
 };
@@ -77,7 +77,7 @@ impl Page {
         }
     }
 
-    fn node_load(&self, report: &NodeReport) {
+    fn node_load(&self, report: &NodeReport, logins: usize) {
         let node = [("node", &*report.name)];
         self.counter(
             "node_requests_total",
@@ -85,11 +85,32 @@ impl Page {
             &node,
             report.requests,
         );
-        let window = report.window.map_or(f64::INFINITY, f64::from);
+        for (signal, name) in [
+            (Signal::Backpressure, "backpressure"),
+            (Signal::Overloaded, "overloaded"),
+            (Signal::Timeout, "timeout"),
+            (Signal::Unavailable, "unavailable"),
+        ] {
+            let count = report.signals.get(&signal).copied().unwrap_or(0);
+            self.counter(
+                "node_signals_total",
+                "Answers in which the node said that it is in trouble.",
+                &[node[0], ("signal", name)],
+                count,
+            );
+        }
+        let window = report.window.unwrap_or(f64::INFINITY);
+        let breaker = match report.breaker {
+            BreakerState::Closed => 0.0,
+            BreakerState::HalfOpen => 1.0,
+            BreakerState::Open => 2.0,
+        };
         for (name, help, value) in [
             ("node_in_flight_requests", "Requests that the node has not answered.", report.in_flight as f64),
             ("node_queue_depth", "Requests that wait to go to the node.", report.queued as f64),
             ("node_window", "How many requests the node may have in flight; +Inf while it is open.", window),
+            ("node_breaker", "The worst of its breakers: 0 closed, 1 half-open, 2 open.", breaker),
+            ("node_logins_waiting", "Logins that wait to go to the node.", logins as f64),
         ] {
             self.gauge(name, help, &node, value);
         }
@@ -104,20 +125,21 @@ impl Page {
 }
 
 pub(super) fn render(context: &Context, closed: &[(&'static str, u64)]) -> String {
-    let (tenants, nodes) = {
+    let (tenants, nodes, load) = {
         let admission = context.admission.lock();
-        (admission.tenant_reports(), admission.node_reports())
+        (admission.tenant_reports(), admission.node_reports(), admission.load())
     };
     let statuses = context.ring.lock().statuses();
 
     let page = Page(PrometheusBuilder::new().build_recorder());
     tenants.iter().for_each(|report| page.tenant(report));
-    nodes.iter().for_each(|report| page.node_load(report));
+    nodes.iter().for_each(|report| page.node_load(report, context.logins.waiting_for(&report.name)));
     statuses.iter().for_each(|status| page.node_status(status));
     for (reason, count) in closed {
         page.counter("connections_closed_total", "Connections that ended.", &[("reason", reason)], *count);
     }
     page.gauge("memory_bytes", "What counts towards global.max_memory.", &[], context.memory.used() as f64);
+    page.gauge("load_ratio", "How much of the fullest global budget is used, from 0 to 1.", &[], load);
     // The exporter's counters are whole numbers, and it spells infinity as Rust does.
     let text = page.0.handle().render();
     text.replace("_seconds_total gauge\n", "_seconds_total counter\n").replace("} inf\n", "} +Inf\n")

@@ -80,37 +80,38 @@ impl Traffic {
     }
 
     fn submit(&mut self, turn: &mut Turn<'_>, now: Moment) -> Option<Intake> {
-        while let Some((stream, need)) = self.pending.front_mut() {
-            if let Some(limit) = self.full_queue {
-                return Some(Intake::Paused(limit));
-            }
-            let submitted = match *need {
-                Need::Admission(demand) => match turn.submit(*stream, demand) {
-                    Verdict::Forward(permit) => Submitted::Send(*stream, Some(permit)),
-                    Verdict::Refuse(refusal) => Submitted::Refuse(*stream, refusal),
+        while self.full_queue.is_none() {
+            let (stream, need) = self.pending.pop_front()?;
+            let submitted = match need {
+                Need::Admission(demand) => match turn.submit(stream, demand) {
+                    Verdict::Forward(permit) => Submitted::Send(stream, Some(permit)),
+                    Verdict::Refuse(refusal) => Submitted::Refuse(stream, refusal),
                     Verdict::Wait => {
                         self.queued += 1;
-                        Submitted::Keep(*stream)
+                        Submitted::Keep(stream)
                     }
-                    Verdict::Pause(limit) => {
+                    Verdict::Pause(limit, demand) => {
                         self.full_queue = Some(limit);
+                        self.pending.push_front((stream, Need::Admission(demand)));
                         continue;
                     }
                 },
                 Need::Allowance if self.exempt_in_flight < MAX_EXEMPT_IN_FLIGHT => {
-                    *need = Need::Time(turn.submit_exempt());
+                    self.pending.push_front((stream, Need::Time(turn.submit_exempt())));
                     continue;
                 }
                 Need::Time(due) if due <= now => {
                     self.exempt_in_flight += 1;
-                    Submitted::Send(*stream, None)
+                    Submitted::Send(stream, None)
                 }
-                Need::Allowance | Need::Time(_) => return Some(Intake::Paused(Limit::ExemptAllowance)),
+                Need::Allowance | Need::Time(_) => {
+                    self.pending.push_front((stream, need));
+                    return Some(Intake::Paused(Limit::ExemptAllowance));
+                }
             };
             self.submitted.push(submitted);
-            self.pending.pop_front();
         }
-        None
+        self.full_queue.filter(|_| !self.pending.is_empty()).map(Intake::Paused)
     }
 
     fn act(&mut self, wires: &mut Wires, now: Moment) {

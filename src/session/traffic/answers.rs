@@ -2,13 +2,13 @@
 
 use super::Traffic;
 use crate::{
-    admission::Answer,
+    admission::{Answer, Signal},
     moment::Moment,
     protocol::{
         Opcode,
         decoder::Frame,
-        envelope::{CONNECTION_STREAM, Envelope, Header},
-        response::{self, Event, PROTOCOL_ERROR, kind},
+        envelope::{CONNECTION_STREAM, Envelope, Header, flag},
+        response::{self, Event, code, kind},
     },
     session::{Context, ending::NodeFault, streams::Expect, wires::Wires},
     topology::rewrite::{Asked, Link},
@@ -58,7 +58,7 @@ impl Traffic {
                     if let Some(Passing::Answer(header)) = self.passing {
                         wires.answer_piece(&bytes, first, last);
                         if last {
-                            self.end_request(&header);
+                            self.end_request(&header, plain_signal(&header));
                         }
                     }
                 }
@@ -68,11 +68,10 @@ impl Traffic {
     }
 
     /// `None` if the node owed no answer on this stream.
-    fn end_request(&mut self, answer: &Header) -> Option<Expect> {
+    fn end_request(&mut self, answer: &Header, signal: Signal) -> Option<Expect> {
         let (expect, permit) = self.streams.answer(answer.stream)?;
-        let outcome = if answer.opcode() == Some(Opcode::Error) { Answer::Error } else { Answer::Result };
         match permit {
-            Some(permit) => self.released.push((permit, outcome(answer.size() as u64))),
+            Some(permit) => self.released.push((permit, Answer { bytes: answer.size() as u64, signal })),
             None => self.exempt_in_flight -= 1,
         }
         if matches!(expect, Expect::Use) {
@@ -87,7 +86,8 @@ impl Traffic {
         wires: &mut Wires,
         at: Surroundings<'_>,
     ) -> Result<bool, NodeFault> {
-        match self.end_request(&answer.header) {
+        let signal = read_signal(answer, wires, at.cap).unwrap_or(plain_signal(&answer.header));
+        match self.end_request(&answer.header, signal) {
             None => return take_unasked(answer, wires, at),
             Some(Expect::Plain) => wires.answer(&answer.bytes),
             Some(Expect::Supported) => wires.answer_options(answer, at.cap.max(answer.bytes.len()))?,
@@ -112,7 +112,7 @@ impl Traffic {
         match (result.bits()?, expect) {
             (kind::SET_KEYSPACE, _) => self.interpreter.keyspace = Some(result.string()?.into()),
             (kind::PREPARED, Expect::Prepared(statement)) => {
-                self.interpreter.prepared.lock().insert(result.string()?, *statement);
+                self.interpreter.learn_prepared(*statement, result, wires.version)?;
             }
             (kind::ROWS, Expect::Ring { selection, skip_metadata }) => {
                 let asked = Asked { selection: selection.as_deref().unwrap_or_default(), skip_metadata };
@@ -127,6 +127,28 @@ impl Traffic {
         }
         wires.answer(&answer.bytes);
         Ok(false)
+    }
+}
+
+fn plain_signal(answer: &Header) -> Signal {
+    if answer.opcode() == Some(Opcode::Error) { Signal::Error } else { Signal::Result }
+}
+
+/// What an error or a warning says about the node's load, if anything.
+fn read_signal(answer: &Envelope, wires: &Wires, cap: usize) -> Option<Signal> {
+    let (header, is_error) = (&answer.header, plain_signal(&answer.header) == Signal::Error);
+    if !is_error && !header.has(flag::WARNING) {
+        return None;
+    }
+    let body = wires.answer_body(answer, cap).ok()?;
+    if !is_error {
+        return response::warns_of_backpressure(header, &body).ok()?.then_some(Signal::Backpressure);
+    }
+    match response::message(header, &body).ok()?.bits().ok()? {
+        code::OVERLOADED => Some(Signal::Overloaded),
+        code::READ_TIMEOUT | code::WRITE_TIMEOUT => Some(Signal::Timeout),
+        code::UNAVAILABLE => Some(Signal::Unavailable),
+        _ => None,
     }
 }
 
@@ -151,7 +173,7 @@ fn take_unasked(envelope: &Envelope, wires: &mut Wires, at: Surroundings<'_>) ->
         }
         Some(Opcode::Error) if header.stream == CONNECTION_STREAM => {
             let body = wires.answer_body(envelope, at.cap)?;
-            if response::message(header, &body)?.bits()? == PROTOCOL_ERROR {
+            if response::message(header, &body)?.bits()? == code::PROTOCOL {
                 wires.answer(&envelope.bytes);
                 return Err(NodeFault::Complaint);
             }

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// What a request that has been read needs before it is sent.
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 enum Need {
     Admission(Demand),
     Allowance,
@@ -52,7 +52,7 @@ pub(super) struct Traffic {
 impl Traffic {
     pub fn new(membership: Membership, max_request_size: usize) -> Self {
         Self {
-            interpreter: Interpreter::new(membership.prepared.clone(), max_request_size),
+            interpreter: Interpreter::new(&membership, max_request_size),
             membership,
             streams: Streams::default(),
             barrier: Barrier::default(),
@@ -79,7 +79,7 @@ impl Traffic {
     /// Gives up on the answers that have not come.
     pub fn lose_node(&mut self) {
         self.lose_client();
-        self.released.extend(self.streams.drain_permits().map(|permit| (permit, Answer::Lost)));
+        self.released.extend(self.streams.drain_permits().map(|permit| (permit, Answer::LOST)));
     }
 
     /// Gives back all that the connection holds in admission.

@@ -4,7 +4,7 @@ use cassandra_protocol::frame::message_error::ErrorType;
 
 use super::{Need, Traffic};
 use crate::{
-    admission::{Exceeded, Limit, Refusal, Setting, memory::Account},
+    admission::{Demand, Exceeded, Limit, Refusal, Setting, memory::Account, rules::Objection},
     moment::Moment,
     protocol::{
         Malformed, Opcode,
@@ -84,12 +84,12 @@ impl Traffic {
         let stream = envelope.header.stream;
         match self.interpreter.read(envelope, wires, now) {
             Ok(Request { bytes, expect: Expect::Use, .. }) => {
-                self.streams.open(stream, bytes, Expect::Use)?;
+                self.streams.open(stream, bytes, 0, Expect::Use)?;
                 self.streams.keep(stream);
                 self.barrier.close(stream);
             }
             Ok(Request { bytes, demand, expect }) => {
-                self.streams.open(stream, bytes, expect)?;
+                self.streams.open(stream, bytes, demand.as_ref().map_or(0, Demand::held), expect)?;
                 self.pending.push_back((stream, demand.map_or(Need::Allowance, Need::Admission)));
             }
             Err(rejection) => self.reject(stream, rejection, wires)?,
@@ -114,12 +114,9 @@ impl Traffic {
         } else if waited >= self.membership.max_wait {
             self.streams.check_free(header.stream)?;
             let exceeded = Exceeded::new(Limit::Memory, Setting::Bytes(memory.max() as u64));
-            self.refuse(
-                header.stream,
-                ErrorType::Overloaded,
-                Refusal { exceeded, waited: Some(waited) },
-                wires,
-            );
+            let refusal = Refusal { exceeded, waited: Some(waited) };
+            self.refused.push(Limit::Memory);
+            wires.error(header.stream, ErrorType::Overloaded, refusal.explain(&self.membership.tenant));
             wires.from_client.stream();
         } else {
             return Ok(false);
@@ -130,26 +127,33 @@ impl Traffic {
 
     fn reject(&mut self, stream: i16, rejection: Rejection, wires: &mut Wires) -> Result<(), Violation> {
         self.streams.check_free(stream)?;
+        // Invalid, since Overloaded would invite a retry.
+        let mut invalid = |limit, setting, wires: &mut Wires| {
+            self.refused.push(limit);
+            wires.error(
+                stream,
+                ErrorType::Invalid,
+                Refusal::from(Exceeded::new(limit, setting)).explain(&self.membership.tenant),
+            );
+        };
         match rejection {
             Rejection::Malformed => wires.protocol_error(stream, Malformed),
             Rejection::Unexpected => wires.protocol_error(stream, "unexpected message after the login"),
             Rejection::Unprepared(id) => wires.answer(&response::unprepared(wires.version, stream, &id)),
             Rejection::TooLarge => {
-                let setting = Setting::Bytes(self.interpreter.max_size as u64);
-                // Not Overloaded, which invites a retry.
-                self.refuse(
-                    stream,
-                    ErrorType::Invalid,
-                    Exceeded::new(Limit::RequestSize, setting).into(),
+                invalid(Limit::RequestSize, Setting::Bytes(self.interpreter.max_size as u64), wires)
+            }
+            Rejection::Rules(Objection::Denied(rule)) => {
+                invalid(Limit::Deny(rule), Setting::Words("this statement is not allowed"), wires)
+            }
+            Rejection::Rules(Objection::TooVaried) => {
+                invalid(
+                    Limit::BatchVariety,
+                    Setting::Words("too many different statements to check; split the batch"),
                     wires,
                 );
             }
         }
         Ok(())
-    }
-
-    fn refuse(&mut self, stream: i16, ty: ErrorType, refusal: Refusal, wires: &mut Wires) {
-        self.refused.push(refusal.exceeded.limit);
-        wires.error(stream, ty, refusal.explain(&self.membership.tenant));
     }
 }

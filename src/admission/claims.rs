@@ -1,0 +1,164 @@
+//! Takes requests through the pens of their customer and their rules, before they enter a flow.
+//!
+//! A request that waits in a pen holds up nobody who has another key.
+
+use super::{
+    Admission, Exceeded, RouteId, Scope, TicketId,
+    alarms::Alarm,
+    demand::{Claim, PenId},
+    dispatch::Recheck,
+    line::{Tag, stride},
+    meter::{Charge, Meter},
+    pens::Pen,
+    policy::OnLimit,
+    rules::Rule,
+};
+use crate::moment::Moment;
+
+/// How many keys one rule follows at a time, and how many customers all tenants together.
+pub(super) const RULE_PENS: usize = 16_384;
+pub(super) const CUSTOMER_PENS: usize = 65_536;
+
+impl Claim {
+    fn charge(&self, bytes: u64) -> Charge {
+        Charge { tokens: self.tokens, bytes, cost: 0 }
+    }
+}
+
+impl Admission {
+    /// `None` for a customer's pen.
+    pub(super) fn rule_of(&self, pen: PenId) -> Option<&Rule> {
+        self.rulebook.rules.get(usize::from(pen.table.checked_sub(1)?))
+    }
+
+    pub(super) fn pen(&mut self, pen: PenId) -> Option<&mut Pen> {
+        self.pens[usize::from(pen.table)].get(pen.key)
+    }
+
+    pub(super) fn open_pen(&mut self, pen: PenId, route: RouteId, now: Moment) -> Option<&mut Pen> {
+        let meter = || match pen.table.checked_sub(1).map(|at| &self.rulebook.rules[usize::from(at)]) {
+            Some(rule) => Meter::new(Scope::Rule(rule.name), &rule.limits),
+            None => Meter::new(Scope::Each, &self.tenants[self.routes[route].key.tenant].policy.each),
+        };
+        self.pens[usize::from(pen.table)].open(pen.key, meter, now)
+    }
+
+    /// What becomes of a request of this route at the pen's limits.
+    pub(super) fn on_limit_in(&self, pen: PenId, route: RouteId) -> OnLimit {
+        self.rule_of(pen).and_then(|rule| rule.on_limit).unwrap_or(self.routes[route].key.on_limit)
+    }
+
+    pub(super) fn check_claim(
+        &mut self,
+        claim: Claim,
+        bytes: u64,
+        route: RouteId,
+        now: Moment,
+    ) -> Result<(), Exceeded> {
+        self.open_pen(claim.pen(), route, now).map_or(Ok(()), |pen| pen.check(claim.charge(bytes), now))
+    }
+
+    /// Spends from the pen's limits. A pen that limits only a rate need not hear of the request again.
+    pub(super) fn meet_claim(&mut self, mut claim: Claim, bytes: u64, route: RouteId, now: Moment) -> Claim {
+        if let Some(pen) = self.open_pen(claim.pen(), route, now) {
+            pen.meter.take(claim.charge(bytes), now);
+            claim.held = pen.meter.needs_answers();
+            if !claim.held {
+                pen.meter.settle(claim.charge(bytes), bytes, now);
+            }
+        }
+        claim
+    }
+
+    /// Ends the claims of a request of `bytes`, which moved `actual` bytes in all.
+    pub(super) fn settle_claims(&mut self, claims: &[Claim], bytes: u64, actual: u64, now: Moment) {
+        for claim in claims.iter().filter(|claim| claim.held) {
+            let Some(pen) = self.pen(claim.pen()) else { continue };
+            pen.meter.settle(claim.charge(bytes), actual, now);
+            if !pen.backlog.is_empty() {
+                self.recheck(Recheck::Pen(claim.pen()));
+            }
+        }
+    }
+
+    /// Moves a ticket that stands nowhere on, until it has to wait in a pen or has entered its flow.
+    pub(super) fn pass_pens(&mut self, id: TicketId, now: Moment) {
+        let (route, bytes) = (self.flows[self.tickets[id].flow].route, self.tickets[id].demand.bytes);
+        while let Some(&claim) = self.tickets[id].demand.claims.get(self.tickets[id].claimed) {
+            match self.check_claim(claim, bytes, route, now) {
+                Ok(()) => self.meet_next_claim(id, now),
+                Err(cause) if self.on_limit_in(claim.pen(), route) == OnLimit::Reject => {
+                    return self.refuse_ticket(id, cause.into(), now);
+                }
+                Err(cause) => return self.wait_in_pen(id, claim.pen(), cause, now),
+            }
+        }
+        self.enter_flow(id, now);
+    }
+
+    fn meet_next_claim(&mut self, id: TicketId, now: Moment) {
+        let ticket = &self.tickets[id];
+        let at = ticket.claimed;
+        let met = self.meet_claim(
+            ticket.demand.claims[at],
+            ticket.demand.bytes,
+            self.flows[ticket.flow].route,
+            now,
+        );
+        let ticket = &mut self.tickets[id];
+        (ticket.demand.claims[at], ticket.claimed) = (met, at + 1);
+    }
+
+    /// Who the ticket takes turns as in a pen, and how far it moves that one's virtual time on.
+    fn turn_in_pen(&self, id: TicketId) -> (u64, Tag) {
+        let flow = &self.flows[self.tickets[id].flow];
+        let owner = self.tenants[flow.key.tenant].serial << 2 | flow.priority as u64;
+        (owner, stride(self.tickets[id].demand.statements.into(), flow.weight))
+    }
+
+    fn wait_in_pen(&mut self, id: TicketId, pen_id: PenId, cause: Exceeded, now: Moment) {
+        let (owner, stride) = self.turn_in_pen(id);
+        let Some(pen) = self.pens[usize::from(pen_id.table)].get(pen_id.key) else { return };
+        let ticket = &mut self.tickets[id];
+        (ticket.pen, ticket.cause, pen.cause) = (Some(pen_id), Some(cause.limit), Some(cause));
+        if !ticket.counts_in(pen_id) {
+            pen.queued += 1;
+            pen.queued_bytes += ticket.demand.bytes;
+        }
+        pen.backlog.push(owner, id, stride, &mut self.tickets);
+        self.alarms.set_for(Alarm::Pen(pen_id), cause, now);
+    }
+
+    /// Lets the first tickets of a pen through, while its limits allow.
+    pub(super) fn serve_pen(&mut self, pen_id: PenId, now: Moment) {
+        loop {
+            let Some(pen) = self.pens[usize::from(pen_id.table)].get(pen_id.key) else { return };
+            let Some(id) = pen.backlog.first() else { return };
+            let ticket = &self.tickets[id];
+            if let Err(cause) =
+                pen.meter.check(ticket.demand.claims[ticket.claimed].charge(ticket.demand.bytes), now)
+            {
+                pen.cause = Some(cause);
+                return self.alarms.set_for(Alarm::Pen(pen_id), cause, now);
+            }
+            pen.backlog.pop(&mut self.tickets, |next| {
+                stride(next.demand.statements.into(), self.flows[next.flow].weight)
+            });
+            self.tickets[id].leave_pen(pen);
+            self.meet_next_claim(id, now);
+            self.pass_pens(id, now);
+        }
+    }
+
+    /// Takes a ticket that will not be sent out of its pen.
+    pub(super) fn withdraw_from_pen(&mut self, id: TicketId, pen_id: PenId) {
+        let (owner, _) = self.turn_in_pen(id);
+        let Some(pen) = self.pens[usize::from(pen_id.table)].get(pen_id.key) else { return };
+        pen.backlog.remove(owner, id, &mut self.tickets);
+        self.tickets[id].leave_pen(pen);
+        if pen.backlog.is_empty() {
+            self.alarms.cancel(Alarm::Pen(pen_id));
+        }
+        self.recheck(Recheck::Pen(pen_id));
+    }
+}

@@ -1,0 +1,138 @@
+//! What answers and dials say about a node, and who is told: its window, its shapes and the breakers.
+
+use super::{Admission, BreakerState, Exceeded, Permit, RouteId, policy::Priority, window::Sample};
+use crate::moment::Moment;
+
+/// How a forwarded request ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Answer {
+    pub bytes: u64,
+    pub signal: Signal,
+}
+
+impl Answer {
+    pub const LOST: Self = Self { bytes: 0, signal: Signal::Lost };
+    pub(super) const UNSENT: Self = Self { bytes: 0, signal: Signal::Unsent };
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Signal {
+    Result,
+    /// A result, with a warning that the node has stopped reading.
+    Backpressure,
+    Overloaded,
+    Timeout,
+    Unavailable,
+    /// Any other error. It can be quick because nothing was done, so it says nothing about the node's load.
+    Error,
+    /// The node's connection closed first.
+    Lost,
+    /// The client left before it was sent.
+    Unsent,
+}
+
+impl Admission {
+    pub(super) fn check_breakers(&mut self, route: RouteId, now: Moment) -> Result<(), Exceeded> {
+        let route = &mut self.routes[route];
+        self.nodes[route.key.node].breaker.check(now)?;
+        route.breaker.check(now)
+    }
+
+    /// False while so many connections to the node have failed that another is not worth waiting for.
+    pub fn may_dial(&mut self, node: &str, now: Moment) -> bool {
+        self.node_ids.get(node).is_none_or(|id| self.nodes[*id].breaker.check(now).is_ok())
+    }
+
+    pub fn note_dial(&mut self, node: &str, connected: bool, now: Moment) {
+        let Some(id) =
+            (if connected { self.node_ids.get(node).copied() } else { Some(self.node_named(node)) })
+        else {
+            return;
+        };
+        let node = &mut self.nodes[id];
+        if !connected {
+            node.last_left = now;
+            node.breaker.record(true, now, now);
+        } else if node.breaker.state() == BreakerState::Closed {
+            node.breaker.record(false, now, now);
+        } else {
+            node.breaker.change(BreakerState::Closed, now);
+            node.recover(now);
+        }
+    }
+
+    /// Moves on the breakers that no request asks.
+    pub fn tick_breakers(&mut self, now: Moment) {
+        self.nodes.iter_mut().for_each(|(_, node)| node.breaker.tick(now));
+        self.routes.iter_mut().for_each(|(_, route)| route.breaker.tick(now));
+    }
+
+    pub(super) fn learn(
+        &mut self,
+        id: RouteId,
+        permit: &Permit,
+        Answer { bytes, signal }: Answer,
+        now: Moment,
+    ) {
+        let route = &mut self.routes[id];
+        let (tenant, node) = (&self.tenants[route.key.tenant], &mut self.nodes[route.key.node]);
+        let (key, latency) = ((tenant.serial, permit.shape.0), now - permit.sent);
+        match signal {
+            Signal::Unsent => return,
+            Signal::Result | Signal::Error | Signal::Lost => {}
+            _ => *node.signals.entry(signal).or_default() += 1,
+        }
+        if signal != Signal::Lost {
+            node.latencies.record(latency);
+        }
+
+        let least = match signal {
+            Signal::Result | Signal::Backpressure => node.shapes.learn(
+                key,
+                bytes,
+                latency,
+                permit.depth.max(node.seats + 1),
+                node.window.is_calm(),
+            ),
+            Signal::Timeout => node.shapes.learn_of_timeout(key, latency),
+            _ => None,
+        };
+        let distress = match signal {
+            Signal::Backpressure | Signal::Overloaded => true,
+            // While another tenant is served well, it is this one's queries that are slow.
+            Signal::Timeout => !node.serves_others_than(tenant.serial, now),
+            _ => false,
+        };
+        if distress || signal == Signal::Result {
+            let weight =
+                (tenant.weight() * permit.priority.weight()) as f64 / Priority::Normal.weight() as f64;
+            let sample = Sample {
+                sent: permit.sent,
+                depth: permit.depth,
+                latency,
+                least,
+                weight,
+                held_back: permit.held_back,
+                distress,
+            };
+            node.observe(sample, self.epoch, now);
+        }
+
+        let failed = matches!(signal, Signal::Timeout | Signal::Unavailable | Signal::Lost);
+        if signal == Signal::Result && route.breaker.is_sound() {
+            node.note_served(tenant.serial, now);
+        }
+        if !failed && node.breaker.record(false, permit.sent, now) == Some(BreakerState::Closed) {
+            node.recover(now);
+        }
+        match route.breaker.record(failed, permit.sent, now) {
+            Some(BreakerState::Open) => {
+                let exceeded = route.breaker.exceeded(now);
+                self.turn_away_route(id, exceeded, now);
+            }
+            // If nobody else was served meanwhile, it is the node that has recovered.
+            Some(BreakerState::Closed) if !node.has_served_since(route.breaker.opened) => node.recover(now),
+            _ => {}
+        }
+    }
+}

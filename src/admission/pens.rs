@@ -1,0 +1,148 @@
+//! The limits of one rule or customer, kept for each key in fixed memory.
+//!
+//! A pen exists only while it differs from a new one, so keys that stay within their limits cost next to
+//! nothing. When a table is full all the same, it drops a pen that has not been used lately, never a hot one.
+
+use foldhash::HashMap;
+use slab::Slab;
+
+use super::{
+    Exceeded,
+    backlog::Backlog,
+    meter::{Charge, Meter},
+};
+use crate::moment::Moment;
+
+/// How many pens each new one looks at, to drop those that have rested.
+const SWEEP: usize = 2;
+/// How many it looks at for a place in a full table.
+const SEARCH: usize = 32;
+
+#[derive(Debug)]
+pub(super) struct Pen {
+    key: u64,
+    pub meter: Meter,
+    pub backlog: Backlog,
+    /// What last kept the first in the backlog from passing.
+    pub cause: Option<Exceeded>,
+    /// The requests that wait in it or, for a customer, anywhere; and their size.
+    pub queued: u64,
+    pub queued_bytes: u64,
+    used_lately: bool,
+}
+
+impl Pen {
+    /// Whether a request that is not yet in the pen may pass, which it may not ahead of those that are.
+    pub fn check(&mut self, charge: Charge, now: Moment) -> Result<(), Exceeded> {
+        self.meter.check(charge, now)?;
+        self.cause.filter(|_| !self.backlog.is_empty()).map_or(Ok(()), Err)
+    }
+
+    fn is_in_use(&self) -> bool {
+        self.queued > 0 || self.meter.in_flight.used > 0
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Pens {
+    capacity: usize,
+    places: HashMap<u64, usize>,
+    pens: Slab<Pen>,
+    hand: usize,
+}
+
+impl Pens {
+    pub fn new(capacity: usize) -> Self {
+        Self { capacity, places: HashMap::default(), pens: Slab::new(), hand: 0 }
+    }
+
+    pub fn get(&mut self, key: u64) -> Option<&mut Pen> {
+        self.pens.get_mut(*self.places.get(&key)?)
+    }
+
+    /// `None` if the table is full of pens in use, and the key goes unlimited for now.
+    pub fn open(&mut self, key: u64, meter: impl FnOnce() -> Meter, now: Moment) -> Option<&mut Pen> {
+        if let Some(place) = self.places.get(&key) {
+            let pen = &mut self.pens[*place];
+            pen.used_lately = true;
+            return Some(pen);
+        }
+        for step in 0..SEARCH {
+            let full = self.pens.len() >= self.capacity;
+            if step >= SWEEP && !full {
+                break;
+            }
+            self.sweep_one(full, now);
+        }
+        if self.pens.len() >= self.capacity {
+            return None;
+        }
+        let pen = Pen {
+            key,
+            meter: meter(),
+            backlog: Backlog::default(),
+            cause: None,
+            queued: 0,
+            queued_bytes: 0,
+            used_lately: false,
+        };
+        let place = self.pens.insert(pen);
+        self.places.insert(key, place);
+        self.pens.get_mut(place)
+    }
+
+    fn sweep_one(&mut self, full: bool, now: Moment) {
+        self.hand = (self.hand + 1) % self.pens.capacity().max(1);
+        let Some(pen) = self.pens.get_mut(self.hand).filter(|pen| !pen.is_in_use()) else { return };
+        if pen.meter.is_rested(now) || (full && !std::mem::take(&mut pen.used_lately)) {
+            self.places.remove(&pen.key);
+            self.pens.remove(self.hand);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::num::NonZeroU64;
+
+    use super::*;
+    use crate::admission::{
+        Scope,
+        policy::{Limits, Period, Rate, RateLimit, Strategy},
+    };
+
+    /// Offers a hot key after every tenth cold one, a microsecond apart. Gives how often the hot key passed,
+    /// and the most pens that there were.
+    fn churn(per: Period, count: u64) -> (u32, usize) {
+        let rate = Rate { count: NonZeroU64::new(count).unwrap(), per };
+        let limits =
+            Limits { rate: Some(RateLimit { rate, strategy: Strategy::LeakyBucket }), ..Limits::default() };
+        let (mut pens, mut passed, mut most) = (Pens::new(1000), 0, 0);
+        let charge = Charge { tokens: 1, bytes: 0, cost: 0 };
+        for step in 0..100_000 {
+            let (key, now) = (if step % 10 == 0 { 0 } else { step }, Moment(step * 1000));
+            let pen = pens.open(key, || Meter::new(Scope::Each, &limits), now).unwrap();
+            if pen.check(charge, now).is_ok() {
+                pen.meter.take(charge, now);
+                pen.meter.settle(charge, 0, now);
+                passed += u32::from(key == 0);
+            } else {
+                assert_eq!(key, 0, "a cold key was held up");
+            }
+            most = most.max(pens.pens.len());
+        }
+        (passed, most)
+    }
+
+    #[test]
+    fn a_hot_key_keeps_its_pen_in_a_full_table() {
+        assert_eq!(churn(Period::Hour, 1), (1, 1000));
+    }
+
+    #[test]
+    fn keys_within_their_limit_do_not_fill_the_table() {
+        let (passed, most) = churn(Period::Second, 10_000);
+        assert_eq!(passed, 1000);
+        assert!(most <= 256, "{most}");
+    }
+}

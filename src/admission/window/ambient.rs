@@ -1,0 +1,70 @@
+//! When probes are made, and what the window learns from them about ambient latency.
+
+use std::time::Duration;
+
+use super::{
+    FAR, LIGHT_LOAD, SLOW, Window,
+    probe::{self, Probe, Reason},
+    round::Means,
+    steering::{BRAKE, RELAPSE},
+};
+use crate::moment::Moment;
+
+/// Ambient latency that probes keep finding is checked more and more seldom, down to this.
+const MAX_AUDIT_PERIOD: Duration = Duration::from_secs(256);
+
+/// If a probe leaves this part of the excess, none of it was our queue.
+const UNMOVED: f64 = 0.6;
+
+impl Window {
+    /// If the node has become much quicker, what is left of the excess may be our own queue.
+    pub(super) fn forget_ambient(&mut self) {
+        if self.last.excess() * 2.0 < self.target.ambient {
+            self.target.ambient +=
+                (self.last.excess() * 2.0 - self.target.ambient) * self.last.confidence(&self.last);
+            self.audit_period = probe::PERIOD;
+        }
+    }
+
+    pub(super) fn plan_probe(&mut self, epoch: Duration, now: Moment) -> Option<Probe> {
+        let last = &self.last;
+        let is_loaded = self.size.is_some() || last.depth >= LIGHT_LOAD;
+        let asked_every = match self.size {
+            None if self.is_out_of_patience() => Some(probe::PERIOD),
+            Some(_) if self.headroom < SLOW && last.held_back > 0.5 => Some(probe::PERIOD),
+            _ if is_loaded && self.target.counted_ambient() > 0.0 => Some(self.audit_period),
+            _ => None,
+        };
+        let routine =
+            self.size.is_some() && (last.held_back > 0.5 || self.headroom < 1.0 && last.held_back > 0.0);
+        Probe::plan(Reason { routine, asked_every }, self.load(), last, self.rng.f64(), epoch, now)
+    }
+
+    pub(super) fn end_probe(&mut self, probe: &Probe, now: Moment) {
+        let Some(found) = probe.finding() else { return };
+        let (before, load) = (self.target.ambient, self.load());
+        let stays_slow = self.headroom < SLOW && self.last.latency < probe.latency_before / SLOW;
+        let (excess, doubt) = match found.excess() {
+            // The last round knows better how much it is that has not gone away.
+            excess if excess >= self.last.excess() * UNMOVED && stays_slow => (self.last.excess(), 1.0),
+            excess => (excess, found.needed().max(self.last.needed()) / 4.0 - 0.9),
+        };
+        self.target.ambient += (excess - before) * found.count / (found.count + doubt);
+        self.target.ambient = self.target.ambient.min(before.max(self.last.excess()));
+        let headroom = self.target.headroom(&self.last, load);
+        if found.latency < self.last.latency * FAR
+            && self.target.headroom(&Means { least: found.least.min(self.last.least), ..self.last }, load)
+                < FAR
+        {
+            (self.queue_proven_until, self.trial) = (now + RELAPSE, None);
+        }
+        if self.headroom < 1.0 && headroom >= SLOW && headroom > self.headroom / SLOW {
+            self.undo_cuts(self.brake / BRAKE, now);
+        }
+        let is_confirmed = self.target.ambient >= before * 0.8;
+        self.audit_period =
+            if is_confirmed { (self.audit_period * 2).min(MAX_AUDIT_PERIOD) } else { probe::PERIOD };
+        self.last_probe = Some(now);
+        self.brake = self.size.map_or(load, |size| size.min(load * 2.0)) * BRAKE;
+    }
+}

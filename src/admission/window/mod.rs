@@ -1,0 +1,211 @@
+//! How many requests a node may have in flight, found from its latency.
+//!
+//! The window starts open. Near its [target](target) it is steered gently, and [probes](probe) tell our queue
+//! from ambient latency. Far above the target it is cut hard, in a [trial] that undoes the cuts if they do not
+//! help. So overload never becomes the baseline, and latency that is not ours never closes the window.
+
+mod ambient;
+mod probe;
+mod round;
+mod steering;
+mod target;
+#[cfg(test)]
+mod tests;
+mod trial;
+
+use std::time::Duration;
+
+pub(super) use self::round::Sample;
+use self::{
+    probe::Probe,
+    round::{Means, Round},
+    target::Target,
+    trial::Trial,
+};
+use super::{Exceeded, Limit, Setting, policy::Adaptive};
+use crate::moment::Moment;
+
+/// With fewer in flight than this, there is no queue of ours to blame.
+const LIGHT_LOAD: f64 = 4.0;
+
+/// Below this headroom a round is far from the target.
+const FAR: f64 = 0.5;
+
+/// Below this headroom a round is slow by more than chance.
+const SLOW: f64 = 0.9;
+
+/// A round need not be precise if its excess is this many times what is allowed.
+const OBVIOUS: f64 = 8.0;
+
+/// A rest lasts at most so many seconds, and so many times its statement's least latency more, up to the last.
+const REST: (f64, f64, f64) = (0.15, 8.0, 2.0);
+
+/// A window opens when it has held nothing back for this long.
+const REOPEN_AFTER: Duration = Duration::from_secs(10);
+
+#[derive(Debug)]
+pub(super) struct Window {
+    settings: Adaptive,
+    is_sidecar: bool,
+    rng: fastrand::Rng,
+    /// `None` while it is open.
+    size: Option<f64>,
+    /// What gentle steps and distress may not cut it below.
+    brake: f64,
+    target: Target,
+    round: Round,
+    last: Means,
+    headroom: f64,
+    /// Answers a second, over the last few rounds.
+    rate: f64,
+    /// The slow rounds running.
+    slow: u32,
+    /// Those of them in which latency did not fall.
+    undrained: f64,
+    trial: Option<Trial>,
+    /// When it was last cut hard, and the answers a second before that run of cuts.
+    last_cut: Option<(Moment, f64)>,
+    probe: Option<Probe>,
+    /// How often what it counts on is checked, while it holds nothing back.
+    audit_period: Duration,
+    last_probe: Option<Moment>,
+    /// A probe or a cut has shown that the node is slow because of a queue. If our cuts do not help, others' will.
+    queue_proven_until: Moment,
+    /// How many rounds running it has grown.
+    growing: u32,
+    last_needed: Moment,
+    /// With whether the last round was distressed.
+    last_distress: Option<(Moment, bool)>,
+    /// When the last answer came, what it was like, and a number from 0 to 1 that was drawn then.
+    pace: (Moment, Means, f64),
+}
+
+impl Window {
+    pub fn new(settings: Adaptive, is_sidecar: bool, rng: fastrand::Rng) -> Self {
+        Self {
+            settings,
+            is_sidecar,
+            rng,
+            size: None,
+            brake: 0.0,
+            target: Target::new(&settings, is_sidecar),
+            round: Round::new(Moment::START, 0.0, 0.0, &Means::default()),
+            last: Means::default(),
+            headroom: f64::INFINITY,
+            rate: 0.0,
+            slow: 0,
+            undrained: 0.0,
+            trial: None,
+            last_cut: None,
+            probe: None,
+            audit_period: probe::PERIOD,
+            last_probe: None,
+            queue_proven_until: Moment::START,
+            growing: 0,
+            last_needed: Moment::START,
+            last_distress: None,
+            pace: (Moment::START, Means::default(), 0.0),
+        }
+    }
+
+    /// `None` while it is open.
+    pub fn size(&self) -> Option<f64> {
+        self.size
+    }
+
+    /// Whether latency is near enough to the target to say what a statement costs.
+    pub fn is_calm(&self) -> bool {
+        let so_far = &self.round.means;
+        self.headroom > SLOW && so_far.unclipped <= self.last.latency * self.headroom / FAR
+    }
+
+    /// Whether another request may go beside `seats`. A window of 2.3 has three seats for three answers in
+    /// ten, and one of 0.2 rests four times as long as each request took.
+    #[expect(
+        clippy::cast_possible_truncation,
+        clippy::cast_sign_loss,
+        reason = "positive; the cast saturates"
+    )]
+    pub fn check(&self, seats: u32, now: Moment) -> Result<(), Exceeded> {
+        let full = |retry_after| {
+            let setting = Setting::Count(self.size.unwrap_or(self.last.depth).ceil() as u64);
+            Err(Exceeded { limit: Limit::NodeWindow, setting, retry_after })
+        };
+        let (answered, answer, chance) = self.pace;
+        if self.size.is_some_and(|size| seats >= ((size + chance) as u32).max(1)) {
+            return full(None);
+        }
+        if let Some(delay) = self.probe.as_ref().and_then(|probe| probe.delay(now)) {
+            return full(Some(delay));
+        }
+        let Some(size) = self.size.filter(|size| *size < 1.0) else { return Ok(()) };
+        let rest = (answer.latency * (1.0 / size - 1.0)).min(REST.0 + answer.least * REST.1).min(REST.2);
+        let until = answered + Duration::from_secs_f64(rest * (0.5 + chance));
+        if now < until { full(Some(until - now)) } else { Ok(()) }
+    }
+
+    pub fn note_sent(&mut self, now: Moment) {
+        self.probe.iter_mut().for_each(|probe| probe.note_sent(now));
+    }
+
+    /// `shared` is whether more than one sender uses the node. `epoch` is the wall clock at the start.
+    pub fn observe(&mut self, sample: Sample, shared: bool, epoch: Duration, now: Moment) {
+        if !self.settings.enabled {
+            return;
+        }
+        let expected = self.last.excess().max(self.target.ambient) + self.target.allowed();
+        let one =
+            Means::of(&sample, if self.last.count > 0.0 { self.last.least } else { f64::MAX }, expected);
+        self.pace = (now, one, self.rng.f64());
+        self.target.note_latency(sample.latency);
+        if let Some(probe) = self.probe.take_if(|probe| probe.is_over(now)) {
+            self.end_probe(&probe, now);
+        }
+        match &mut self.probe {
+            Some(probe) if probe.covers(sample.sent) && !sample.distress => probe.add(sample.sent, &one),
+            _ if self.round.add(&sample, &one, now) => self.end_round(shared, epoch, now),
+            _ => {}
+        }
+    }
+
+    fn end_round(&mut self, shared: bool, epoch: Duration, now: Moment) {
+        let (round, before, latency_before) = (self.round, self.size, self.last.unclipped);
+        if round.means.count > 0.0 {
+            self.last = round.means;
+            self.rate += (self.load() / self.last.unclipped.max(f64::EPSILON) - self.rate) / 4.0;
+            self.target.follow_tail();
+            self.headroom = self.target.headroom(&self.last, self.load());
+        }
+        // Otherwise there is nobody to protect.
+        let needed = shared
+            || self.is_sidecar
+            || self.settings.target_p99.is_some()
+            || self.last_distress.is_some_and(|(at, _)| now - at < REOPEN_AFTER);
+        let mut cut = false;
+        if let Some(load) = round.distress() {
+            self.back_off(load, now);
+            cut = true;
+        } else {
+            self.last_distress.iter_mut().for_each(|(_, running)| *running = false);
+            match self.size {
+                _ if !needed => (self.size, self.trial, self.slow) = (None, None, 0),
+                None => self.watch(latency_before, now),
+                Some(size) => self.steer(size, round.lasted(now), now),
+            }
+        }
+        let factor = self.size.map_or(1.0, |size| size / before.unwrap_or(self.last.depth.max(size)));
+        // After a large change, requests that are still in flight say nothing about the new size.
+        cut |= self.trial.is_some() || !(0.4..=3.0).contains(&factor);
+        let span = if self.size.is_some() { self.last.span * factor.min(1.0) } else { 0.0 };
+        let obvious = OBVIOUS * (self.target.allowed() + self.target.ambient);
+        self.round = Round::new(if cut { now } else { round.sent_from }, span, obvious, &self.last);
+        if self.probe.is_none_or(|probe| !probe.has_begun(now)) {
+            self.probe = if needed { self.plan_probe(epoch, now) } else { None };
+        }
+    }
+
+    /// How many were in flight in the last round.
+    fn load(&self) -> f64 {
+        self.size.map_or(self.last.depth, |size| size.min(self.last.depth))
+    }
+}

@@ -1,0 +1,104 @@
+//! One window before a first-in, first-out node, on virtual time. The simulator covers fleets.
+
+use std::{collections::VecDeque, num::NonZeroU32};
+
+use super::*;
+
+const SERVERS: u32 = 16;
+const SERVICE: Duration = Duration::from_millis(4);
+
+struct Rig {
+    window: Window,
+    /// The requests at the node, each with when it was sent, its depth and when it ends.
+    at_node: VecDeque<(Moment, u32, Moment)>,
+    now: Moment,
+    shared: bool,
+}
+
+impl Rig {
+    fn new(settings: Adaptive) -> Self {
+        let window = Window::new(settings, false, fastrand::Rng::with_seed(1));
+        Self { window, at_node: VecDeque::new(), now: Moment::START, shared: true }
+    }
+
+    /// Keeps up to `wanted` in flight for ten seconds. Gives the sorted latencies of the answers.
+    fn run(&mut self, wanted: u32) -> Vec<Duration> {
+        let (end, mut latencies) = (self.now + Duration::from_secs(10), Vec::new());
+        while self.now < end {
+            let seats = self.at_node.len() as u32;
+            if seats < wanted && self.window.check(seats, self.now).is_ok() {
+                let free =
+                    seats.checked_sub(SERVERS).map_or(self.now, |ahead| self.at_node[ahead as usize].2);
+                self.at_node.push_back((self.now, seats + 1, free + SERVICE));
+                self.window.note_sent(self.now);
+                continue;
+            }
+            self.now = self.now + Duration::from_micros(100);
+            while let Some((sent, depth, _)) = self.at_node.pop_front_if(|(.., ends)| *ends <= self.now) {
+                let (latency, held_back) = (self.now - sent, depth < wanted && wanted > SERVERS);
+                let sample = Sample {
+                    sent,
+                    depth,
+                    latency,
+                    least: Some(SERVICE),
+                    weight: 1.0,
+                    held_back,
+                    distress: false,
+                };
+                self.window.observe(sample, self.shared, Duration::ZERO, self.now);
+                latencies.push(latency);
+            }
+        }
+        latencies.sort();
+        latencies
+    }
+
+    /// The p99 and the node's use, once a flood has settled.
+    fn flood(&mut self) -> (Duration, f64) {
+        self.run(1000);
+        let latencies = self.run(1000);
+        (
+            latencies[latencies.len() * 99 / 100],
+            latencies.len() as f64 * SERVICE.as_secs_f64() / f64::from(SERVERS) / 10.0,
+        )
+    }
+}
+
+#[test]
+fn a_flood_is_held_near_twice_the_allowed_delay_and_the_window_opens_after_it() {
+    let mut rig = Rig::new(Adaptive::default());
+    let (p99, busy) = rig.flood();
+    assert!(p99 <= Duration::from_millis(12) && busy > 0.95, "{p99:?}, {busy}");
+    rig.run(2);
+    rig.run(2);
+    assert_eq!(rig.window.size(), None);
+}
+
+#[test]
+fn it_stays_open_while_nobody_needs_protecting_or_it_is_off() {
+    for (enabled, shared) in [(true, false), (false, true)] {
+        let mut rig = Rig { shared, ..Rig::new(Adaptive { enabled, ..Adaptive::default() }) };
+        assert_eq!((rig.flood().0 > Duration::from_millis(240), rig.window.size()), (true, None));
+    }
+}
+
+#[test]
+fn target_p99_is_held_with_the_node_still_busy() {
+    let settings = Adaptive { target_p99: Some(Duration::from_millis(6)), ..Adaptive::default() };
+    let (p99, busy) = Rig { shared: false, ..Rig::new(settings) }.flood();
+    assert!(p99 <= Duration::from_millis(6) && busy > 0.9, "{p99:?}, {busy}");
+}
+
+#[test]
+fn a_target_that_the_node_cannot_meet_does_not_close_it() {
+    let (_, busy) =
+        Rig::new(Adaptive { target_p99: Some(Duration::from_millis(1)), ..Adaptive::default() }).flood();
+    assert!(busy > 0.9, "{busy}");
+}
+
+#[test]
+fn min_in_flight_is_a_floor() {
+    let mut rig = Rig::new(Adaptive { min_in_flight: NonZeroU32::new(200), ..Adaptive::default() });
+    rig.run(1000);
+    assert!(rig.window.size().is_some_and(|size| size >= 200.0), "{:?}", rig.window.size());
+}

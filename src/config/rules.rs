@@ -1,0 +1,138 @@
+//! `[[rules]]`.
+
+use wildmatch::WildMatch;
+
+use super::{
+    ConfigError,
+    document::{Entry, Table},
+    keys,
+    policy::{read_limits, refuse_idle_strategy},
+    tenants::pattern,
+    words::{self, StrategyName},
+};
+use crate::{
+    admission::{
+        policy::Limits,
+        rules::{MAX_RULES, Per, Rule, RuleMatcher},
+    },
+    statement::{Digest, Statement},
+};
+
+/// Names go into error texts, log lines and metric labels.
+const MAX_NAME_BYTES: usize = 64;
+
+pub(super) fn read(top: &Table<'_>) -> Result<Vec<Rule>, ConfigError> {
+    let tables = top.repeated(&keys::RULES)?;
+    if let Some(excess) = tables.get(MAX_RULES) {
+        return Err(excess
+            .error("name", format!("there may be {MAX_RULES} rules; merge some, using lists or wildcards")));
+    }
+    let mut rules: Vec<Rule> = Vec::new();
+    for table in &tables {
+        let rule = read_rule(table)?;
+        if let Some((_, earlier)) = rules.iter().zip(&tables).find(|(earlier, _)| earlier.name == rule.name) {
+            let problem = format!(
+                "{:?} is already the name of the rule on line {}; rename one",
+                rule.name,
+                earlier.line()
+            );
+            return Err(table.error("name", problem));
+        }
+        rules.push(rule);
+    }
+    Ok(rules)
+}
+
+fn read_rule(table: &Table<'_>) -> Result<Rule, ConfigError> {
+    let Some(name) = table.text("name", name)? else {
+        return Err(table.error("name", "every rule needs a name; add one such as name = \"scans\""));
+    };
+    let rule = Rule {
+        name,
+        matcher: table.read("match", read_matcher)?.unwrap_or_default(),
+        per: table.text("per", words::parse)?.unwrap_or(Per::Rule),
+        limits: read_limits(table, &Limits::default(), StrategyName::default())?,
+        on_limit: table.text("on_limit", words::parse)?,
+        priority: table.text("priority", words::parse)?,
+        deny: table.read("deny", Entry::boolean)?.unwrap_or(false),
+    };
+    refuse_idle_strategy(table, &rule.limits)?;
+    let is_limited = Limits { max_queue: None, ..rule.limits.clone() } != Limits::default();
+    let idle =
+        ["per", "on_limit", "max_queue"].into_iter().find(|key| !is_limited && table.get(key).is_some());
+    let (key, problem) = match idle {
+        Some(key) => {
+            (key, "this has no effect without a limit; remove it, or set rate, bandwidth or max_in_flight")
+        }
+        None if rule.deny && (is_limited || rule.priority.is_some()) => {
+            ("deny", "what is denied has no limit or priority; remove those, or this")
+        }
+        None if rule.deny && rule.matcher == RuleMatcher::default() => {
+            ("deny", "this would deny every statement; add a match, such as match = { kind = [\"ddl\"] }")
+        }
+        None if !is_limited && rule.priority.is_none() && table.get("deny").is_none() => {
+            ("name", "the rule does nothing; give it a limit such as rate, a priority, or deny = true")
+        }
+        None => return Ok(rule),
+    };
+    Err(table.error(key, problem))
+}
+
+fn name(text: &str) -> Result<&'static str, String> {
+    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+    if !is_plain || !(1..=MAX_NAME_BYTES).contains(&text.len()) {
+        return Err(format!(
+            "{text:?} cannot name a rule; use up to {MAX_NAME_BYTES} letters, digits, \"-\" and \"_\""
+        ));
+    }
+    Ok(text.to_owned().leak())
+}
+
+fn read_matcher(entry: Entry<'_>) -> Result<RuleMatcher, ConfigError> {
+    const EXAMPLE: &str = "match = { table = [\"shop.carts\"] }";
+    let table = entry.table(&keys::RULE_MATCH, EXAMPLE)?;
+    let matcher = RuleMatcher {
+        tenant: table.read("tenant", |entry| entry.list(pattern))?.unwrap_or_default(),
+        keyspace: table.read("keyspace", |entry| entry.list(cql_name))?.unwrap_or_default(),
+        table: table.read("table", |entry| entry.list(table_name))?.unwrap_or_default(),
+        kind: table.read("kind", |entry| entry.list(words::parse))?.unwrap_or_default(),
+        statement: table.read("statement", |entry| entry.list(digest))?.unwrap_or_default(),
+        allow_filtering: table.read("allow_filtering", Entry::boolean)?,
+    };
+    if matcher == RuleMatcher::default() {
+        return Err(entry.error(format!("the table is empty; remove it, or write it like {EXAMPLE}")));
+    }
+    Ok(matcher)
+}
+
+/// Case and quotes make no difference, so that a rule is not missed for either.
+fn cql_name(text: &str) -> Result<WildMatch, String> {
+    let name = text.trim().trim_matches('"');
+    if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "_*?".contains(c)) {
+        return Err(format!(
+            "{text:?} is not a name in Cassandra; use letters, digits, \"_\" and the wildcards \"*\" and \"?\""
+        ));
+    }
+    Ok(WildMatch::new_case_insensitive(&name.to_ascii_lowercase()))
+}
+
+fn table_name(text: &str) -> Result<(WildMatch, WildMatch), String> {
+    let (keyspace, table) = text.split_once('.').unwrap_or(("*", text));
+    Ok((cql_name(keyspace)?, cql_name(table)?))
+}
+
+/// A digest, or a statement whose digest is meant.
+fn digest(text: &str) -> Result<Digest, String> {
+    if let Some(digest) = u64::from_str_radix(text.trim(), 16).ok().filter(|_| text.trim().len() == 16) {
+        return Ok(Digest(digest));
+    }
+    let statement = Statement::classify(text.as_bytes(), None);
+    match statement.parts.as_slice() {
+        _ if statement.is_batch => Err("rules see each statement of a batch; write one of those".into()),
+        [part] if !part.keyspace.is_empty() => Ok(part.digest),
+        [part] if !part.table.is_empty() => {
+            Err(format!("the table has no keyspace; write it like shop.{}", part.table.escape_debug()))
+        }
+        _ => Err(format!("{text:?} is neither a digest of 16 hexadecimal digits nor a statement on a table")),
+    }
+}

@@ -1,0 +1,61 @@
+//! A statement's text with its values taken out, as a number.
+
+use std::fmt;
+
+use super::tokens::Token;
+
+/// The same for statements that differ only in values, the length of lists of them, comments, spacing, case,
+/// needless quotes, or where their keyspace is given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Digest(pub u64);
+
+impl Digest {
+    /// FNV-1a, which is the same on every machine and in every run.
+    pub const EMPTY: Self = Self(0xcbf2_9ce4_8422_2325);
+
+    #[must_use]
+    pub fn with(self, bytes: impl IntoIterator<Item = u8>) -> Self {
+        Self(
+            bytes
+                .into_iter()
+                .fold(self.0, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)),
+        )
+    }
+
+    pub fn of(bytes: &[u8]) -> Self {
+        Self::EMPTY.with(bytes.iter().copied())
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+/// Users write digests into their rules, so what it makes of a statement must never change.
+#[derive(Debug)]
+pub(super) struct Digester {
+    pub digest: Digest,
+    among_values: bool,
+}
+
+impl Digester {
+    pub fn new() -> Self {
+        Self { digest: Digest::EMPTY, among_values: false }
+    }
+
+    pub fn add(&mut self, token: Token<'_>) {
+        let digest = self.digest;
+        self.digest = match token {
+            Token::Constant | Token::Marker | Token::Symbol(b',') if self.among_values => return,
+            Token::Symbol(b';') => return,
+            Token::Constant | Token::Marker => digest.with(*b"?"),
+            Token::Word(word) => digest.with(word.iter().map(u8::to_ascii_lowercase)),
+            Token::Quoted(name) => digest.with(name.iter().copied()),
+            Token::Symbol(symbol) => digest.with([symbol]),
+        }
+        .with(*b" ");
+        self.among_values = matches!(token, Token::Constant | Token::Marker);
+    }
+}

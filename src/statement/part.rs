@@ -1,0 +1,170 @@
+//! One statement, alone or in a batch: its kind, and what it acts on.
+
+use super::{
+    digest::{Digest, Digester},
+    tokens::{Token, Tokens},
+};
+
+/// Longer than any name that Cassandra accepts.
+const MAX_NAME: usize = 256;
+
+/// These words are reserved, so in a batch each one starts a statement.
+pub(super) const WRITES: &[&str] = &["insert", "update", "delete"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Read,
+    Write,
+    /// No part has this kind: it belongs to what holds them.
+    Batch,
+    Lwt,
+    /// A read that is not confined to partitions that it names.
+    Scan,
+    /// A change of schema, roles or permissions, or `TRUNCATE`.
+    Ddl,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Part {
+    pub kind: Kind,
+    /// Names are as Cassandra stores them, and empty where there is none.
+    pub keyspace: String,
+    pub table: String,
+    pub allow_filtering: bool,
+    pub digest: Digest,
+    /// How many statements of the text have this digest.
+    pub count: u32,
+    /// Whether `WHERE` compares columns with markers and nothing else. If those then do not give the
+    /// partition key, the statement reads an index on every node.
+    pub(super) only_markers: bool,
+}
+
+/// What the name after a keyword is the name of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Object {
+    Keyspace,
+    Table,
+    /// Something else in a keyspace, such as a type.
+    Member,
+}
+
+/// What the words after the table's name have shown.
+#[derive(Debug, Default)]
+struct Clauses {
+    has_where: bool,
+    in_where: bool,
+    beyond_markers: bool,
+    token_range: bool,
+    conditional: bool,
+    allow_filtering: bool,
+}
+
+impl Clauses {
+    fn add(&mut self, token: Token<'_>) {
+        if token.is("where") {
+            (self.has_where, self.in_where) = (true, true);
+        } else if token.is_any(&["limit", "order"]) {
+            self.in_where = false;
+        }
+        self.conditional |= token.is("if");
+        self.allow_filtering |= token.is("allow");
+        self.token_range |= token.is("token");
+        self.beyond_markers |=
+            self.in_where && (matches!(token, Token::Constant | Token::Symbol(b'(')) || token.is("in"));
+    }
+}
+
+impl Part {
+    /// Reads the statement that starts with `verb`, up to the end or, in a batch, to the next one. `keyspace`
+    /// is the one in which a name without its own is looked up.
+    pub(super) fn read(verb: Token<'_>, tokens: &mut Tokens<'_>, keyspace: &[u8], in_batch: bool) -> Self {
+        let (mut digester, mut clauses, mut names) = (Digester::new(), Clauses::default(), None);
+        let mut token = verb;
+        loop {
+            digester.add(token);
+            if names.is_some() {
+                clauses.add(token);
+            } else if let Some(object) = object_after(verb, token, tokens) {
+                names = Some(read_names(object, tokens, keyspace, &mut digester));
+            }
+            match tokens.next_if(|next| !(in_batch && (next.is_any(WRITES) || next.is("apply")))) {
+                Some(next) => token = next,
+                None => break,
+            }
+        }
+        let kind = match verb {
+            _ if verb.is_any(WRITES) && clauses.conditional => Kind::Lwt,
+            _ if verb.is_any(WRITES) => Kind::Write,
+            _ if verb.is("select")
+                && (!clauses.has_where || clauses.token_range || clauses.allow_filtering) =>
+            {
+                Kind::Scan
+            }
+            _ if verb.is_any(&["create", "alter", "drop", "truncate", "grant", "revoke", "add"]) => Kind::Ddl,
+            _ => Kind::Read,
+        };
+        let (keyspace, table) = names.unwrap_or_default();
+        Self {
+            kind,
+            keyspace,
+            table,
+            allow_filtering: clauses.allow_filtering,
+            digest: digester.digest,
+            count: 1,
+            only_markers: clauses.has_where && !clauses.beyond_markers,
+        }
+    }
+}
+
+fn object_after(verb: Token<'_>, token: Token<'_>, rest: &Tokens<'_>) -> Option<Object> {
+    const TABLES: &[&str] = &["table", "columnfamily"];
+    let is_table = if verb.is_any(&["select", "delete"]) {
+        token.is("from")
+    } else if verb.is_any(WRITES) {
+        token.is_any(&["into", "update"])
+    } else if verb.is("truncate") {
+        !rest.clone().next()?.is_any(TABLES)
+    } else if !verb.is_any(&["create", "alter", "drop"]) {
+        false
+    } else if token.is_any(&["keyspace", "schema"]) {
+        return Some(Object::Keyspace);
+    } else if token.is_any(&["type", "function", "aggregate"]) || (verb.is("drop") && token.is("index")) {
+        return Some(Object::Member);
+    } else {
+        token.is_any(TABLES) || token.is_any(&["view", "on"])
+    };
+    is_table.then_some(Object::Table)
+}
+
+/// The keyspace and the table. The digest gets the keyspace whether or not the text gives it.
+fn read_names(
+    object: Object,
+    tokens: &mut Tokens<'_>,
+    keyspace: &[u8],
+    digester: &mut Digester,
+) -> (String, String) {
+    if let Some(condition) = tokens.next_if(|token| token.is("if")) {
+        digester.add(condition);
+        for word in ["not", "exists"] {
+            tokens.next_if(|token| token.is(word)).into_iter().for_each(|token| digester.add(token));
+        }
+    }
+    let nothing = Token::Quoted(&[]);
+    let first = tokens.next().unwrap_or(nothing);
+    let (keyspace, member) = match tokens.next_if(|token| *token == Token::Symbol(b'.')) {
+        Some(_) => (first, tokens.next().unwrap_or(nothing)),
+        None if object == Object::Keyspace => (first, nothing),
+        None => (Token::Quoted(keyspace), first),
+    };
+    [keyspace, Token::Symbol(b'.'), member].into_iter().for_each(|token| digester.add(token));
+    (name(keyspace), name(if object == Object::Table { member } else { nothing }))
+}
+
+fn name(token: Token<'_>) -> String {
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes.get(..MAX_NAME).unwrap_or(bytes)).into_owned();
+    match token {
+        Token::Word(word) => text(word).to_ascii_lowercase(),
+        Token::Quoted(name) => text(name),
+        _ => String::new(),
+    }
+}
