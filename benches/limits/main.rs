@@ -8,8 +8,8 @@
 #[path = "../../integration/support/mod.rs"]
 mod support;
 
-mod load;
 mod rates;
+mod shares;
 mod window;
 
 use std::{env, process::ExitCode, time::Duration};
@@ -60,6 +60,8 @@ fn scenarios() -> Vec<Scenario> {
     all.push(("fair-shares".into(), Box::new(window::fair_shares)));
     all.push(("slower-servers".into(), Box::new(|| window::capacity_drop(16, Duration::from_millis(40)))));
     all.push(("fewer-servers".into(), Box::new(|| window::capacity_drop(2, Duration::from_millis(4)))));
+    all.push(("unlike-costs".into(), Box::new(shares::unlike_costs)));
+    all.push(("hundred-sidecars".into(), Box::new(shares::hundred_sidecars)));
     all
 }
 

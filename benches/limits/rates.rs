@@ -4,8 +4,7 @@ use std::{thread::sleep, time::Duration};
 
 use crate::{
     Figure,
-    load::{ALL_STREAMS, Load},
-    support::{Dialect, Node, Proxy, Request, wire::HEADER_LEN},
+    support::{ALL_STREAMS, Dialect, Load, Node, Proxy, Request, wire::HEADER_LEN},
 };
 
 const SPAN: Duration = Duration::from_secs(10);

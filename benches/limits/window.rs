@@ -4,19 +4,18 @@ use std::{thread::sleep, time::Duration};
 
 use crate::{
     Figure,
-    load::Load,
-    support::{Node, Proxy, Request, Stats},
+    support::{Load, Node, Proxy, Request, Stats},
 };
 
-const SERVERS: usize = 16;
-const SERVICE_TIME: Duration = Duration::from_millis(4);
+pub const SERVERS: usize = 16;
+pub const SERVICE_TIME: Duration = Duration::from_millis(4);
 /// For each tenant: 16 times what the node can serve at once.
 const IN_FLIGHT: usize = 256;
 
 const MIN_BUSY_PERCENT: f64 = 90.0;
 const MAX_PER_SERVER: f64 = 3.0;
-const SETTLING: Duration = Duration::from_secs(5);
-const SPAN: Duration = Duration::from_secs(10);
+pub const SETTLING: Duration = Duration::from_secs(5);
+pub const SPAN: Duration = Duration::from_secs(10);
 const SAMPLES_PER_SECOND: usize = 10;
 
 struct Flood {
@@ -61,19 +60,24 @@ struct Trace {
 }
 
 /// Means over a stretch of time.
-struct Usage {
-    busy_percent: f64,
-    per_server: f64,
+pub struct Usage {
+    pub busy_percent: f64,
+    pub per_server: f64,
+}
+
+impl Usage {
+    pub fn between(from: Stats, to: Stats, servers: f64) -> Self {
+        let server_time = (to.age - from.age).mul_f64(servers);
+        Self {
+            busy_percent: 100.0 * (to.busy - from.busy).div_duration_f64(server_time),
+            per_server: (to.time_in_flight - from.time_in_flight).div_duration_f64(server_time),
+        }
+    }
 }
 
 impl Trace {
     fn usage(&self, stretch: &[Stats]) -> Usage {
-        let (from, to) = (stretch[0], stretch[stretch.len() - 1]);
-        let server_time = (to.age - from.age).mul_f64(self.servers);
-        Usage {
-            busy_percent: 100.0 * (to.busy - from.busy).div_duration_f64(server_time),
-            per_server: (to.time_in_flight - from.time_in_flight).div_duration_f64(server_time),
-        }
+        Usage::between(stretch[0], stretch[stretch.len() - 1], self.servers)
     }
 
     /// The second that begins at each sample.

@@ -6,8 +6,10 @@
 mod support;
 
 mod bad_input;
+mod breaker;
 mod colocated;
 mod commands;
+mod customers;
 mod discovery;
 mod exempt;
 mod gateway;
@@ -19,11 +21,16 @@ mod memory;
 mod messages;
 mod on_limit;
 mod prepared;
+mod presets;
+mod priorities;
+mod ramps;
 mod ring_changes;
+mod rules;
 mod sidecar;
 mod tenants;
 mod timeouts;
 mod versions;
+mod window;
 
 /// One request, and then none for an hour.
 const ONE_AN_HOUR: &str = "[defaults]\nrate = '1/h'\non_limit = 'reject'\n";

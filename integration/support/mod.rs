@@ -4,6 +4,7 @@
 #![allow(dead_code, unused_imports, reason = "the tests and the benchmark each use a part")]
 
 mod client;
+mod load;
 mod metrics;
 mod node;
 mod notation;
@@ -23,12 +24,13 @@ use std::{
 
 pub use self::{
     client::{Client, Login, PASSWORD, Receiver, Sender},
+    load::{ALL_STREAMS, Load},
     metrics::{Labels, Metrics},
     node::{Executed, Member, Node, Product, Stats},
     notation::ip_octets,
     process::{Proxy, binary},
     reply::{Reply, Rows, code},
-    request::{Entry, Message, READ, Request, noise},
+    request::{Entry, HEAVY, Message, READ, Request, noise},
     ring::Ring,
     wire::{Compression, Dialect},
 };

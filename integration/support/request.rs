@@ -11,6 +11,8 @@ use super::{
 pub const READ: &str = "SELECT v FROM app.data WHERE k = 1";
 /// Followed by a number, makes the mock answer with an envelope of that many bytes.
 pub const READ_OF_SIZE: &str = "SELECT v FROM app.blobs WHERE size = ";
+/// How many times the service time a statement on `app.heavy` takes.
+pub const HEAVY: u32 = 40;
 /// The mock gives every prepared statement this result metadata id.
 pub const METADATA_ID: [u8; 16] = [0xEE; 16];
 
@@ -38,6 +40,8 @@ pub enum Message {
 pub enum Entry {
     Text(String),
     Prepared(Vec<u8>),
+    /// With one value. The mock reads it as `Prepared`.
+    Bound(Vec<u8>, u8),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -82,6 +86,14 @@ impl Request {
 
     pub fn read() -> Self {
         Self::query(READ)
+    }
+
+    pub fn heavy() -> Self {
+        Self::query("SELECT count(*) FROM app.heavy")
+    }
+
+    pub fn with_values(self, values: &[&[u8]]) -> Self {
+        Self { values: values.iter().map(|value| value.to_vec()).collect(), ..self }
     }
 
     /// A read whose answer is `len` bytes long, header included, before compression.
@@ -152,12 +164,15 @@ impl Request {
                 body.put_u8(1);
                 body.put_u16(entries.len() as u16);
                 for entry in entries {
-                    body.put_u8(matches!(entry, Entry::Prepared(_)).into());
+                    body.put_u8((!matches!(entry, Entry::Text(_))).into());
                     match entry {
                         Entry::Text(text) => body.put_long_bytes(text.as_bytes()),
-                        Entry::Prepared(id) => body.put_short_bytes(id),
+                        Entry::Prepared(id) | Entry::Bound(id, _) => body.put_short_bytes(id),
                     }
-                    body.put_u16(0);
+                    body.put_u16(matches!(entry, Entry::Bound(..)).into());
+                    if let Entry::Bound(_, value) = entry {
+                        body.put_long_bytes(&[*value]);
+                    }
                 }
                 opcode::BATCH
             }

@@ -108,6 +108,13 @@ impl Connection {
         let answer = match (&request.message, &self.stage) {
             (Message::Options, Stage::New | Stage::Ready) => supported(&state.settings),
             (Message::Startup(options), Stage::New) => return self.start(envelope.stream, options, state),
+            (Message::AuthResponse(token), Stage::Authenticating) if state.settings.slow_logins => {
+                let (opcode, body) = self.authenticate(token);
+                let answer = self.outbox.envelope(envelope.stream, opcode, body);
+                return state
+                    .servers
+                    .submit(Job { bytes: 0, cost: 1, answer, outbox: self.outbox.clone() }, Instant::now());
+            }
             (Message::AuthResponse(token), Stage::Authenticating) => self.authenticate(token),
             (Message::Register, Stage::Ready) => {
                 state.registered.insert(self.peer, self.outbox.clone());
@@ -187,7 +194,12 @@ impl Connection {
         if statement.is_work() {
             let (user, keyspace) = (self.user.clone(), self.keyspace.clone());
             state.executed.push(Executed { request, stream, user, keyspace });
-            let job = Job { bytes: envelope.body.len(), answer, outbox: self.outbox.clone() };
+            let job = Job {
+                bytes: envelope.body.len(),
+                cost: statement.cost(),
+                answer,
+                outbox: self.outbox.clone(),
+            };
             state.servers.submit(job, Instant::now());
         } else {
             self.outbox.send(answer);

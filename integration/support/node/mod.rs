@@ -55,6 +55,10 @@ pub struct Settings {
     pub supported: BTreeMap<String, Vec<String>>,
     /// Added to every RESULT from v4 on.
     pub warning: Option<String>,
+    /// Work whose text holds this gets an error with this code.
+    pub failing: Option<(&'static str, i32)>,
+    /// Whether checking a password is work.
+    pub slow_logins: bool,
     /// Reads requests of every kind and answers none.
     pub frozen: bool,
     pub me: Member,
@@ -120,6 +124,8 @@ impl Node {
                 .map(|(key, list)| (key.into(), list.iter().map(|&v| v.into()).collect()))
                 .into(),
             warning: None,
+            failing: None,
+            slow_logins: false,
             frozen: false,
             me: Member { number, advertised: address, internode: fresh_ip(), datacenter: "dc1".into() },
             peers: vec![],

@@ -14,6 +14,8 @@ use crate::support::wire::Envelope;
 pub struct Job {
     /// The length of the request's body.
     pub bytes: usize,
+    /// In service times.
+    pub cost: u32,
     pub answer: Envelope,
     pub outbox: Outbox,
 }
@@ -101,7 +103,7 @@ impl Servers {
                 && let Some(job) = self.queue.pop_front()
             {
                 self.started += 1;
-                self.running.insert((self.clock + self.service_time, self.started), job);
+                self.running.insert((self.clock + self.service_time * job.cost, self.started), job);
             }
             let next = self.running.first_key_value().map(|((finish, _), _)| *finish);
             let Some(finish) = next.filter(|finish| *finish <= now) else {

@@ -11,7 +11,7 @@ use super::{
 use crate::support::{
     Request, code, noise,
     notation::Put,
-    request::{METADATA_ID, READ_OF_SIZE},
+    request::{HEAVY, METADATA_ID, READ_OF_SIZE},
     wire::{HEADER_LEN, opcode},
 };
 
@@ -95,8 +95,7 @@ impl Statement {
         if version >= 5 {
             body.put_short_bytes(&METADATA_ID);
         }
-        // No flags, no markers and, from v4, no partition key.
-        body.put_bytes(0, if version >= 4 { 12 } else { 8 });
+        self.put_markers(&mut body, version);
         match self.table(settings) {
             Ok(Some(table)) => put_metadata(&mut body, &table, false, None),
             Ok(None) => body.put_slice(&[NO_METADATA.to_be_bytes(), [0; 4]].concat()),
@@ -105,7 +104,38 @@ impl Statement {
         (opcode::RESULT, body)
     }
 
+    /// Each `name = ?` is a marker. Those whose names start with `k` make up the partition key.
+    fn put_markers(&self, body: &mut Vec<u8>, version: u8) {
+        let words: Vec<_> = self.text.split_whitespace().collect();
+        let names: Vec<_> =
+            words.windows(3).filter(|words| words[1..] == ["=", "?"]).map(|words| words[0]).collect();
+        body.put_i32(if names.is_empty() { 0 } else { GLOBAL_TABLE });
+        body.put_u32(names.len() as u32);
+        if version >= 4 {
+            let key: Vec<_> = (0..).zip(&names).filter(|(_, name)| name.starts_with('k')).collect();
+            body.put_u32(key.len() as u32);
+            key.into_iter().for_each(|(at, _)| body.put_u16(at));
+        }
+        if !names.is_empty() {
+            body.put_string("app");
+            body.put_string("data");
+        }
+        for name in names {
+            body.put_string(name);
+            Type::Blob.ids().iter().for_each(|id| body.put_u16(*id));
+        }
+    }
+
+    pub fn cost(&self) -> u32 {
+        if self.text.contains("app.heavy") { HEAVY } else { 1 }
+    }
+
     pub fn run(&self, request: &Request, settings: &Settings) -> Answer {
+        if let Some((_, code)) =
+            settings.failing.filter(|(text, _)| self.is_work() && self.text.contains(text))
+        {
+            return error(code, "The node failed");
+        }
         if let Kind::Use(keyspace) = &self.kind {
             let mut body = SET_KEYSPACE.to_be_bytes().to_vec();
             body.put_string(keyspace);

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::support::{Client, Receiver, Request, Sender};
+use super::{Client, Receiver, Request, Sender};
 
 /// Every stream id that a connection has.
 pub const ALL_STREAMS: usize = 32_768;

@@ -1,0 +1,58 @@
+//! What narrows a node's window, beside the latency that the benchmarks show.
+
+use std::time::Duration;
+
+use crate::support::*;
+
+/// One tenant with 64 in flight at a node that takes 160 ms for that many. Alone, it would keep the window open.
+fn flood(settings: &str) -> (Node, Proxy, Load) {
+    let node = Node::start();
+    node.set_capacity(2, Duration::from_millis(5));
+    let proxy = Proxy::start(&node, &format!("cassandra.topology = 'gateway'\n{settings}"));
+    let load = Load::closed(proxy.client("app"), Request::read(), 64);
+    (node, proxy, load)
+}
+
+#[track_caller]
+fn await_window(node: &Node, proxy: &Proxy, at_most: usize) {
+    eventually(|| {
+        let (window, in_flight) = (proxy.metrics().get("node_window", &[]).unwrap(), node.stats().in_flight);
+        (window <= at_most as f64 && in_flight <= at_most)
+            .then_some(())
+            .ok_or(format!("{in_flight} of {window} in flight"))
+    });
+}
+
+#[test]
+fn a_tenant_that_is_alone_keeps_the_window_open() {
+    let (node, proxy, load) = flood("");
+    eventually(|| (node.stats().finished > 600).then_some(()).ok_or("too few answers".into()));
+    assert_eq!(proxy.metrics().get("node_window", &[]), Some(f64::INFINITY));
+    assert_eq!(load.stop().1.errors, 0);
+}
+
+#[test]
+fn target_p99_narrows_it_to_what_the_node_answers_in_time() {
+    let (node, proxy, load) = flood("[adaptive]\ntarget_p99 = '30ms'\nallowed_delay = '1s'");
+    await_window(&node, &proxy, 12);
+    assert_eq!(load.stop().1.errors, 0);
+}
+
+#[test]
+fn the_nodes_own_signals_narrow_it() {
+    const WARNING: &str = "Request breached global limit of 100 requests/second and triggered backpressure.";
+    for (signal, code) in [
+        ("overloaded", Some(code::OVERLOADED)),
+        ("timeout", Some(code::READ_TIMEOUT)),
+        ("backpressure", None),
+    ] {
+        let (node, proxy, load) = flood("breaker.enabled = false\nadaptive.allowed_delay = '1s'");
+        node.configure(|settings| match code {
+            Some(code) => settings.failing = Some(("", code)),
+            None => settings.warning = Some(WARNING.into()),
+        });
+        await_window(&node, &proxy, 16);
+        proxy.await_positive("node_signals_total", &[("signal", signal)]);
+        load.stop();
+    }
+}
