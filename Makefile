@@ -13,14 +13,17 @@ export PATH := $(CACHE)/conda-python/bin:$(CACHE)/conda-nodejs/bin:$(CACHE)/cond
 # $(call conda,NAME,VERSION) installs a tool that PATH lacks, or has in too old a version.
 conda = integration/cluster/conda-install.sh $(CACHE)/conda-$(1) $(1)=$(2) "put it on PATH"
 
-.PHONY: test test-rust test-drivers lint demo bench-limits clients
+.PHONY: test test-rust test-sim test-drivers lint demo bench-limits bench-neighbours sim clients
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
-test: test-rust test-drivers
+test: test-rust test-sim test-drivers
 
 test-rust:
 	cargo test --locked
+
+test-sim:
+	cargo bench --locked --bench sim -- --quick --servers 16 --proxies 1,100 --seeds 1
 
 test-drivers: clients
 	cargo build --locked
@@ -31,6 +34,12 @@ demo:
 
 bench-limits:
 	cargo bench --locked --bench limits
+
+bench-neighbours:
+	cargo bench --locked --bench neighbours -- --plot docs/neighbours.svg
+
+sim:
+	cargo bench --locked --bench sim
 
 # The Java client is compiled with every warning as an error, which is its lint.
 lint: $(CACHE)/venv/.installed $(CACHE)/node/.installed $(CACHE)/java/Client.class $(CACHE)/gocql-client

@@ -1,13 +1,14 @@
 //! The results side by side, and whether they meet the targets.
 
-use std::time::Duration;
-
 use humantime::format_duration;
 
 use crate::{
-    Options,
-    load::{FloodReport, PacedReport},
-    runs::{FLOOD_CONNECTIONS, FLOOD_IN_FLIGHT, QUIET_RATE},
+    load::FloodReport,
+    rig::{
+        Options, milliseconds,
+        stretch::{Outcome, POINT_FLOOD, QUIET_RATE},
+        thousands,
+    },
 };
 
 /// How many times lower the quiet p99 must be through the proxy than directly.
@@ -15,22 +16,7 @@ const LATENCY_TARGET: f64 = 25.0;
 /// The share of its direct throughput that the flood must keep.
 const THROUGHPUT_TARGET: f64 = 0.6;
 
-/// One run, or several of one route pooled.
-#[derive(Default)]
-pub struct Outcome {
-    pub quiet: PacedReport,
-    pub flood: FloodReport,
-    /// The proxy's window, sampled in the measured time.
-    pub windows: Vec<f64>,
-}
-
 impl Outcome {
-    pub fn merge(&mut self, other: Self) {
-        self.quiet.merge(other.quiet);
-        self.flood.merge(other.flood);
-        self.windows.extend(other.windows);
-    }
-
     /// A figure of the flood, if there was one.
     fn of_flood(&self, figure: fn(&FloodReport) -> f64) -> Option<String> {
         (!self.flood.measured.is_zero()).then(|| thousands(figure(&self.flood)))
@@ -126,8 +112,9 @@ fn conditions(options: &Options) -> Vec<String> {
     vec![
         format!("Quiet: {QUIET_RATE} point reads/s, open-loop, each timed from when it was due."),
         format!(
-            "Flood: point reads on {FLOOD_CONNECTIONS} connections, {} in flight on each.",
-            thousands(FLOOD_IN_FLIGHT.into())
+            "Flood: point reads on {} connections, {} in flight on each.",
+            POINT_FLOOD.connections,
+            thousands(POINT_FLOOD.in_flight.into())
         ),
         format!("Proxy: {settings}."),
         format!(
@@ -136,20 +123,4 @@ fn conditions(options: &Options) -> Vec<String> {
         ),
         "       Errors count in the lead-in too.".to_owned(),
     ]
-}
-
-pub fn milliseconds(duration: Duration) -> String {
-    format!("{:.2}", duration.as_secs_f64() * 1e3)
-}
-
-/// A whole number with commas. Only a window is ever infinite.
-pub fn thousands(number: f64) -> String {
-    if number.is_infinite() {
-        return "open".to_owned();
-    }
-    let mut text = format!("{number:.0}");
-    for at in (1..text.len()).rev().skip(2).step_by(3) {
-        text.insert(at, ',');
-    }
-    text
 }

@@ -53,10 +53,9 @@ impl FloodReport {
 }
 
 impl Flood {
-    /// `in_flight` is for each connection.
-    pub fn connect(login: &Login, mix: &[Statement], connections: usize, in_flight: u16) -> io::Result<Self> {
-        let mut connections =
-            (0..connections).map(|_| Connection::open(login)).collect::<io::Result<Vec<_>>>()?;
+    /// Opens a connection for each login, to keep `in_flight` on each.
+    pub fn connect(logins: &[Login], mix: &[Statement], in_flight: u16) -> io::Result<Self> {
+        let mut connections = logins.iter().map(Connection::open).collect::<io::Result<Vec<_>>>()?;
         let requests = Arc::new(Requests::prepare(mix, &mut connections)?);
         Ok(Self { connections, requests, in_flight, answered: Arc::default() })
     }
@@ -102,7 +101,9 @@ async fn drive(
     let (mut reader, mut writer) = socket.split();
     let mut put_request = requests.cycle();
     let (mut input, mut output) = (Vec::new(), Vec::new());
-    (0..in_flight).for_each(|stream| put_request(&mut output, stream));
+    for stream in 0..in_flight {
+        put_request(&mut output, stream);
+    }
     let mut unanswered = usize::from(in_flight);
     let mut report = FloodReport::default();
     let give_up = tokio::time::sleep_until(schedule.give_up().into());

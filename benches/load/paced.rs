@@ -3,6 +3,7 @@
 //! Latency runs from when a request was due, so a stall counts against every request that it delays.
 
 use std::{
+    collections::BTreeMap,
     io::{self, ErrorKind, Read, Write},
     net::{Shutdown, TcpStream},
     thread,
@@ -34,11 +35,17 @@ pub struct PacedReport {
     /// In microseconds, of every request that fell due in the measured time, failed ones too.
     latency: Histogram<u64>,
     pub errors: Errors,
+    /// Of those, how many got a result and how many did not, by the statement's place in the mix.
+    pub outcomes: BTreeMap<(usize, bool), u64>,
 }
 
 impl Default for PacedReport {
     fn default() -> Self {
-        Self { latency: Histogram::new(3).expect("three digits are allowed"), errors: Errors::default() }
+        Self {
+            latency: Histogram::new(3).expect("three digits are allowed"),
+            errors: Errors::default(),
+            outcomes: BTreeMap::new(),
+        }
     }
 }
 
@@ -54,6 +61,7 @@ impl PacedReport {
     pub fn merge(&mut self, other: Self) {
         self.latency += other.latency;
         self.errors.merge(other.errors);
+        other.outcomes.into_iter().for_each(|(key, count)| *self.outcomes.entry(key).or_default() += count);
     }
 }
 
@@ -62,8 +70,8 @@ struct Run<'a> {
     load: &'a Paced,
     schedule: Schedule,
     total: u32,
-    /// The number of the request on each stream.
-    in_flight: Mutex<Slab<u32>>,
+    /// The number of the request on each stream, and its statement.
+    in_flight: Mutex<Slab<(u32, usize)>>,
     stop: CancellationToken,
 }
 
@@ -107,7 +115,10 @@ impl Run<'_> {
                 thread::sleep(Duration::from_millis(1));
             }
             frame.clear();
-            put_request(&mut frame, self.in_flight.lock().insert(request) as u16);
+            let mut in_flight = self.in_flight.lock();
+            let statement = put_request(&mut frame, in_flight.vacant_key() as u16);
+            in_flight.insert((request, statement));
+            drop(in_flight);
             if self.stop.is_cancelled() || (&self.load.socket).write_all(&frame).is_err() {
                 return;
             }
@@ -134,10 +145,12 @@ impl Run<'_> {
             let now = Instant::now();
             let mut rest = input.as_slice();
             while let Some(answer) = Answer::take(&mut rest) {
-                let request =
+                let (request, statement) =
                     self.in_flight.lock().try_remove(answer.stream.into()).ok_or_else(|| answer.unasked())?;
                 answered_at[request as usize] = Some(now);
                 unanswered -= 1;
+                let measured = u64::from(self.schedule.measures(self.due(request)));
+                *report.outcomes.entry((statement, answer.opcode == wire::RESULT)).or_default() += measured;
                 if answer.opcode != wire::RESULT {
                     report.errors.add(1, || answer.problem());
                 }

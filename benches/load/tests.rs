@@ -100,7 +100,7 @@ fn requests_that_are_never_answered_count_as_errors() {
     let report = load.run(overdue(Duration::ZERO), &cancel).unwrap();
     assert_eq!((report.requests(), report.errors.count), (100, 200));
 
-    let load = Flood::connect(&Server::start(1, silent).0, &mix, 1, 8).unwrap();
+    let load = Flood::connect(&[Server::start(1, silent).0], &mix, 8).unwrap();
     let report = load.run(overdue(Duration::ZERO), &cancel).unwrap();
     assert_eq!((report.results, report.errors.count), (0, 8));
 }
@@ -120,7 +120,7 @@ fn a_flood_keeps_every_stream_busy_with_its_mix() {
         }
         batches
     });
-    let load = Flood::connect(&login, &[statement(3, None), statement(1, Some(5))], 1, 100).unwrap();
+    let load = Flood::connect(&[login], &[statement(3, None), statement(1, Some(5))], 100).unwrap();
     let schedule = Schedule { measured: PATIENT, ..overdue(PATIENT) };
     assert!(load.run(schedule, &CancellationToken::new()).is_err(), "a closed connection must fail the run");
     let batches = server.join().unwrap();
@@ -137,7 +137,7 @@ fn a_flood_counts_no_answer_that_arrives_after_the_end() {
         }
         requests
     });
-    let load = Flood::connect(&login, &[statement(1, None)], 1, 8).unwrap();
+    let load = Flood::connect(&[login], &[statement(1, None)], 8).unwrap();
     let report = load.run(overdue(PATIENT), &CancellationToken::new()).unwrap();
     assert_eq!((server.join().unwrap(), report.results, report.errors.count), (8, 0, 0));
 }

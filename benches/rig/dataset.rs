@@ -1,4 +1,4 @@
-//! The demo's keyspace, rows and roles.
+//! The keyspace, rows and roles, and the statements that loads send.
 
 use std::{
     io,
@@ -7,11 +7,8 @@ use std::{
 
 use tokio_util::sync::CancellationToken;
 
-use crate::{
-    cassandra::Cassandra,
-    load::{Connection, Login, Statement},
-    poll,
-};
+use super::{cassandra::Cassandra, poll};
+use crate::load::{Connection, Login, Statement};
 
 const ROWS: i32 = 10_000;
 const ROW_BYTES: usize = 100;
@@ -26,6 +23,18 @@ pub enum Tenant {
     Noisy,
 }
 
+#[derive(Clone, Copy)]
+pub enum Work {
+    PointReads,
+    Scans,
+    /// Of 100 writes to one partition.
+    Batches,
+    /// 800 point reads and 199 writes to each scan.
+    Mixed,
+    /// Ten reads of one key to each of another.
+    HotKey,
+}
+
 pub struct Dataset<'a> {
     cassandra: &'a Cassandra,
     /// Makes the names unique on a cluster that is not ours.
@@ -36,8 +45,11 @@ pub struct Dataset<'a> {
 impl<'a> Dataset<'a> {
     pub fn create(cassandra: &'a Cassandra, cancel: &CancellationToken) -> io::Result<Self> {
         let mut admin = Connection::open(&cassandra.admin)?;
-        let suffix =
-            if cassandra.is_ours { String::new() } else { format!("_{:012x}", fastrand::u64(..1 << 48)) };
+        let suffix = if cassandra.folder.is_some() {
+            String::new()
+        } else {
+            format!("_{:012x}", fastrand::u64(..1 << 48))
+        };
         let password = (0..24).map(|_| fastrand::alphanumeric()).collect();
         let dataset = Self { cassandra, suffix, password };
         let keyspace = dataset.keyspace();
@@ -50,12 +62,15 @@ impl<'a> Dataset<'a> {
             "CREATE KEYSPACE {keyspace} WITH replication = {{'class': 'NetworkTopologyStrategy', 'replication_factor': 1}}"
         ))?;
         admin.query(&format!("CREATE TABLE {keyspace}.rows (id int PRIMARY KEY, value blob)"))?;
+        admin.query(&format!(
+            "CREATE TABLE {keyspace}.events (bucket int, id int, value int, PRIMARY KEY (bucket, id))"
+        ))?;
         for role in [quiet, noisy] {
             admin.query(&format!(
                 "CREATE ROLE {role} WITH LOGIN = true AND PASSWORD = '{}'",
                 dataset.password
             ))?;
-            match admin.query(&format!("GRANT SELECT ON KEYSPACE {keyspace} TO {role}")) {
+            match admin.query(&format!("GRANT ALL ON KEYSPACE {keyspace} TO {role}")) {
                 // That authorizer has no grants, since every role may read.
                 Err(error) if error.to_string().contains("AllowAllAuthorizer") => {}
                 result => result?,
@@ -90,19 +105,43 @@ impl<'a> Dataset<'a> {
         Login { address: address.to_owned(), user: self.role(tenant), password: self.password.clone() }
     }
 
-    pub fn point_reads(&self) -> [Statement; 1] {
-        [Statement {
-            cql: format!("SELECT value FROM {}.rows WHERE id = ?", self.keyspace()),
-            weight: 1,
-            values: |rng| vec![rng.i32(0..ROWS).to_be_bytes().to_vec()],
-            batch: None,
-        }]
+    pub fn node(&self) -> &'a str {
+        &self.cassandra.admin.address
+    }
+
+    pub fn mix(&self, work: Work) -> Vec<Statement> {
+        let keyspace = self.keyspace();
+        let statement = |cql, weight, values| Statement { cql, weight, values, batch: None };
+        let read = |weight, values| {
+            statement(format!("SELECT value FROM {keyspace}.rows WHERE id = ?"), weight, values)
+        };
+        let any_row = |rng: &mut fastrand::Rng| vec![rng.i32(0..ROWS).to_be_bytes().to_vec()];
+        let scan = statement(format!("SELECT count(*) FROM {keyspace}.rows"), 1, |_| Vec::new());
+        let write = statement(
+            format!("INSERT INTO {keyspace}.events (bucket, id, value) VALUES (?, ?, ?)"),
+            199,
+            |rng| {
+                [rng.i32(0..1000), rng.i32(0..1000), rng.i32(..)]
+                    .map(|value| value.to_be_bytes().to_vec())
+                    .into()
+            },
+        );
+        match work {
+            Work::PointReads => vec![read(1, any_row)],
+            Work::Scans => vec![scan],
+            Work::Batches => vec![Statement { batch: Some(100), ..write }],
+            Work::Mixed => vec![read(800, any_row), write, scan],
+            Work::HotKey => vec![
+                read(10, |_| vec![vec![0; 4]]),
+                read(1, |rng| vec![rng.i32(1..ROWS).to_be_bytes().to_vec()]),
+            ],
+        }
     }
 }
 
 impl Drop for Dataset<'_> {
     fn drop(&mut self) {
-        if self.cassandra.is_ours {
+        if self.cassandra.folder.is_some() {
             return;
         }
         let drops = [

@@ -8,26 +8,27 @@ use std::{
     time::{Duration, Instant},
 };
 
+use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
 
-use crate::poll;
+use super::poll;
 
-const LOG: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/demo-proxy.log");
-const CONFIG: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/demo-proxy.toml");
+const LOG: &str = "proxy.log";
 const ANY_PORT: &str = "127.0.0.1:0";
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Proxy {
     child: Child,
     pub listen: String,
-    admin: String,
+    pub admin: String,
+    folder: TempDir,
 }
 
 pub fn parse_settings(lines: &[String]) -> io::Result<toml::Table> {
     lines.join("\n").parse().map_err(|error| io::Error::other(format!("--proxy-config: {error}")))
 }
 
-/// The settings, with what the demo must decide itself.
+/// The settings, with what a benchmark must decide itself.
 fn config_file(mut settings: toml::Table, node: &str) -> String {
     settings.insert("listen".to_owned(), ANY_PORT.into());
     for (section, key, value) in
@@ -41,25 +42,26 @@ fn config_file(mut settings: toml::Table, node: &str) -> String {
 }
 
 impl Proxy {
-    pub fn start(node: &str, settings: toml::Table, cancel: &CancellationToken) -> io::Result<Self> {
+    pub fn start(node: &str, settings: &toml::Table, cancel: &CancellationToken) -> io::Result<Self> {
+        let folder = TempDir::new()?;
+        let (config, log) = (folder.path().join("proxy.toml"), folder.path().join(LOG));
         let mut command = Command::new(env!("CARGO_BIN_EXE_cql-throttle"));
         if settings.is_empty() {
             command.args(["run", "--node", node, "--listen", ANY_PORT, "--admin", ANY_PORT]);
         } else {
-            fs::write(CONFIG, config_file(settings, node))?;
-            command.args(["run", "--config", CONFIG]);
+            fs::write(&config, config_file(settings.clone(), node))?;
+            command.args(["run", "--config"]).arg(config);
         }
-        let child = command.stderr(File::create(LOG)?).spawn()?;
-        let mut proxy = Self { child, listen: String::new(), admin: String::new() };
+        let child = command.stderr(File::create(&log)?).spawn()?;
+        let mut proxy = Self { child, listen: String::new(), admin: String::new(), folder };
         let deadline = Instant::now() + TIMEOUT;
         let addresses = poll(cancel, || {
             if proxy.child.try_wait()?.is_some() || Instant::now() > deadline {
                 return Err(io::Error::other("the proxy did not log that it is listening"));
             }
-            Ok(fs::read_to_string(LOG)?.lines().find_map(listening))
+            Ok(fs::read_to_string(&log)?.lines().find_map(listening))
         });
         (proxy.listen, proxy.admin) = addresses.map_err(|error| proxy.with_log(error))?;
-        eprintln!("Started the proxy at {}, with metrics at http://{}/metrics", proxy.listen, proxy.admin);
         Ok(proxy)
     }
 
@@ -77,10 +79,10 @@ impl Proxy {
 
     /// Adds the end of the proxy's log, which usually holds the cause.
     pub fn with_log(&self, error: io::Error) -> io::Error {
-        let log = fs::read_to_string(LOG).unwrap_or_default();
+        let log = fs::read_to_string(self.folder.path().join(LOG)).unwrap_or_default();
         let lines: Vec<_> = log.lines().collect();
         io::Error::other(format!(
-            "{error}\n{LOG} ends with:\n{}",
+            "{error}\nThe proxy's log ends with:\n{}",
             lines[lines.len().saturating_sub(10)..].join("\n")
         ))
     }

@@ -1,0 +1,145 @@
+//! The proxy's own admission, as a sidecar with the default settings but for the wait.
+
+use std::{
+    collections::VecDeque,
+    net::Ipv4Addr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    task::{Wake, Waker},
+    time::Duration,
+};
+
+use cql_throttle::{
+    admission::{Admission, Answer, Demand, Identity, Mail, Membership, Permit, Signal, Verdict},
+    config::Config,
+    moment::Moment,
+    statement::Digest,
+};
+
+use super::limiter::{Decision, Limiter, MAX_WAIT, Request};
+
+#[derive(Default)]
+struct Flag(AtomicBool);
+
+impl Wake for Flag {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, Relaxed);
+    }
+}
+
+impl Flag {
+    fn take(&self) -> bool {
+        self.0.load(Relaxed) && self.0.swap(false, Relaxed)
+    }
+}
+
+/// A tenant's one connection. Its requests are decided in the order in which they came.
+struct Client {
+    membership: Membership,
+    has_mail: Arc<Flag>,
+    waiting: VecDeque<Request>,
+}
+
+pub struct Ours {
+    admission: Admission,
+    clients: Vec<Client>,
+    alarm: Arc<Flag>,
+    alarm_waker: Waker,
+    mail: Vec<Mail>,
+}
+
+impl Ours {
+    /// `clock` is what its wall clock shows at the start.
+    pub fn new(weights: &[u32], clock: Duration, seed: u64) -> Self {
+        let mut text = format!(
+            "[cassandra]\nnodes = ['127.0.0.1']\n[defaults]\nmax_wait = '{MAX_WAIT}ns'\n\
+             max_queue = 'unlimited'\nmax_queue_bytes = 'unlimited'\n"
+        );
+        for (tenant, weight) in weights.iter().enumerate() {
+            text += &format!("[[tenants]]\nname = 't{tenant}'\nweight = {weight}\n");
+        }
+        let mut admission = Admission::new(Config::parse(&text, "sim").unwrap().policy, true, seed);
+        admission.set_wall_clock(clock, Moment::START);
+        let clients = (0..weights.len()).map(|tenant| {
+            let identity = Identity {
+                user: Some(format!("t{tenant}")),
+                application: None,
+                address: Ipv4Addr::LOCALHOST.into(),
+            };
+            let has_mail = Arc::<Flag>::default();
+            let membership = admission.join(&identity, "node", false, Arc::clone(&has_mail).into()).unwrap();
+            Client { membership, has_mail, waiting: VecDeque::new() }
+        });
+        let alarm = Arc::new(Flag(true.into()));
+        Self {
+            clients: clients.collect(),
+            admission,
+            alarm_waker: Arc::clone(&alarm).into(),
+            alarm,
+            mail: Vec::new(),
+        }
+    }
+
+    fn open_mail(&mut self, tenant: usize, out: &mut Vec<Decision<Permit>>) {
+        for mail in self.mail.drain(..) {
+            let request = self.clients[tenant].waiting.pop_front().unwrap();
+            out.push(match mail {
+                Mail::Forward(_, permit) => Decision::Send(request, permit),
+                Mail::Refuse(..) => Decision::Refuse(request),
+                Mail::Resume => unreachable!("no queue has a bound"),
+            });
+        }
+    }
+}
+
+impl Limiter for Ours {
+    type Permit = Permit;
+
+    fn submit(&mut self, request: Request, now: u64, out: &mut Vec<Decision<Permit>>) {
+        let client = &mut self.clients[request.tenant];
+        let mut turn = self.admission.turn(&client.membership, Moment(now));
+        match turn.submit(0, Demand::new(1, 100, Digest(request.statement as u64 + 1))) {
+            Verdict::Forward(permit) => out.push(Decision::Send(request, permit)),
+            Verdict::Wait => client.waiting.push_back(request),
+            Verdict::Refuse(_) => out.push(Decision::Refuse(request)),
+            Verdict::Pause(..) => unreachable!("no queue has a bound"),
+        }
+        turn.end(&mut self.mail);
+        self.open_mail(request.tenant, out);
+    }
+
+    fn answer(
+        &mut self,
+        tenant: usize,
+        permit: Permit,
+        latency: Option<u64>,
+        now: u64,
+        out: &mut Vec<Decision<Permit>>,
+    ) {
+        let mut turn = self.admission.turn(&self.clients[tenant].membership, Moment(now));
+        turn.release(
+            permit,
+            Answer { bytes: 100, signal: if latency.is_some() { Signal::Result } else { Signal::Timeout } },
+        );
+        turn.end(&mut self.mail);
+        self.open_mail(tenant, out);
+    }
+
+    fn poll(&mut self, due: bool, now: u64, out: &mut Vec<Decision<Permit>>) -> Option<u64> {
+        let mut next = None;
+        let mut rings = due;
+        loop {
+            if self.alarm.take() || rings {
+                next = self.admission.ring_alarms(Moment(now), &self.alarm_waker).map(|at| at.0);
+                rings = false;
+            }
+            let Some(tenant) = self.clients.iter().position(|client| client.has_mail.take()) else {
+                return next;
+            };
+            self.admission.turn(&self.clients[tenant].membership, Moment(now)).end(&mut self.mail);
+            self.open_mail(tenant, out);
+        }
+    }
+}

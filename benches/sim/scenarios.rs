@@ -1,0 +1,233 @@
+//! Each scenario, and what must hold in it.
+
+use std::ops::Range;
+
+use super::{
+    controls::Rule,
+    node::{Fault, MS},
+    record::{FLOOR_MS, Record},
+    world::{Load, Plan, Source},
+};
+
+pub struct Figure {
+    pub what: &'static str,
+    pub value: f64,
+    pub allowed: (f64, f64),
+}
+
+fn at_most(what: &'static str, value: f64, high: f64) -> Figure {
+    Figure { what, value, allowed: (f64::NEG_INFINITY, high) }
+}
+
+fn at_least(what: &'static str, value: f64, low: f64) -> Figure {
+    Figure { what, value, allowed: (low, f64::INFINITY) }
+}
+
+/// What one run of a scenario is given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Setup {
+    pub servers: usize,
+    pub proxies: usize,
+    /// `None` for our admission.
+    pub rule: Option<Rule>,
+    pub seed: u64,
+}
+
+pub const LONG: &str = "ten-minutes";
+
+pub type Scenario = (&'static str, fn(Setup) -> Vec<Figure>);
+
+pub const ALL: [Scenario; 18] = [
+    ("half-load", |setup| setup.light(0.5)),
+    ("80%-load", |setup| setup.light(0.8)),
+    ("half-load-scans", Setup::light_with_scans),
+    ("overload-open", Setup::open_overload),
+    ("overload-closed", |setup| setup.overload(&setup.run(&setup.plan([setup.flood()])), 0)),
+    (LONG, Setup::ten_minutes),
+    ("late-starters", |setup| setup.late_starters(5 * MS)),
+    ("clock-error", |setup| setup.late_starters(20 * MS)),
+    ("weights", Setup::weights),
+    ("fewer-servers", |setup| setup.capacity_halves(Fault::HalfTheServers)),
+    ("slower-servers", |setup| setup.capacity_halves(Fault::HalfTheSpeed)),
+    ("shift-to-mix", Setup::shift_to_mix),
+    ("point-flood", Setup::point_flood),
+    ("burst", Setup::burst),
+    ("slow-replica-half-load", Setup::slow_replica_at_half_load),
+    ("slow-replica-flood", Setup::slow_replica_under_flood),
+    ("bypass-flood", Setup::beside_a_bypassing_flood),
+    ("bypass-half-load", Setup::beside_bypassing_half_load),
+];
+
+const MEASURED: Range<usize> = 30..60;
+const ALWAYS: Range<u64> = 0..3600;
+
+impl Setup {
+    fn plan(self, sources: impl Into<Vec<Source>>) -> Plan {
+        let Self { servers, proxies, .. } = self;
+        Plan {
+            servers,
+            proxies,
+            seconds: 60,
+            sources: sources.into(),
+            weights: [1, 1],
+            fault: None,
+            pauses: true,
+            clock_error: 5 * MS,
+        }
+    }
+
+    fn run(self, plan: &Plan) -> Record {
+        plan.run(self.rule, self.seed)
+    }
+
+    fn source(self, load: Load) -> Source {
+        Source { load, tenant: 0, proxies: Some(0..self.proxies), seconds: ALWAYS, mixed_from: ALWAYS.end }
+    }
+
+    /// 128 in flight for each server, and at least 32 at each proxy.
+    fn flood(self) -> Source {
+        self.source(Load::Closed((128 * self.servers / self.proxies).max(32)))
+    }
+
+    /// Two tenants that flood, each through half of the proxies or both through the only one.
+    fn halves(self) -> [Source; 2] {
+        let middle = self.proxies / 2;
+        let half = |tenant, proxies| Source { tenant, proxies: Some(proxies), ..self.flood() };
+        [half(0, 0..middle.max(1)), half(1, middle..self.proxies)]
+    }
+
+    fn by_proxies(self, [one, ten, hundred]: [f64; 3]) -> f64 {
+        match self.proxies {
+            1 => one,
+            2..=10 => ten,
+            _ => hundred,
+        }
+    }
+
+    fn light(self, load: f64) -> Vec<Figure> {
+        let plan = self.plan([self.source(Load::Open(load))]);
+        let ([tenant, _], [free, _]) =
+            (self.run(&plan).tenants, plan.run(Some(Rule::Unlimited), self.seed).tenants);
+        vec![
+            at_most("refused, %", tenant.refused()[0], 0.01),
+            at_most(
+                "p99 less the floor, over no limiter's",
+                (tenant.p99() - FLOOR_MS).max(0.0) / free.p99(),
+                1.2,
+            ),
+        ]
+    }
+
+    fn light_with_scans(self) -> Vec<Figure> {
+        let record = self.run(&self.plan([Source { mixed_from: 0, ..self.source(Load::Open(0.5)) }]));
+        vec![at_most("work refused, %", record.tenants[0].refused()[1], 0.5)]
+    }
+
+    fn open_overload(self) -> Vec<Figure> {
+        let step = Source { seconds: 10..60, ..self.source(Load::Open(1.5)) };
+        self.overload(&self.run(&self.plan([self.source(Load::Open(0.5)), step])), 10)
+    }
+
+    fn overload(self, record: &Record, from: usize) -> Vec<Figure> {
+        vec![
+            at_least("goodput, %", record.goodput(MEASURED), 93.0),
+            at_most("median, ms", record.median(MEASURED), record.allowed(self.by_proxies([1.8, 2.2, 3.0]))),
+            at_most("settled, s", record.settled(from..60), 5.0),
+            at_least("Jain index", record.tenants[0].jain(), 0.95),
+        ]
+    }
+
+    fn ten_minutes(self) -> Vec<Figure> {
+        let record = self.run(&Plan { seconds: 600, ..self.plan([self.flood()]) });
+        let value = record.median(570..600) / record.median(MEASURED);
+        vec![Figure { what: "median, last minute over first", value, allowed: (0.9, 1.1) }]
+    }
+
+    fn late_starters(self, clock_error: u64) -> Vec<Figure> {
+        let [early, late] = self.halves();
+        let [early, late] =
+            self.run(&Plan { clock_error, ..self.plan([early, Source { seconds: 15..60, ..late }]) }).tenants;
+        vec![Figure {
+            what: "work, late over early",
+            value: late.total() / early.total(),
+            allowed: (0.75, 1.35),
+        }]
+    }
+
+    fn weights(self) -> Vec<Figure> {
+        let [heavy, light] = self.run(&Plan { weights: [3, 1], ..self.plan(self.halves()) }).tenants;
+        vec![Figure {
+            what: "work, weight 3 over 1",
+            value: heavy.total() / light.total(),
+            allowed: (2.6, 3.4),
+        }]
+    }
+
+    fn capacity_halves(self, fault: Fault) -> Vec<Figure> {
+        let record = self.run(&Plan { fault: Some((fault, 20..40)), ..self.plan([self.flood()]) });
+        vec![
+            at_least("goodput, %", record.goodput(20..40).min(record.goodput(40..60)), 90.0),
+            at_most("settled either way, s", record.settled(20..40).max(record.settled(40..60)), 3.0),
+        ]
+    }
+
+    fn shift_to_mix(self) -> Vec<Figure> {
+        let record = self.run(&self.plan([Source { mixed_from: 15, ..self.flood() }]));
+        vec![
+            at_least("goodput, %", record.goodput(MEASURED), 90.0),
+            at_most("median, ms", record.median(MEASURED), record.allowed(3.0)),
+            at_most("settled, s", record.settled(15..60), 10.0),
+        ]
+    }
+
+    fn point_flood(self) -> Vec<Figure> {
+        let flood = Source { tenant: 1, seconds: 10..60, ..self.flood() };
+        let record = self.run(&Plan { pauses: false, ..self.plan([self.source(Load::Open(0.05)), flood]) });
+        let (quiet, growth) = (&record.tenants[0], self.by_proxies([1.25, 1.6, 1.6]));
+        vec![
+            at_most("quiet p99, ms", quiet.p99(), record.unloaded.1 * growth + FLOOR_MS),
+            at_most("quiet refused, %", quiet.refused()[0], 0.0),
+        ]
+    }
+
+    /// A flood of one second, three times, on a node at 1% load.
+    fn burst(self) -> Vec<Figure> {
+        const STARTS: [usize; 3] = [15, 30, 45];
+        let bursts =
+            STARTS.map(|start| Source { tenant: 1, seconds: start as u64..start as u64 + 1, ..self.flood() });
+        let record = self.run(&self.plan([&[self.source(Load::Open(0.01))], &bursts[..]].concat()));
+        vec![
+            at_least("goodput in the bursts, %", record.goodput(STARTS), 90.0),
+            at_most("quiet refused, %", record.tenants[0].refused()[0], 0.0),
+        ]
+    }
+
+    fn slow_replica(self, source: Source) -> Record {
+        self.run(&Plan { fault: Some((Fault::SlowReplica, 15..60)), ..self.plan([source]) })
+    }
+
+    fn slow_replica_at_half_load(self) -> Vec<Figure> {
+        vec![at_most(
+            "refused, %",
+            self.slow_replica(self.source(Load::Open(0.5))).tenants[0].refused()[0],
+            0.5,
+        )]
+    }
+
+    fn slow_replica_under_flood(self) -> Vec<Figure> {
+        vec![at_least("goodput, %", self.slow_replica(self.flood()).goodput(MEASURED), 90.0)]
+    }
+
+    /// The tenants want a tenth of a node that another client keeps 64 requests a server deep.
+    fn beside_a_bypassing_flood(self) -> Vec<Figure> {
+        let bypass =
+            Source { proxies: None, seconds: 15..60, ..self.source(Load::Closed(64 * self.servers)) };
+        let record = self.run(&self.plan([self.source(Load::Open(0.1)), bypass]));
+        vec![at_most("refused, %", record.tenants[0].refused()[0], 0.5)]
+    }
+
+    fn beside_bypassing_half_load(self) -> Vec<Figure> {
+        let bypass = Source { proxies: None, seconds: 15..60, ..self.source(Load::Open(0.5)) };
+        vec![at_least("goodput, %", self.run(&self.plan([self.flood(), bypass])).goodput(MEASURED), 90.0)]
+    }
+}
