@@ -60,7 +60,7 @@ impl Probe {
     ) -> Option<Self> {
         let seconds = |time| Duration::try_from_secs_f64(time).unwrap_or_default().min(MAX_PART);
         let part = seconds(last.span * 2.0);
-        let (lead, measure) = (LEAD.max(part), MEASURE.max(part));
+        let (lead, measure) = (LEAD.max(part), MEASURE.max(part / 2));
         let length = lead + measure + MARGIN;
         let at_least = |mut period: Duration, lengths| {
             while period < length * lengths {
