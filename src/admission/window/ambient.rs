@@ -16,6 +16,8 @@ const MAX_AUDIT_PERIOD: Duration = Duration::from_secs(256);
 /// If a probe leaves this part of the excess, none of it was our queue.
 const UNMOVED: f64 = 0.6;
 
+const FEW_ANSWERS: f64 = 6.0;
+
 impl Window {
     /// If the node has become much quicker, what is left of the excess may be our own queue.
     pub(super) fn forget_ambient(&mut self) {
@@ -43,11 +45,17 @@ impl Window {
     pub(super) fn end_probe(&mut self, probe: &Probe, now: Moment) {
         let Some(found) = probe.finding() else { return };
         let (before, load) = (self.target.ambient, self.load());
-        let stays_slow = self.headroom < SLOW && self.last.latency < probe.latency_before / SLOW;
+        let stays_slow = found.count >= FEW_ANSWERS
+            && self.headroom < SLOW
+            && self.last.latency < probe.latency_before / SLOW;
+        let varies = found.needed().max(self.last.needed()) / 4.0 - 0.9;
+        // The finding counts as much as it has answers, against `doubt` for what was believed.
         let (excess, doubt) = match found.excess() {
             // The last round knows better how much it is that has not gone away.
             excess if excess >= self.last.excess() * UNMOVED && stays_slow => (self.last.excess(), 1.0),
-            excess => (excess, found.needed().max(self.last.needed()) / 4.0 - 0.9),
+            // A sidecar that wrongly took its queue for ambient would crowd the others out.
+            excess if excess > before => (excess, varies.max(FEW_ANSWERS)),
+            excess => (excess, varies),
         };
         self.target.ambient += (excess - before) * found.count / (found.count + doubt);
         self.target.ambient = self.target.ambient.min(before.max(self.last.excess()));

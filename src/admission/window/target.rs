@@ -20,6 +20,8 @@ const SOLE_SCALE: f64 = 2.0;
 const SIDECAR_SCALE: f64 = 1.3;
 const SHARE_SLOPE: f64 = 0.15;
 const FULL_LOAD: f64 = 1024.0;
+/// Below one request in flight it rises by this much more, since so few answers steer slowly and noisily.
+const SMALL_SHARE_SLOPE: f64 = 0.6;
 const MAX_WEIGHT: f64 = 64.0;
 
 /// `target_p99` is judged over this many answers, and can cut the delay to this part.
@@ -64,7 +66,10 @@ impl Target {
     /// The target over the round's latency, at this load. Below one, the round was slow.
     pub fn headroom(&self, round: &Means, load: f64) -> f64 {
         let scale = if self.is_sidecar {
-            SIDECAR_SCALE + SHARE_SLOPE * (FULL_LOAD * round.weight.min(MAX_WEIGHT) / load).ln_1p()
+            let want = round.weight.min(MAX_WEIGHT) / load;
+            SIDECAR_SCALE
+                + SHARE_SLOPE * (FULL_LOAD * want).ln_1p()
+                + SMALL_SHARE_SLOPE * want.ln().clamp(0.0, 2.0)
         } else {
             SOLE_SCALE
         };
