@@ -89,6 +89,7 @@ impl Row {
             let figures = ours.iter().map(|(_, figures)| &figures.wait()[*at]);
             let worst = figures.min_by(|a, b| a.margin().total_cmp(&b.margin())).unwrap();
             let threshold = match worst.allowed {
+                (f64::NEG_INFINITY, 100.0) => "none".into(),
                 (f64::NEG_INFINITY, high) => format!("<= {high:.2}"),
                 (low, f64::INFINITY) => format!(">= {low:.2}"),
                 (low, high) => format!("{low} to {high}"),

@@ -28,9 +28,9 @@ struct Second {
 pub struct Tenant {
     /// From the request's arrival.
     latencies: Histogram<u32>,
-    /// Requests and their work, over the whole run.
-    offered: [f64; 2],
-    refused: [f64; 2],
+    /// Requests and their work over the whole run, and requests in the measured time.
+    offered: [f64; 3],
+    refused: [f64; 3],
     /// By proxy.
     pub work: Vec<f64>,
 }
@@ -53,22 +53,27 @@ fn quantile(histogram: &Histogram<u32>, quantile: f64) -> f64 {
 impl Record {
     pub fn new(capacities: impl Iterator<Item = f64>, proxies: usize, unloaded: (f64, f64)) -> Self {
         let tenant =
-            Tenant { latencies: histogram(), offered: [0.0; 2], refused: [0.0; 2], work: vec![0.0; proxies] };
+            Tenant { latencies: histogram(), offered: [0.0; 3], refused: [0.0; 3], work: vec![0.0; proxies] };
         let seconds =
             capacities.map(|capacity| Second { capacity, work: 0.0, latencies: histogram() }).collect();
         Self { seconds, tenants: [tenant.clone(), tenant], unloaded }
     }
 
+    fn measures(&self, time: u64) -> bool {
+        time / SECOND + MEASURED >= self.seconds.len() as u64
+    }
+
     pub fn end(&mut self, request: &Request, refused: bool) {
+        let measured = u8::from(self.measures(request.arrived)).into();
         let tenant = &mut self.tenants[request.tenant];
-        for (at, amount) in [1.0, request.work as f64].into_iter().enumerate() {
+        for (at, amount) in [1.0, request.work as f64, measured].into_iter().enumerate() {
             tenant.offered[at] += amount;
             tenant.refused[at] += if refused { amount } else { 0.0 };
         }
     }
 
     pub fn answer(&mut self, request: &Request, sent: u64, proxied: bool, now: u64) {
-        let measured = now / SECOND + MEASURED >= self.seconds.len() as u64;
+        let measured = self.measures(now);
         let second = &mut self.seconds[(now / SECOND) as usize];
         second.work += request.work as f64;
         if request.statement == Statement::Point {
@@ -114,9 +119,9 @@ impl Tenant {
         quantile(&self.latencies, 0.99)
     }
 
-    /// In percent, of requests and of work. A request that timed out counts too.
-    pub fn refused(&self) -> [f64; 2] {
-        [0, 1].map(|at| 100.0 * self.refused[at] / self.offered[at])
+    /// In percent, of requests, of work, and of requests in the measured time. A request that timed out counts too.
+    pub fn refused(&self) -> [f64; 3] {
+        [0, 1, 2].map(|at| 100.0 * self.refused[at] / self.offered[at])
     }
 
     pub fn total(&self) -> f64 {

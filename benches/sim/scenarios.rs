@@ -23,6 +23,15 @@ fn at_least(what: &'static str, value: f64, low: f64) -> Figure {
     Figure { what, value, allowed: (low, f64::INFINITY) }
 }
 
+/// Finding out that latency is ambient takes holding requests back, which is shown without a threshold.
+fn not_starved(record: &Record) -> Vec<Figure> {
+    let [whole, _, measured] = record.tenants[0].refused();
+    vec![
+        at_most("refused once settled, %", measured, 0.5),
+        at_most("refused with the onset, %", whole, 100.0),
+    ]
+}
+
 /// What one run of a scenario is given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Setup {
@@ -207,11 +216,7 @@ impl Setup {
     }
 
     fn slow_replica_at_half_load(self) -> Vec<Figure> {
-        vec![at_most(
-            "refused, %",
-            self.slow_replica(self.source(Load::Open(0.5))).tenants[0].refused()[0],
-            0.5,
-        )]
+        not_starved(&self.slow_replica(self.source(Load::Open(0.5))))
     }
 
     fn slow_replica_under_flood(self) -> Vec<Figure> {
@@ -223,7 +228,7 @@ impl Setup {
         let bypass =
             Source { proxies: None, seconds: 15..60, ..self.source(Load::Closed(64 * self.servers)) };
         let record = self.run(&self.plan([self.source(Load::Open(0.1)), bypass]));
-        vec![at_most("refused, %", record.tenants[0].refused()[0], 0.5)]
+        not_starved(&record)
     }
 
     fn beside_bypassing_half_load(self) -> Vec<Figure> {

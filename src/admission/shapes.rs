@@ -29,10 +29,23 @@ struct Shape {
     usual: Duration,
 }
 
+/// When a least latency is not taken at its word.
+#[derive(Clone, Copy, Debug)]
+struct Doubt {
+    /// With so many in flight, the node is taken to have no queue. A sidecar sees only a part of them.
+    light: u32,
+    /// One below this cannot hold much of a queue.
+    above: Duration,
+}
+
 impl Shape {
     /// A statement that has only been seen under load may have spent most of its least latency in our queue.
-    fn least_if_unloaded(&self, light: u32) -> Duration {
-        if self.lightest <= light { self.least } else { self.least * light / self.lightest }
+    fn least_if_unloaded(&self, Doubt { light, above }: Doubt) -> Duration {
+        if self.lightest <= light || self.least <= above {
+            self.least
+        } else {
+            above.max(self.least * light / self.lightest)
+        }
     }
 
     fn move_usual(&mut self, latency: Duration) {
@@ -46,8 +59,7 @@ pub(super) struct Shapes {
     cheapest: Option<Duration>,
     /// How much of a usual latency may be the queue that the window allows.
     queueing: Duration,
-    /// With so many in flight, the node is taken to have no queue. A sidecar sees only a part of them.
-    light: u32,
+    doubt: Doubt,
 }
 
 impl Shapes {
@@ -56,7 +68,7 @@ impl Shapes {
             shapes: Recent::new(SHAPES),
             cheapest: None,
             queueing: allowed_delay * 3,
-            light: if is_sidecar { 1 } else { 4 },
+            doubt: Doubt { light: if is_sidecar { 1 } else { 4 }, above: allowed_delay / 4 },
         }
     }
 
@@ -109,14 +121,14 @@ impl Shapes {
         shape.usual_answer = if bytes > usual { usual.midpoint(bytes) } else { usual - (usual - bytes) / 8 };
         shape.least = shape.least.min(latency);
         // Under other sidecars' queue, one request in flight is no light load.
-        if calm || self.light > 1 {
+        if calm || self.doubt.light > 1 {
             shape.lightest = shape.lightest.min(depth);
         }
         if calm {
             // The first answers after a pause come before it is noticed.
             shape.move_usual(latency.min((shape.usual.max(shape.least) + self.queueing) * 4));
         }
-        Some(shape.least_if_unloaded(self.light))
+        Some(shape.least_if_unloaded(self.doubt))
     }
 
     /// A request that timed out took the node's time too. Gives the least latency of its statement.
@@ -128,6 +140,6 @@ impl Shapes {
             return None;
         };
         shape.move_usual(latency);
-        Some(shape.least_if_unloaded(self.light))
+        Some(shape.least_if_unloaded(self.doubt))
     }
 }

@@ -1,6 +1,6 @@
 //! When probes are made, and what the window learns from them about ambient latency.
 
-use std::time::Duration;
+use std::{mem, time::Duration};
 
 use super::{
     FAR, LIGHT_LOAD, SLOW, Window,
@@ -45,16 +45,17 @@ impl Window {
     pub(super) fn end_probe(&mut self, probe: &Probe, now: Moment) {
         let Some(found) = probe.finding() else { return };
         let (before, load) = (self.target.ambient, self.load());
-        let stays_slow = found.count >= FEW_ANSWERS
-            && self.headroom < SLOW
-            && self.last.latency < probe.latency_before / SLOW;
+        let found_before = mem::replace(&mut self.last_found, found.excess());
+        let is_sure = (found.count >= FEW_ANSWERS && self.last.latency < probe.latency_before / SLOW)
+            || found_before >= self.last.excess() * UNMOVED;
+        let stays_slow = self.headroom < SLOW && is_sure;
         let varies = found.needed().max(self.last.needed()) / 4.0 - 0.9;
         // The finding counts as much as it has answers, against `doubt` for what was believed.
         let (excess, doubt) = match found.excess() {
             // The last round knows better how much it is that has not gone away.
             excess if excess >= self.last.excess() * UNMOVED && stays_slow => (self.last.excess(), 1.0),
             // A sidecar that wrongly took its queue for ambient would crowd the others out.
-            excess if excess > before => (excess, varies.max(FEW_ANSWERS)),
+            excess if excess > before => (excess.min(found_before.max(before)), varies.max(FEW_ANSWERS)),
             excess => (excess, varies),
         };
         self.target.ambient += (excess - before) * found.count / (found.count + doubt);

@@ -69,6 +69,8 @@ pub(super) struct Window {
     /// How often what it counts on is checked, while it holds nothing back.
     audit_period: Duration,
     last_probe: Option<Moment>,
+    /// The excess that it found. Ambient latency rises only as far as two probes agree.
+    last_found: f64,
     /// A probe or a cut has shown that the node is slow because of a queue. If our cuts do not help, others' will.
     queue_proven_until: Moment,
     /// How many rounds running it has grown.
@@ -100,6 +102,7 @@ impl Window {
             probe: None,
             audit_period: probe::PERIOD,
             last_probe: None,
+            last_found: 0.0,
             queue_proven_until: Moment::START,
             growing: 0,
             last_needed: Moment::START,
@@ -163,6 +166,8 @@ impl Window {
         }
         match &mut self.probe {
             Some(probe) if probe.covers(sample.sent) && !sample.distress => probe.add(sample.sent, &one),
+            // A round that ended now would hold only the slowest requests from before the probe.
+            Some(probe) if probe.covers(now) && !sample.distress => _ = self.round.add(&sample, &one, now),
             _ if self.round.add(&sample, &one, now) => self.end_round(shared, epoch, now),
             _ => {}
         }

@@ -24,7 +24,7 @@ const MAX_PART: Duration = Duration::from_secs(4);
 
 /// A period is at least so many times a probe's length: the first for one that is routine, which then costs
 /// about 3% of the throughput, and the second for one that is asked for.
-const PERIOD_IN_LENGTHS: (u32, u32) = (16, 4);
+const PERIOD_IN_LENGTHS: (u32, u32) = (12, 4);
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Probe {

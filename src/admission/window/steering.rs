@@ -90,8 +90,8 @@ impl Window {
         self.forget_ambient();
         self.slow =
             if self.headroom < 1.0 && last.depth >= LIGHT_LOAD { self.slow.saturating_add(1) } else { 0 };
-        // A queue that drains by itself, as after a pause, needs no help.
-        let drains = last.unclipped < latency_before * 0.95;
+        // A queue that drains by itself, as after a pause, needs no help. A sharp fall is other proxies' cuts.
+        let drains = (0.5..0.95).contains(&(last.unclipped / latency_before));
         self.undrained = if self.slow == 0 { 0.0 } else { self.undrained + f64::from(u8::from(!drains)) };
         if !self.is_out_of_patience() || self.undrained < PATIENCE {
             return;
@@ -154,7 +154,8 @@ impl Window {
                 self.size = self.size.filter(|_| !trial.unproven);
                 self.undo_cuts(trial.load, now);
             }
-            Finding::NoUse | Finding::Hold => self.trial = Some(trial),
+            Finding::NoUse => (self.trial, self.size) = (Some(trial), Some(size.max(trial.load / 2.0))),
+            Finding::Hold => self.trial = Some(trial),
             Finding::Helped | Finding::Cut => {
                 if finding == Finding::Helped && self.is_sidecar {
                     self.queue_proven_until = now + RELAPSE;
