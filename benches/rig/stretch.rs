@@ -87,8 +87,8 @@ impl<'a> Stretch<'a> {
         Self { watched: Some(proxy), ..self }
     }
 
-    /// Runs each of the floods at an eighth of its depth, which keeps a cold JVM from running into its
-    /// timeouts. The first gets the whole time, and the others a quarter of it each.
+    /// Starts each of the floods with a few requests at a time, since under a full one the JVM's compiler would get
+    /// no CPU. The first gets the whole time, and the others a quarter of it each.
     pub fn warm_up(
         dataset: &'a Dataset<'a>,
         floods: &[Noise],
@@ -96,14 +96,14 @@ impl<'a> Stretch<'a> {
         cancel: &CancellationToken,
     ) -> io::Result<()> {
         for (at, noise) in floods.iter().enumerate().filter(|_| !options.warm_up.is_zero()) {
-            let (node, noise) = (dataset.node(), Noise { in_flight: noise.in_flight.div_ceil(8), ..*noise });
-            let time = options.warm_up / if at == 0 { 1 } else { 4 };
-            Self::new(dataset).quiet(node).flood(&[node], noise).run_for(
-                "Warming the JVM",
-                Duration::ZERO,
-                time,
-                cancel,
-            )?;
+            let (node, time) = (dataset.node(), options.warm_up / if at == 0 { 1 } else { 4 });
+            for (connections, in_flight, thirds) in
+                [(1, noise.in_flight.div_ceil(128), 2), (2, noise.in_flight.div_ceil(16), 1)]
+            {
+                let stretch =
+                    Self::new(dataset).quiet(node).flood(&[node], Noise { connections, in_flight, ..*noise });
+                stretch.run_for("Warming the JVM", Duration::ZERO, time * thirds / 3, cancel)?;
+            }
         }
         Ok(())
     }
@@ -195,7 +195,7 @@ impl<'a> Progress<'a> {
         }
         self.second = second;
         let total = (self.schedule.end() - self.schedule.start).as_secs();
-        let mut line = format!("{:<34}{second:>2}/{total} s", self.label);
+        let mut line = format!("{:<37}{second:>2}/{total} s", self.label);
         if let Some(answered) = self.answered.map(|answered| answered.load(Relaxed)) {
             let (then, before) = std::mem::replace(&mut self.previous, (now, answered));
             line +=
@@ -218,7 +218,7 @@ impl<'a> Progress<'a> {
             (quiet.requests() > 0).then(|| format!("quiet p99 {} ms", milliseconds(quiet.latency(0.99))));
         let flood = self.answered.map(|_| format!("flood {}/s", thousands(flood.per_second())));
         clear_line();
-        eprintln!("{:<34}{}", self.label, quiet.into_iter().chain(flood).collect::<Vec<_>>().join(", "));
+        eprintln!("{:<37}{}", self.label, quiet.into_iter().chain(flood).collect::<Vec<_>>().join(", "));
     }
 }
 

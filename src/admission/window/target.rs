@@ -13,7 +13,7 @@ use crate::admission::policy::Adaptive;
 const RELATIVE_DELAY: f64 = 0.35;
 
 /// A proxy that serves all of a node's tenants aims at this many times the allowed delay.
-const SOLE_SCALE: f64 = 2.0;
+const SOLE_SCALE: f64 = 1.75;
 
 /// A sidecar's scale starts at the first, and rises by the second each time its load, for its weight, falls by a factor of e from
 /// [`FULL_LOAD`]. All sidecars see the same queue, so they come to rest where their scales are equal.
