@@ -46,7 +46,9 @@ fn main() -> ExitCode {
 }
 
 fn demo(options: &Options, cancel: &CancellationToken) -> io::Result<Results> {
-    let settings = proxy::parse_settings(&options.proxy_config)?;
+    // One proxy beside the node serves both tenants.
+    let topology = ["cassandra.topology = 'colocated'".to_owned()];
+    let settings = proxy::parse_settings(&[&topology, options.proxy_config.as_slice()].concat())?;
     let cassandra = Cassandra::find_or_start(cancel)?;
     let node = cassandra.admin.address.as_str();
     let proxy = Proxy::start(node, &settings, cancel)?;

@@ -116,7 +116,7 @@ fn conditions(options: &Options) -> Vec<String> {
             POINT_FLOOD.connections,
             thousands(POINT_FLOOD.in_flight.into())
         ),
-        format!("Proxy: {settings}."),
+        format!("Proxy: colocated; {settings}."),
         format!(
             "Runs:  {} a route, in turns, pooled; each has {lead_in} of unmeasured lead-in, then {measure} measured.",
             options.rounds

@@ -39,7 +39,9 @@ impl Window {
         };
         let routine =
             self.size.is_some() && (last.held_back > 0.5 || self.headroom < 1.0 && last.held_back > 0.0);
-        Probe::plan(Reason { routine, asked_every }, self.load(), last, self.rng.f64(), epoch, now)
+        // Newcomers depend on a sidecar's probes to see the node without a queue.
+        let routine_every = routine.then_some(probe::PERIOD * if self.is_sidecar { 1 } else { 4 });
+        Probe::plan(Reason { routine_every, asked_every }, self.load(), last, self.rng.f64(), epoch, now)
     }
 
     pub(super) fn end_probe(&mut self, probe: &Probe, now: Moment) {

@@ -43,7 +43,7 @@ pub(super) struct Probe {
 /// Why a probe is made. With both reasons, the shorter period holds.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Reason {
-    pub routine: bool,
+    pub routine_every: Option<Duration>,
     pub asked_every: Option<Duration>,
 }
 
@@ -68,7 +68,7 @@ impl Probe {
             }
             period
         };
-        let routine = reason.routine.then(|| at_least(PERIOD, PERIOD_IN_LENGTHS.0));
+        let routine = reason.routine_every.map(|period| at_least(period, PERIOD_IN_LENGTHS.0));
         let period = routine
             .into_iter()
             .chain(reason.asked_every.map(|period| at_least(period, PERIOD_IN_LENGTHS.1)))
@@ -134,7 +134,7 @@ mod tests {
         {
             let (epoch, now) =
                 (Duration::from_millis(started), Moment::START + Duration::from_millis(running));
-            let reason = Reason { routine: true, asked_every: Some(PERIOD) };
+            let reason = Reason { routine_every: Some(PERIOD), asked_every: Some(PERIOD) };
             let probe =
                 Probe::plan(reason, 1.0, &Means { span, ..Means::default() }, 0.5, epoch, now).unwrap();
             assert_eq!(epoch + (probe.end - Moment::START), Duration::from_secs(1002));

@@ -15,6 +15,10 @@ const RELATIVE_DELAY: f64 = 0.35;
 /// A proxy that serves all of a node's tenants aims at this many times the allowed delay.
 const SOLE_SCALE: f64 = 1.75;
 
+/// For requests quicker than so many seconds it aims at this many times. Much of their cost is system calls and
+/// wake-ups, which a deeper queue lets the node share between them.
+const BATCHED: (f64, f64) = (0.000_3, 2.6);
+
 /// A sidecar's scale starts at the first, and rises by the second each time its load, for its weight, falls by a factor of e from
 /// [`FULL_LOAD`]. All sidecars see the same queue, so they come to rest where their scales are equal.
 const SIDECAR_SCALE: f64 = 1.3;
@@ -70,6 +74,8 @@ impl Target {
             SIDECAR_SCALE
                 + SHARE_SLOPE * (FULL_LOAD * want).ln_1p()
                 + SMALL_SHARE_SLOPE * want.ln().clamp(0.0, 2.0)
+        } else if round.least < BATCHED.0 {
+            BATCHED.1
         } else {
             SOLE_SCALE
         };
