@@ -16,7 +16,9 @@ ONCE = 'rate = "1/h"\non_limit = "reject"'
 
 @pytest.fixture(scope="module", autouse=True)
 def _table(ring: Ring) -> Iterator[None]:
-    ring.execute(f"CREATE TABLE {TABLE} (a text, b int, c int, v frozen<map<text, tuple<int, text>>>, PRIMARY KEY ((a, b), c))")
+    ring.execute(
+        f"CREATE TABLE {TABLE} (a text, b int, c int, v frozen<map<text, tuple<int, text>>>, PRIMARY KEY ((a, b), c))"
+    )
     ring.await_schema_agreement()
     yield
     ring.execute(f"DROP TABLE {TABLE}")

@@ -51,7 +51,7 @@ class Ring:
         return list(self._session.execute(cql, host=self._hosts[node] if node else None))
 
     def await_schema_agreement(self) -> None:
-        """Asks each node itself, since what one knows of the others comes by gossip, and can agree because it is old."""
+        """Asks each node itself: what one knows of the others comes by gossip, and may agree because it is old."""
 
         def check() -> None:
             assert len({self.execute("SELECT schema_version FROM system.local", node)[0] for node in self.nodes}) == 1
