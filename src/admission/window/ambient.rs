@@ -32,7 +32,7 @@ impl Window {
         let last = &self.last;
         let is_loaded = self.size.is_some() || last.depth >= LIGHT_LOAD;
         let asked_every = match self.size {
-            None if self.is_out_of_patience() => Some(probe::PERIOD),
+            None if self.has_standing_queue() => Some(probe::PERIOD),
             Some(_) if self.headroom < SLOW && last.held_back > 0.5 => Some(probe::PERIOD),
             _ if is_loaded && self.target.counted_ambient() > 0.0 => Some(self.audit_period),
             _ => None,

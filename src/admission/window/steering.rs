@@ -69,9 +69,14 @@ impl Window {
     }
 
     /// A sidecar with little in flight waits longer, so that those with much have cut first.
-    pub(super) fn is_out_of_patience(&self) -> bool {
+    fn is_out_of_patience(&self) -> bool {
         let longer = if self.is_sidecar { (HEAVY_LOAD / self.load()).min(MAX_MORE_PATIENCE) } else { 0.0 };
         f64::from(self.slow) >= PATIENCE + longer.floor()
+    }
+
+    /// Whether an open window has been slow for long enough, and not on its way back.
+    pub(super) fn has_standing_queue(&self) -> bool {
+        self.is_out_of_patience() && self.undrained >= PATIENCE
     }
 
     /// The node has said that it has too much.
@@ -90,10 +95,12 @@ impl Window {
         self.forget_ambient();
         self.slow =
             if self.headroom < 1.0 && last.depth >= LIGHT_LOAD { self.slow.saturating_add(1) } else { 0 };
-        // A queue that drains by itself, as after a pause, needs no help. A sharp fall is other proxies' cuts.
-        let drains = (0.5..0.95).contains(&(last.unclipped / latency_before));
+        // A queue that drains by itself, as after a pause, needs no help. A sharp fall soon after the start
+        // is other proxies' cuts.
+        let sharp = if f64::from(self.slow) <= PATIENCE * 2.0 { 0.5 } else { 0.0 };
+        let drains = (sharp..0.95).contains(&(last.unclipped / latency_before));
         self.undrained = if self.slow == 0 { 0.0 } else { self.undrained + f64::from(u8::from(!drains)) };
-        if !self.is_out_of_patience() || self.undrained < PATIENCE {
+        if !self.has_standing_queue() {
             return;
         }
         if self.headroom < FAR {
