@@ -128,7 +128,12 @@ impl<'a> Table<'a> {
         }
     }
 
+    pub(super) fn takes(&self, key: &str) -> bool {
+        self.section.has(key)
+    }
+
     pub(super) fn get(&self, key: &'static str) -> Option<Entry<'a>> {
+        debug_assert!(self.takes(key), "{key} is not listed for its section");
         let value = self.entries?.get(key)?;
         Some(Entry { source: self.source, section: self.section, key, value })
     }

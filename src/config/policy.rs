@@ -91,6 +91,10 @@ pub(super) fn read_limits(
     base_strategy: StrategyName,
 ) -> Result<Limits, ConfigError> {
     let limit = |key, parse: fn(&str) -> Result<NonZeroU64, String>, base| {
+        // Rules and customers have only some of the limits.
+        if !table.takes(key) {
+            return Ok(base);
+        }
         Ok(table.text(key, or_unlimited(parse))?.map_or(base, |limit| limit.map(NonZeroU64::get)))
     };
     Ok(Limits {

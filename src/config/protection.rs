@@ -15,13 +15,12 @@ const MAX_IN_FLIGHT: u64 = 1_000_000;
 
 pub(super) fn read_adaptive(top: &Table<'_>) -> Result<Adaptive, ConfigError> {
     let (table, default) = (top.section(&keys::ADAPTIVE)?, Adaptive::default());
-    let adaptive = Adaptive {
+    Ok(Adaptive {
         enabled: table.read("enabled", Entry::boolean)?.unwrap_or(default.enabled),
         min_in_flight: table.read("min_in_flight", |entry| entry.up_to(MAX_IN_FLIGHT))?,
         allowed_delay: table.text("allowed_delay", units::duration)?.unwrap_or(default.allowed_delay),
         target_p99: table.text("target_p99", units::duration_or_none)?.flatten(),
-    };
-    Ok(adaptive)
+    })
 }
 
 pub(super) fn read_breaker(top: &Table<'_>) -> Result<Breaker, ConfigError> {

@@ -193,7 +193,7 @@ impl Window {
         } else {
             self.last_distress.iter_mut().for_each(|(_, running)| *running = false);
             match self.size {
-                _ if !needed => (self.size, self.trial, self.slow) = (None, None, 0),
+                _ if !needed => self.open(),
                 None => self.watch(latency_before, now),
                 Some(size) => self.steer(size, round.lasted(now), now),
             }
@@ -211,6 +211,15 @@ impl Window {
 
     /// How many were in flight in the last round.
     fn load(&self) -> f64 {
-        self.size.map_or(self.last.depth, |size| size.min(self.last.depth))
+        self.load_at(self.last.depth)
+    }
+
+    /// A window below one, or requests that were let past it, make the depth more than the load.
+    fn load_at(&self, depth: f64) -> f64 {
+        self.size.map_or(depth, |size| size.min(depth))
+    }
+
+    fn open(&mut self) {
+        (self.size, self.trial, self.slow) = (None, None, 0);
     }
 }

@@ -81,7 +81,7 @@ impl Window {
 
     /// The node has said that it has too much.
     pub(super) fn back_off(&mut self, depth: f64, now: Moment) {
-        let load = self.size.map_or(depth, |size| size.min(depth));
+        let load = self.load_at(depth);
         if !matches!(self.last_distress.replace((now, true)), Some((_, true))) {
             self.brake = (load * DISTRESS_CUT.1).max(load.min(1.0));
         }
@@ -120,8 +120,7 @@ impl Window {
         if last.held_back > 0.0 {
             self.last_needed = now;
         } else if now - self.last_needed >= REOPEN_AFTER {
-            (self.size, self.trial, self.slow) = (None, None, 0);
-            return;
+            return self.open();
         }
         self.forget_ambient();
         // A slow round with little in flight and nothing waiting says nothing about the window.

@@ -115,8 +115,7 @@ impl Traffic {
             self.streams.check_free(header.stream)?;
             let exceeded = Exceeded::new(Limit::Memory, Setting::Bytes(memory.max() as u64));
             let refusal = Refusal { exceeded, waited: Some(waited) };
-            self.refused.push(Limit::Memory);
-            wires.error(header.stream, ErrorType::Overloaded, refusal.explain(&self.membership.tenant));
+            self.refuse(header.stream, ErrorType::Overloaded, refusal, wires);
             wires.from_client.stream();
         } else {
             return Ok(false);
@@ -127,22 +126,16 @@ impl Traffic {
 
     fn reject(&mut self, stream: i16, rejection: Rejection, wires: &mut Wires) -> Result<(), Violation> {
         self.streams.check_free(stream)?;
+        let max_size = Setting::Bytes(self.interpreter.max_size as u64);
         // Invalid, since Overloaded would invite a retry.
         let mut invalid = |limit, setting, wires: &mut Wires| {
-            self.refused.push(limit);
-            wires.error(
-                stream,
-                ErrorType::Invalid,
-                Refusal::from(Exceeded::new(limit, setting)).explain(&self.membership.tenant),
-            );
+            self.refuse(stream, ErrorType::Invalid, Exceeded::new(limit, setting).into(), wires);
         };
         match rejection {
             Rejection::Malformed => wires.protocol_error(stream, Malformed),
             Rejection::Unexpected => wires.protocol_error(stream, "unexpected message after the login"),
             Rejection::Unprepared(id) => wires.answer(&response::unprepared(wires.version, stream, &id)),
-            Rejection::TooLarge => {
-                invalid(Limit::RequestSize, Setting::Bytes(self.interpreter.max_size as u64), wires)
-            }
+            Rejection::TooLarge => invalid(Limit::RequestSize, max_size, wires),
             Rejection::Rules(Objection::Denied(rule)) => {
                 invalid(Limit::Deny(rule), Setting::Words("this statement is not allowed"), wires)
             }
@@ -155,5 +148,10 @@ impl Traffic {
             }
         }
         Ok(())
+    }
+
+    fn refuse(&mut self, stream: i16, ty: ErrorType, refusal: Refusal, wires: &mut Wires) {
+        self.refused.push(refusal.exceeded.limit);
+        wires.error(stream, ty, refusal.explain(&self.membership.tenant));
     }
 }
