@@ -32,4 +32,6 @@ pub mod session;
 pub mod statement;
 mod telemetry;
 #[doc(hidden)]
+pub mod tls;
+#[doc(hidden)]
 pub mod topology;

@@ -34,25 +34,31 @@ use crate::{
 struct Command {
     #[command(flatten)]
     options: Options,
+    /// Use the proxy at this HOST:PORT, in front of CASSANDRA_NODES, and start none.
+    #[arg(long, conflicts_with = "proxy_config")]
+    through: Option<String>,
 }
 
 fn main() -> ExitCode {
-    let Command { options } = Command::parse();
+    let Command { options, through } = Command::parse();
     options.run(|cancel| {
-        let results = demo(&options, cancel)?;
+        let results = demo(&options, through.as_deref(), cancel)?;
         print!("\n{}", results.table(&options));
         Ok(results.targets_met())
     })
 }
 
-fn demo(options: &Options, cancel: &CancellationToken) -> io::Result<Results> {
+fn demo(options: &Options, through: Option<&str>, cancel: &CancellationToken) -> io::Result<Results> {
     // One proxy beside the node serves both tenants.
     let topology = ["cassandra.topology = 'colocated'".to_owned()];
     let settings = proxy::parse_settings(&[&topology, options.proxy_config.as_slice()].concat())?;
     let cassandra = Cassandra::find_or_start(cancel)?;
     let node = cassandra.admin.address.as_str();
-    let proxy = Proxy::start(node, &settings, cancel)?;
-    eprintln!("Started the proxy at {}, with metrics at http://{}/metrics", proxy.listen, proxy.admin);
+    let own = through.is_none().then(|| Proxy::start(node, &settings, cancel)).transpose()?;
+    let own = own.inspect(|own| {
+        eprintln!("Started the proxy at {}, with metrics at http://{}/metrics", own.listen, own.admin)
+    });
+    let listen = own.as_ref().map(|own| own.listen.as_str()).or(through).unwrap_or_default();
     let dataset = Dataset::create(&cassandra, cancel)?;
 
     Stretch::warm_up(&dataset, &[POINT_FLOOD], options, cancel)?;
@@ -63,7 +69,7 @@ fn demo(options: &Options, cancel: &CancellationToken) -> io::Result<Results> {
         let both = |address| Stretch::new(&dataset).quiet(address).flood(&[address], POINT_FLOOD);
         let label = |way| format!("Both, {way} ({round}/{})", options.rounds);
         results.direct.merge(both(node).run(&label("direct"), options, cancel)?);
-        results.proxied.merge(both(&proxy.listen).watch(&proxy).run(
+        results.proxied.merge(both(listen).watch(own.as_ref()).run(
             &label("through the proxy"),
             options,
             cancel,

@@ -83,8 +83,8 @@ impl<'a> Stretch<'a> {
     }
 
     /// Samples this proxy's window.
-    pub fn watch(self, proxy: &'a Proxy) -> Self {
-        Self { watched: Some(proxy), ..self }
+    pub fn watch(self, proxy: impl Into<Option<&'a Proxy>>) -> Self {
+        Self { watched: proxy.into(), ..self }
     }
 
     /// Starts each of the floods with a few requests at a time, since under a full one the JVM's compiler would get

@@ -67,9 +67,10 @@ impl Ours {
                 user: Some(format!("t{tenant}")),
                 application: None,
                 address: Ipv4Addr::LOCALHOST.into(),
+                certificate: Vec::new(),
             };
             let has_mail = Arc::<Flag>::default();
-            let membership = admission.join(&identity, "node", false, Arc::clone(&has_mail).into()).unwrap();
+            let membership = admission.join(identity, "node", false, Arc::clone(&has_mail).into()).unwrap();
             Client { membership, has_mail, waiting: VecDeque::new() }
         });
         let alarm = Arc::new(Flag(true.into()));
@@ -86,7 +87,7 @@ impl Ours {
         for mail in self.mail.drain(..) {
             let request = self.clients[tenant].waiting.pop_front().unwrap();
             out.push(match mail {
-                Mail::Forward(_, permit) => Decision::Send(request, permit),
+                Mail::Forward(_, permit, _) => Decision::Send(request, permit),
                 Mail::Refuse(..) => Decision::Refuse(request),
                 Mail::Resume => unreachable!("no queue has a bound"),
             });

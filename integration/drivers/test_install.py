@@ -1,5 +1,6 @@
-"""Both ways of installing give a binary that needs nothing from the checkout."""
+"""Both ways of installing give a binary that needs nothing from the checkout. The first is the Dockerfile's."""
 
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -11,11 +12,14 @@ from harness.checks import assert_only_proxies_reach_nodes, assert_reads_and_wri
 from harness.ring import SINGLE, Ring
 from harness.stage import Stage
 
+DOCKERFILE = CHECKOUT / "docker/Dockerfile"
+
 
 @pytest.fixture(params=["path", "git"])
 def source(request: pytest.FixtureRequest) -> list[str]:
     if request.param == "path":
-        return ["--path", "."]
+        [arguments] = re.findall(r"^RUN cargo install --locked (.*) --root /out$", DOCKERFILE.read_text(), re.MULTILINE)
+        return str(arguments).split()
     # Cargo keeps a copy of each repository address for good, so the address stays the same from run to run.
     clone = CACHE / "clone"
     shutil.rmtree(clone, ignore_errors=True)

@@ -5,12 +5,16 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod admin;
 mod bad_input;
 mod breaker;
+mod canary;
 mod colocated;
 mod commands;
 mod customers;
 mod discovery;
+mod environment;
+mod examples;
 mod exempt;
 mod gateway;
 mod hang_ups;
@@ -19,16 +23,24 @@ mod health;
 mod logins;
 mod memory;
 mod messages;
+mod observe;
 mod on_limit;
 mod prepared;
 mod presets;
 mod priorities;
 mod ramps;
+mod reload;
 mod ring_changes;
 mod rules;
 mod sidecar;
+mod status;
+mod stopping;
+mod temporary;
 mod tenants;
 mod timeouts;
+mod tls;
+mod top;
+mod traces;
 mod versions;
 mod window;
 

@@ -34,6 +34,10 @@ pub struct Answers {
 }
 
 impl Answers {
+    pub fn results(&self) -> usize {
+        self.results.len()
+    }
+
     pub fn results_between(&self, from: Duration, to: Duration) -> f64 {
         self.results.iter().filter(|at| (from..to).contains(*at)).count() as f64
     }
@@ -60,6 +64,12 @@ impl Load {
             writer: thread::spawn(move || write(sender, &request, &freed, start, interval)),
             reader: thread::spawn(move || read(receiver, &free, start)),
         }
+    }
+
+    /// Waits for the proxy to close the connection.
+    pub fn await_end(self) -> (Written, Answers) {
+        let answers = self.reader.join().unwrap();
+        (self.writer.join().unwrap(), answers)
     }
 
     pub fn stop(self) -> (Written, Answers) {

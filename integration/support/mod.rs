@@ -4,6 +4,7 @@
 #![allow(dead_code, unused_imports, reason = "the tests and the benchmark each use a part")]
 
 mod client;
+mod collector;
 mod load;
 mod metrics;
 mod node;
@@ -12,6 +13,7 @@ mod process;
 mod reply;
 mod request;
 mod ring;
+mod tls;
 pub mod wire;
 
 use std::{
@@ -24,14 +26,16 @@ use std::{
 
 pub use self::{
     client::{Client, Login, PASSWORD, Receiver, Sender},
+    collector::Collector,
     load::{ALL_STREAMS, Load},
     metrics::{Labels, Metrics},
     node::{Executed, Member, Node, Product, Stats},
     notation::ip_octets,
-    process::{Proxy, binary},
+    process::{Proxy, binary, run},
     reply::{Reply, Rows, code},
     request::{Entry, HEAVY, Message, READ, Request, noise},
     ring::Ring,
+    tls::{Authority, Tunnel},
     wire::{Compression, Dialect},
 };
 

@@ -4,13 +4,14 @@ use std::{
     fs,
     io::{BufRead, BufReader, Read, Write},
     net::{SocketAddr, TcpStream},
+    path::PathBuf,
     process::{Child, Command, ExitStatus, Stdio},
     sync::Arc,
     thread::{self, JoinHandle},
 };
 
 use parking_lot::Mutex;
-use tempfile::NamedTempFile;
+use tempfile::TempDir;
 use toml::{Table, Value};
 
 use super::{Client, DEADLINE, Labels, Login, Metrics, Node, await_eq, eventually};
@@ -24,6 +25,9 @@ pub struct Proxy {
     pub listen: SocketAddr,
     pub admin: SocketAddr,
     process: Process,
+    /// Holds `proxy.toml`.
+    pub folder: Arc<TempDir>,
+    nodes: Vec<String>,
 }
 
 impl Proxy {
@@ -35,14 +39,56 @@ impl Proxy {
     /// Runs with `config`, to which the nodes and, unless it names them, free ports are added.
     #[track_caller]
     pub fn with_contacts(nodes: &[impl ToString], config: &str) -> Self {
-        let mut config: Table = config.parse().unwrap();
-        config.entry("listen").or_insert("127.0.0.1:0".into());
-        section(&mut config, "admin").entry("listen").or_insert("127.0.0.1:0".into());
+        Self::in_folder(TempDir::new().unwrap().into(), nodes, config, &[])
+    }
+
+    /// The same, in a folder that may hold other files, and with more arguments.
+    #[track_caller]
+    pub fn in_folder(
+        folder: Arc<TempDir>,
+        nodes: &[impl ToString],
+        config: &str,
+        arguments: &[&str],
+    ) -> Self {
         let nodes: Vec<_> = nodes.iter().map(ToString::to_string).collect();
-        section(&mut config, "cassandra").insert("nodes".into(), nodes.into());
-        let file = NamedTempFile::new().unwrap();
-        fs::write(&file, config.to_string()).unwrap();
-        Self::spawn(binary().args(["run", "--config"]).arg(file.path()))
+        let file = folder.path().join("proxy.toml");
+        fs::write(&file, complete(config, &nodes)).unwrap();
+        let mut command = binary();
+        command.args(["run", "--config"]).arg(file).args(arguments).env("XDG_STATE_HOME", folder.path());
+        Self { folder, nodes, ..Self::spawn(&mut command) }
+    }
+
+    pub fn file(&self) -> PathBuf {
+        self.folder.path().join("proxy.toml")
+    }
+
+    /// The text of a file with these settings.
+    pub fn complete(&self, config: &str) -> String {
+        complete(config, &self.nodes)
+    }
+
+    /// Changes the file, and returns once SIGHUP has had it read.
+    #[track_caller]
+    pub fn reload(&self, config: &str) {
+        let reloads = || self.count_log(&[("message", "reloaded")]);
+        let (before, draft) = (reloads(), self.folder.path().join("draft"));
+        fs::write(&draft, self.complete(config)).unwrap();
+        fs::rename(draft, self.file()).unwrap();
+        self.signal("HUP");
+        eventually(|| if reloads() > before { Ok(()) } else { Err("there was no reload".into()) });
+    }
+
+    /// Runs a command such as `status` against this proxy. It must succeed.
+    #[track_caller]
+    pub fn command(&self, arguments: &[&str]) -> String {
+        let (code, stdout, stderr) = run(binary().args(arguments).args(["--admin", &self.admin.to_string()]));
+        assert_eq!(code, 0, "{stdout}{stderr}");
+        stdout
+    }
+
+    #[track_caller]
+    pub fn json(&self, arguments: &[&str]) -> serde_json::Value {
+        serde_json::from_str(&self.command(&[arguments, &["--json"]].concat())).unwrap()
     }
 
     /// Returns once the proxy has logged its addresses.
@@ -57,7 +103,13 @@ impl Proxy {
             process.find_log(&[("message", "listening")])
         });
         let address = |key: &str| line[key].as_str().unwrap().parse().unwrap();
-        Self { listen: address("listen"), admin: address("admin"), process }
+        Self {
+            listen: address("listen"),
+            admin: address("admin"),
+            process,
+            folder: TempDir::new().unwrap().into(),
+            nodes: vec![],
+        }
     }
 
     /// A v4 client, logged in as `user`.
@@ -68,9 +120,15 @@ impl Proxy {
 
     /// The status and body of a page of the admin address.
     pub fn get(&self, path: &str) -> (u16, String) {
+        self.http(&format!("GET {path}"), "", "")
+    }
+
+    /// Each line of `headers` ends in CRLF.
+    pub fn http(&self, request: &str, headers: &str, body: &str) -> (u16, String) {
         let mut socket = TcpStream::connect(self.admin).unwrap();
         socket.set_read_timeout(Some(DEADLINE)).unwrap();
-        socket.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).unwrap();
+        let text = format!("{request} HTTP/1.0\r\n{headers}Content-Length: {}\r\n\r\n{body}", body.len());
+        socket.write_all(text.as_bytes()).unwrap();
         let mut response = String::new();
         socket.read_to_string(&mut response).unwrap();
         let (head, body) = response.split_once("\r\n\r\n").unwrap();
@@ -138,17 +196,56 @@ impl Proxy {
         kib.unwrap().parse::<u64>().unwrap() << 10
     }
 
-    /// Sends a signal such as `TERM`, waits for the end, and gives the exit status and the whole log.
-    #[track_caller]
-    pub fn stop(mut self, signal: &str) -> (ExitStatus, Vec<String>) {
-        let Process { child, log, log_reader } = &mut self.process;
+    pub fn count_log(&self, fields: Labels) -> usize {
+        self.process.lines_with(fields).len()
+    }
+
+    pub fn log(&self) -> String {
+        self.process.log.lock().join("\n")
+    }
+
+    pub fn id(&self) -> u32 {
+        self.process.child.id()
+    }
+
+    /// Sends a signal such as `TERM`.
+    pub fn signal(&self, signal: &str) {
         assert!(
-            Command::new("kill").args(["-s", signal, &child.id().to_string()]).status().unwrap().success()
+            Command::new("kill").args(["-s", signal, &self.id().to_string()]).status().unwrap().success()
         );
+    }
+
+    #[track_caller]
+    pub fn stop(self, signal: &str) -> (ExitStatus, Vec<String>) {
+        self.signal(signal);
+        self.await_exit()
+    }
+
+    /// Gives the exit status and the whole log.
+    #[track_caller]
+    pub fn await_exit(mut self) -> (ExitStatus, Vec<String>) {
+        let Process { child, log, log_reader } = &mut self.process;
         let status = eventually(|| child.try_wait().unwrap().ok_or("the proxy still runs".into()));
         log_reader.take().unwrap().join().unwrap();
         (status, log.lock().clone())
     }
+}
+
+/// Runs a command to its end, and gives the exit code, stdout and stderr.
+pub fn run(command: &mut Command) -> (i32, String, String) {
+    let output = command.output().unwrap();
+    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    (output.status.code().unwrap(), stdout, stderr)
+}
+
+/// Adds the nodes and, unless the settings say otherwise, free ports and no grace time.
+fn complete(config: &str, nodes: &[String]) -> String {
+    let mut config: Table = config.parse().unwrap();
+    config.entry("listen").or_insert("127.0.0.1:0".into());
+    section(&mut config, "admin").entry("listen").or_insert("127.0.0.1:0".into());
+    section(&mut config, "shutdown").entry("grace").or_insert("0s".into());
+    section(&mut config, "cassandra").insert("nodes".into(), nodes.to_vec().into());
+    config.to_string()
 }
 
 fn section<'a>(config: &'a mut Table, name: &str) -> &'a mut Table {
@@ -171,12 +268,14 @@ impl Process {
         Self { child, log, log_reader: Some(log_reader) }
     }
 
-    fn find_log(&self, fields: Labels) -> Result<serde_json::Value, String> {
+    fn lines_with(&self, fields: Labels) -> Vec<serde_json::Value> {
         let log = self.log.lock();
-        let mut lines = log.iter().filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
-        lines
-            .find(|line| fields.iter().all(|(key, value)| line[key] == *value))
-            .ok_or_else(|| format!("no log line has {fields:?}"))
+        let lines = log.iter().filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
+        lines.filter(|line| fields.iter().all(|(key, value)| line[key] == *value)).collect()
+    }
+
+    fn find_log(&self, fields: Labels) -> Result<serde_json::Value, String> {
+        self.lines_with(fields).into_iter().next().ok_or_else(|| format!("no log line has {fields:?}"))
     }
 }
 

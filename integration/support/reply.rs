@@ -16,10 +16,12 @@ use super::{
 
 /// Error codes.
 pub mod code {
+    pub const SERVER: i32 = 0x0000;
     pub const PROTOCOL: i32 = 0x000A;
     pub const BAD_CREDENTIALS: i32 = 0x0100;
     pub const UNAVAILABLE: i32 = 0x1000;
     pub const OVERLOADED: i32 = 0x1001;
+    pub const IS_BOOTSTRAPPING: i32 = 0x1002;
     pub const READ_TIMEOUT: i32 = 0x1200;
     pub const INVALID: i32 = 0x2200;
     pub const UNPREPARED: i32 = 0x2500;

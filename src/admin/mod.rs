@@ -1,48 +1,125 @@
-//! The HTTP interface: `/live`, `/ready` and `/metrics`.
+//! The HTTP interface.
+
+mod guard;
+mod limits;
+pub mod listener;
 
 use std::{io, sync::Arc};
 
 use axum::{
-    Router,
-    extract::State,
-    http::{StatusCode, header::CONTENT_TYPE},
-    response::IntoResponse,
-    routing::get,
+    Json, Router,
+    extract::{DefaultBodyLimit, Query, State},
+    http::{HeaderMap, HeaderValue, StatusCode, header::CONTENT_TYPE},
+    middleware::map_response,
+    response::{IntoResponse, Response},
+    routing::{delete, get},
 };
+use serde::Deserialize;
 use tokio::{net::TcpListener, sync::Mutex};
+use tokio_util::sync::CancellationToken;
 
-use crate::proxy::Proxy;
+use self::listener::{Bounded, Peer};
+use crate::{
+    proxy::Proxy,
+    telemetry::{
+        rankings::{Disclosure, Rankings},
+        status::Status,
+    },
+};
+
+/// A header of every answer. It tells a proxy that is reached at two addresses from two proxies.
+pub const INSTANCE: &str = "cql-throttle-instance";
+
+pub const METRICS_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+const MAX_BODY: usize = 16 * 1024;
+
+type Refusal = (StatusCode, String);
 
 #[derive(Clone)]
 struct Admin {
     proxy: Arc<Proxy>,
-    /// Scrapes take turns, so that many of them cost no more memory and threads than one.
-    scraping: Arc<Mutex<()>>,
+    is_loopback: bool,
+    /// Reports take turns, so that many of them cost no more memory and threads than one.
+    reporting: Arc<Mutex<()>>,
 }
 
-pub async fn serve(listener: TcpListener, proxy: Arc<Proxy>) -> io::Result<()> {
+impl Admin {
+    fn trusts(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+        guard::check(headers, self.proxy.secrets().token.as_ref(), self.is_loopback)
+    }
+
+    /// Works away from the threads that serve requests.
+    async fn report<T: Send + 'static>(
+        &self,
+        make: impl FnOnce(&Proxy) -> T + Send + 'static,
+    ) -> Result<T, Refusal> {
+        let (proxy, turn) = (Arc::clone(&self.proxy), Arc::clone(&self.reporting).lock_owned().await);
+        let report = tokio::task::spawn_blocking(move || (make(&proxy), turn).0);
+        report.await.map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
+    }
+}
+
+/// Serves until `stop` is cancelled.
+pub async fn serve(listener: TcpListener, proxy: Arc<Proxy>, stop: CancellationToken) -> io::Result<()> {
+    let is_loopback = listener.local_addr()?.ip().is_loopback();
+    let instance = HeaderValue::from(fastrand::u64(..));
     let routes = Router::new()
         .route("/live", get("live\n"))
         .route("/ready", get(ready))
         .route("/metrics", get(metrics))
-        .with_state(Admin { proxy, scraping: Arc::default() });
-    axum::serve(listener, routes).await
+        .route("/status", get(status))
+        .route("/top", get(top))
+        .route("/limits", get(limits::list).post(limits::add))
+        .route("/limits/{id}", delete(limits::remove))
+        .layer(DefaultBodyLimit::max(MAX_BODY))
+        .layer(map_response(move |mut response: Response| {
+            response.headers_mut().insert(INSTANCE, instance.clone());
+            async { response }
+        }))
+        .with_state(Admin { proxy, is_loopback, reporting: Arc::default() });
+    let service = routes.into_make_service_with_connect_info::<Peer>();
+    axum::serve(Bounded::new(listener), service).with_graceful_shutdown(stop.cancelled_owned()).await
 }
 
-async fn ready(State(admin): State<Admin>) -> impl IntoResponse {
-    if admin.proxy.context.ring.lock().is_ready() {
-        (StatusCode::OK, "ready\n")
-    } else {
-        (StatusCode::SERVICE_UNAVAILABLE, "no node accepts connections\n")
+async fn ready(State(admin): State<Admin>) -> Result<&'static str, Refusal> {
+    admin
+        .proxy
+        .readiness()
+        .map(|()| "ready\n")
+        .map_err(|why| (StatusCode::SERVICE_UNAVAILABLE, format!("{why}\n")))
+}
+
+async fn metrics(State(admin): State<Admin>) -> Result<impl IntoResponse, Refusal> {
+    Ok(([(CONTENT_TYPE, METRICS_TYPE)], admin.report(Proxy::metrics).await?))
+}
+
+async fn status(State(admin): State<Admin>, headers: HeaderMap) -> Result<Json<Status>, Refusal> {
+    let mut status = admin.report(Proxy::status).await?;
+    if admin.trusts(&headers).is_err() {
+        limits::redact(&mut status.limits);
     }
+    Ok(Json(status))
 }
 
-async fn metrics(State(Admin { proxy, scraping }): State<Admin>) -> Result<impl IntoResponse, StatusCode> {
-    let turn = scraping.lock_owned().await;
-    let render = tokio::task::spawn_blocking(move || {
-        let _turn = turn;
-        proxy.telemetry.render(&proxy.context)
-    });
-    let text = render.await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
-    Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
+#[derive(Deserialize)]
+struct Wanted {
+    #[serde(default)]
+    keys: bool,
+}
+
+async fn top(
+    State(admin): State<Admin>,
+    Query(wanted): Query<Wanted>,
+    headers: HeaderMap,
+) -> Result<Json<Rankings>, Refusal> {
+    let disclosure = match (admin.trusts(&headers), wanted.keys) {
+        (trust, true) => trust.map(|()| Disclosure::Keys)?,
+        (Ok(()), false) => Disclosure::Ids,
+        (Err(_), false) => Disclosure::Nothing,
+    };
+    admin
+        .report(move |proxy| proxy.telemetry.rankings(&proxy.context, disclosure, proxy.now()))
+        .await
+        .map(Json)
 }

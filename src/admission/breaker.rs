@@ -53,6 +53,13 @@ impl Breaker {
         }
     }
 
+    pub fn update(&mut self, settings: policy::Breaker, now: Moment) {
+        self.settings = settings;
+        if !settings.enabled {
+            self.change(BreakerState::Closed, now);
+        }
+    }
+
     pub fn state(&self) -> BreakerState {
         self.state
     }

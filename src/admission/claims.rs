@@ -2,8 +2,10 @@
 //!
 //! A request that waits in a pen holds up nobody who has another key.
 
+use std::mem;
+
 use super::{
-    Admission, Exceeded, RouteId, Scope, TicketId,
+    Admission, Exceeded, RouteId, TicketId,
     alarms::Alarm,
     demand::{Claim, PenId},
     dispatch::Recheck,
@@ -11,41 +13,32 @@ use super::{
     meter::{Charge, Meter},
     pens::Pen,
     policy::OnLimit,
-    rules::Rule,
+    tables::Table,
 };
 use crate::moment::Moment;
 
-/// How many keys one rule follows at a time, and how many customers all tenants together.
-pub(super) const RULE_PENS: usize = 16_384;
-pub(super) const CUSTOMER_PENS: usize = 65_536;
-
 impl Claim {
-    fn charge(&self, bytes: u64) -> Charge {
+    pub fn charge(&self, bytes: u64) -> Charge {
         Charge { tokens: self.tokens, bytes, cost: 0 }
     }
 }
 
 impl Admission {
-    /// `None` for a customer's pen.
-    pub(super) fn rule_of(&self, pen: PenId) -> Option<&Rule> {
-        self.rulebook.rules.get(usize::from(pen.table.checked_sub(1)?))
-    }
-
-    pub(super) fn pen(&mut self, pen: PenId) -> Option<&mut Pen> {
-        self.pens[usize::from(pen.table)].get(pen.key)
-    }
-
-    pub(super) fn open_pen(&mut self, pen: PenId, route: RouteId, now: Moment) -> Option<&mut Pen> {
-        let meter = || match pen.table.checked_sub(1).map(|at| &self.rulebook.rules[usize::from(at)]) {
-            Some(rule) => Meter::new(Scope::Rule(rule.name), &rule.limits),
-            None => Meter::new(Scope::Each, &self.tenants[self.routes[route].key.tenant].policy.each),
-        };
-        self.pens[usize::from(pen.table)].open(pen.key, meter, now)
+    /// The pen, with the limits that are now in force for it.
+    pub(super) fn open_pen(&mut self, id: PenId, route: RouteId, now: Moment) -> Option<&mut Pen> {
+        let Table { purpose, pens } = self.tables.by_number.get_mut(&id.table)?;
+        let tenant = &self.tenants[self.routes[route].key.tenant].policy;
+        let (scope, limits) = purpose.limits(tenant, &self.edition.policy);
+        let pen = pens.open(id.key, || Meter::new(scope, limits), now)?;
+        if mem::replace(&mut pen.revision, self.revision) != self.revision {
+            pen.meter.update(limits, now);
+        }
+        Some(pen)
     }
 
     /// What becomes of a request of this route at the pen's limits.
     pub(super) fn on_limit_in(&self, pen: PenId, route: RouteId) -> OnLimit {
-        self.rule_of(pen).and_then(|rule| rule.on_limit).unwrap_or(self.routes[route].key.on_limit)
+        self.tables.rule(pen).and_then(|rule| rule.on_limit).unwrap_or(self.routes[route].key.on_limit)
     }
 
     pub(super) fn check_claim(
@@ -55,11 +48,19 @@ impl Admission {
         route: RouteId,
         now: Moment,
     ) -> Result<(), Exceeded> {
+        if claim.observed {
+            return Ok(());
+        }
         self.open_pen(claim.pen(), route, now).map_or(Ok(()), |pen| pen.check(claim.charge(bytes), now))
     }
 
+    /// A claim that is only observed has been dealt with on the request's arrival.
+    pub(super) fn meet_claim(&mut self, claim: Claim, bytes: u64, route: RouteId, now: Moment) -> Claim {
+        if claim.observed { claim } else { self.spend(claim, bytes, route, now) }
+    }
+
     /// Spends from the pen's limits. A pen that limits only a rate need not hear of the request again.
-    pub(super) fn meet_claim(&mut self, mut claim: Claim, bytes: u64, route: RouteId, now: Moment) -> Claim {
+    pub(super) fn spend(&mut self, mut claim: Claim, bytes: u64, route: RouteId, now: Moment) -> Claim {
         if let Some(pen) = self.open_pen(claim.pen(), route, now) {
             pen.meter.take(claim.charge(bytes), now);
             claim.held = pen.meter.needs_answers();
@@ -73,7 +74,7 @@ impl Admission {
     /// Ends the claims of a request of `bytes`, which moved `actual` bytes in all.
     pub(super) fn settle_claims(&mut self, claims: &[Claim], bytes: u64, actual: u64, now: Moment) {
         for claim in claims.iter().filter(|claim| claim.held) {
-            let Some(pen) = self.pen(claim.pen()) else { continue };
+            let Some(pen) = self.tables.pen(claim.pen()) else { continue };
             pen.meter.settle(claim.charge(bytes), actual, now);
             if !pen.backlog.is_empty() {
                 self.recheck(Recheck::Pen(claim.pen()));
@@ -118,7 +119,7 @@ impl Admission {
 
     fn wait_in_pen(&mut self, id: TicketId, pen_id: PenId, cause: Exceeded, now: Moment) {
         let (owner, stride) = self.turn_in_pen(id);
-        let Some(pen) = self.pens[usize::from(pen_id.table)].get(pen_id.key) else { return };
+        let Some(pen) = self.tables.pen(pen_id) else { return };
         let ticket = &mut self.tickets[id];
         (ticket.pen, ticket.cause, pen.cause) = (Some(pen_id), Some(cause.limit), Some(cause));
         if !ticket.counts_in(pen_id) {
@@ -132,7 +133,7 @@ impl Admission {
     /// Lets the first tickets of a pen through, while its limits allow.
     pub(super) fn serve_pen(&mut self, pen_id: PenId, now: Moment) {
         loop {
-            let Some(pen) = self.pens[usize::from(pen_id.table)].get(pen_id.key) else { return };
+            let Some(pen) = self.tables.pen(pen_id) else { return };
             let Some(id) = pen.backlog.first() else { return };
             let ticket = &self.tickets[id];
             if let Err(cause) =
@@ -153,7 +154,7 @@ impl Admission {
     /// Takes a ticket that will not be sent out of its pen.
     pub(super) fn withdraw_from_pen(&mut self, id: TicketId, pen_id: PenId) {
         let (owner, _) = self.turn_in_pen(id);
-        let Some(pen) = self.pens[usize::from(pen_id.table)].get(pen_id.key) else { return };
+        let Some(pen) = self.tables.pen(pen_id) else { return };
         pen.backlog.remove(owner, id, &mut self.tickets);
         self.tickets[id].leave_pen(pen);
         if pen.backlog.is_empty() {

@@ -1,30 +1,28 @@
-//! Connections joining and leaving, and the tenants, nodes and routes that exist for them.
+//! Connections joining, moving to another tenant when the policy changes, and leaving.
 
-use std::{sync::Arc, task::Waker, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Acquire},
+    },
+    task::Waker,
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 
 use super::{
-    Admission, ClientId, Exceeded, Identity, Limit, Mail, NodeId, RouteId, TenantId, UNKNOWN_TENANT,
+    Admission, ClientId, Exceeded, Identity, Limit, Mail, NodeId, Outcome, RouteId, Scope, TenantId,
+    UNKNOWN_TENANT,
     alarms::Alarm,
-    breaker::Breaker,
     memory::Holder,
-    node::Node,
-    policy::{ByPriority, OnLimit, TenantPolicy},
+    policy::{Enforcement, OnLimit},
     room::Room,
-    route::{Drain, Route, RouteKey},
+    route::{Route, RouteKey},
     rules::Rules,
-    tenant::Tenant,
     ticket::ClientList,
 };
 use crate::{moment::Moment, statement::prepared::PreparedCache};
-
-/// The tenant that newcomers share once there are `max_tenants`.
-const OTHERS: &str = "(others)";
-
-/// An unlisted tenant or a node is forgotten after this long with no connection, which leaves time for
-/// its last metrics to be scraped.
-const FORGET_AFTER: Duration = Duration::from_secs(600);
 
 #[derive(Debug)]
 pub(super) struct Client {
@@ -39,7 +37,8 @@ pub(super) struct Client {
     pub resumed: bool,
     /// Whether its client has left, while the node still has its requests.
     pub gone: bool,
-    waker: Waker,
+    pub in_canary: bool,
+    pub waker: Waker,
 }
 
 impl Client {
@@ -55,11 +54,38 @@ impl Client {
 #[derive(Debug)]
 pub struct Membership {
     pub(super) client: ClientId,
+    pub terms: Terms,
+    identity: Identity,
+    /// Whether it asked for `reject`, in place of its tenant's `on_limit`.
+    reject: bool,
+    revision: u64,
+    latest: Arc<AtomicU64>,
+}
+
+impl Membership {
+    /// Whether it must go to [`Admission::rejoin`] before it reads another request.
+    pub fn is_stale(&self) -> bool {
+        self.latest.load(Acquire) != self.revision
+    }
+
+    /// Bytes of memory held.
+    pub fn held(&self) -> usize {
+        self.identity.held() + self.terms.rules.held()
+    }
+}
+
+/// What a connection needs of the policy between its turns.
+#[derive(Debug)]
+pub struct Terms {
     pub tenant: Arc<str>,
     pub max_wait: Duration,
+    pub max_request_size: usize,
+    pub warn_every: Option<Duration>,
     pub memory: Holder,
-    pub rules: Arc<Rules>,
+    pub rules: Rules,
     pub prepared: Arc<Mutex<PreparedCache>>,
+    /// Once the proxy is stopping: when the first connections are to close, and when this one is.
+    pub closes: Option<(Moment, Moment)>,
 }
 
 impl Admission {
@@ -74,6 +100,10 @@ impl Admission {
         self.global.connections.used -= 1;
     }
 
+    pub fn connections(&self) -> u64 {
+        self.global.connections.used
+    }
+
     /// Counts a connection that was refused before its login.
     pub fn refuse_connection(&mut self, limit: Limit) -> Limit {
         let tenant = self.tenant_named(UNKNOWN_TENANT);
@@ -82,63 +112,69 @@ impl Admission {
     }
 
     /// Puts a connection to `node` in its tenant. `reject` overrides the tenant's `on_limit`, and `waker` is
-    /// woken when the connection has [`Mail`].
+    /// woken when the connection has [`Mail`] or has become stale.
     pub fn join(
         &mut self,
-        identity: &Identity,
+        identity: Identity,
         node: &str,
         reject: bool,
         waker: Waker,
     ) -> Result<Membership, Exceeded> {
-        let tenant_id = self.tenant_named(&identity.tenant_name(&self.policy));
-        let tenant = &mut self.tenants[tenant_id];
-        tenant
-            .gate
-            .connections
-            .check(1)
-            .inspect_err(|exceeded| tenant.ledger.refuse_connection(exceeded.limit))?;
-        tenant.gate.connections.used += 1;
-        tenant.clients += 1;
-
-        let node_id = self.node_named(node);
-        self.nodes[node_id].clients += 1;
-
-        let tenant = &self.tenants[tenant_id];
-        let on_limit = if reject { OnLimit::Reject } else { tenant.policy.on_limit };
-        let (key, max_wait) =
-            (RouteKey { tenant: tenant_id, node: node_id, on_limit }, tenant.max_wait(on_limit));
-        let route = *self.route_ids.entry(key).or_insert_with(|| {
-            let is_split = tenant.policy.split_by.is_some();
-            let pauses_early = tenant.policy.pause_early && on_limit == OnLimit::Backpressure && !is_split;
-            RouteId(self.routes.insert(Route {
-                key,
-                clients: 0,
-                max_wait,
-                flows: ByPriority::default(),
-                breaker: Breaker::new(self.policy.breaker, is_split),
-                drain: pauses_early.then(|| Drain::new(max_wait)),
-            }))
-        });
-        self.routes[route].clients += 1;
-
+        let in_canary = self.canary.as_mut().is_some_and(|canary| canary.takes_next());
+        let id = self.tenant_of(&identity, in_canary);
+        let tenant = &mut self.tenants[id];
+        let connections = &mut tenant.gate.connections;
+        if let Err(exceeded) = connections.check(1) {
+            tenant.ledger.refuse_connection(exceeded.limit);
+            self.tallies[usize::from(in_canary)].count_refusal();
+            return Err(exceeded);
+        }
+        if tenant.policy.mode == Enforcement::Observe
+            && tenant.policy.limits.max_connections.is_some_and(|max| connections.used >= max)
+        {
+            tenant.ledger.observe(Outcome::Refused, Limit::Connections(Scope::Tenant));
+        }
+        let node = self.node_named(node);
         let client = Client {
-            route,
+            route: self.enter_route(id, node, reject),
             mail: Vec::new(),
             tickets: ClientList::default(),
             has_turn: false,
             paused: None,
             resumed: false,
             gone: false,
+            in_canary,
             waker,
         };
-        Ok(Membership {
-            client: ClientId(self.clients.insert(client)),
-            tenant: Arc::clone(&tenant.name),
-            max_wait,
-            rules: Arc::clone(&tenant.rules),
-            memory: tenant.memory.clone(),
-            prepared: Arc::clone(&tenant.prepared),
-        })
+        let client = ClientId(self.clients.insert(client));
+        let (terms, latest) = (self.terms(client, &identity), Arc::clone(&self.published));
+        Ok(Membership { client, terms, identity, reject, revision: self.revision, latest })
+    }
+
+    /// Matches a connection against the policy that is now in force. It keeps its place even if its new tenant
+    /// has too many. Its earlier requests end under the tenant that they were admitted to.
+    pub fn rejoin(&mut self, membership: &mut Membership, now: Moment) {
+        let (id, Client { route: former, in_canary, gone, .. }) =
+            (membership.client, &self.clients[membership.client]);
+        let (former, in_canary) = (*former, *in_canary);
+        membership.revision = self.revision;
+        if *gone {
+            return;
+        }
+        let (tenant, key) = (self.tenant_of(&membership.identity, in_canary), self.routes[former].key);
+        self.clients[id].route = self.enter_route(tenant, key.node, membership.reject);
+        self.tenants[key.tenant].gate.connections.used -= 1;
+        if self.clients[id].route != former {
+            if self.unpause(id) {
+                self.clients[id].post(Mail::Resume);
+            }
+            self.dispatch(former, now);
+        }
+        if self.clients[id].tickets.first.is_some() {
+            self.alarms.set(Alarm::Expiry(id), now);
+        }
+        self.leave_route(former, now);
+        membership.terms = self.terms(id, &membership.identity);
     }
 
     /// Ends a connection whose permits have all been given back.
@@ -148,89 +184,64 @@ impl Admission {
         turn.end(&mut Vec::new());
 
         self.alarms.cancel(Alarm::Expiry(membership.client));
-        let route_id = self.clients.remove(membership.client.0).route;
-        let route = &mut self.routes[route_id];
-        let key = route.key;
-        route.clients -= 1;
-        if route.clients == 0 {
-            for flow in self.routes.remove(route_id.0).flows.0.into_iter().flatten() {
-                self.flows.remove(flow.0);
-            }
-            self.route_ids.remove(&key);
+        let route = self.clients.remove(membership.client.0).route;
+        self.leave_route(route, now);
+    }
+
+    fn terms(&mut self, client: ClientId, identity: &Identity) -> Terms {
+        let Client { route, in_canary, .. } = self.clients[client];
+        let (route, policy) = (&self.routes[route], &self.edition.policy);
+        let tenant = &self.tenants[route.key.tenant];
+        let edition =
+            self.canary.as_ref().filter(|_| in_canary).map_or(&self.edition, |canary| &canary.edition);
+        Terms {
+            tenant: Arc::clone(&tenant.name),
+            max_wait: route.max_wait,
+            max_request_size: usize::try_from(policy.max_request_size)
+                .unwrap_or(usize::MAX)
+                .min(self.memory.max() / 4),
+            warn_every: edition.policy.warn_every,
+            rules: Rules::new(Arc::clone(&edition.book), tenant, identity.address),
+            memory: tenant.memory.clone(),
+            prepared: Arc::clone(&tenant.prepared),
+            closes: self.closing.map(|(from, span)| (from, from + span.mul_f64(self.rng.f64()))),
         }
+    }
+
+    fn enter_route(&mut self, id: TenantId, node: NodeId, reject: bool) -> RouteId {
+        let tenant = &mut self.tenants[id];
+        tenant.gate.connections.used += 1;
+        let on_limit = if reject { OnLimit::Reject } else { tenant.policy.on_limit };
+        let is_split = tenant.policy.split_by.is_some();
+        let pauses_early = tenant.policy.pause_early && on_limit == OnLimit::Backpressure && !is_split;
+        let key = RouteKey { tenant: id, node, on_limit, is_split, pauses_early };
+        let route = *self.route_ids.entry(key).or_insert_with(|| {
+            tenant.routes += 1;
+            self.nodes[node].routes += 1;
+            let breaker = self.edition.policy.enforced_breaker();
+            RouteId(self.routes.insert(Route::new(key, tenant.max_wait(on_limit), breaker)))
+        });
+        self.routes[route].clients += 1;
+        route
+    }
+
+    fn leave_route(&mut self, route: RouteId, now: Moment) {
+        self.routes[route].clients -= 1;
+        self.forget_route_if_idle(route, now);
+    }
+
+    pub(super) fn forget_route_if_idle(&mut self, id: RouteId, now: Moment) {
+        let Route { key, clients, queued, flows, .. } = self.routes[id];
+        let flows = flows.0.into_iter().flatten();
+        if clients > 0 || queued > 0 || flows.clone().any(|flow| self.flows[flow].in_flight > 0) {
+            return;
+        }
+        flows.for_each(|flow| drop(self.flows.remove(flow.0)));
+        self.routes.remove(id.0);
+        self.route_ids.remove(&key);
         let (tenant, node) = (&mut self.tenants[key.tenant], &mut self.nodes[key.node]);
-        tenant.clients -= 1;
-        node.clients -= 1;
+        tenant.routes -= 1;
+        node.routes -= 1;
         (tenant.last_left, node.last_left) = (now, now);
-    }
-
-    /// Forgets the unlisted tenants and the nodes that have long had no connection.
-    pub fn forget_idle(&mut self, now: Moment) {
-        self.tenants.retain(|id, tenant| {
-            let idle = tenant.clients == 0 && now - tenant.last_left >= FORGET_AFTER;
-            let forget = idle && !tenant.permanent && tenant.gate.meter.is_rested(now);
-            if forget {
-                self.tenant_ids.remove(&tenant.name);
-                self.alarms.cancel(Alarm::Tenant(TenantId(id)));
-            }
-            !forget
-        });
-        self.nodes.retain(|id, node| {
-            let forget = node.clients == 0 && now - node.last_left >= FORGET_AFTER;
-            if forget {
-                self.node_ids.remove(&node.name);
-                self.alarms.cancel(Alarm::Node(NodeId(id)));
-            }
-            !forget
-        });
-        if self.tickets.is_empty() {
-            self.tickets = slab::Slab::new();
-        }
-    }
-
-    pub(super) fn node_named(&mut self, name: &str) -> NodeId {
-        *self.node_ids.entry(name.into()).or_insert_with_key(|name| {
-            NodeId(self.nodes.insert(Node::new(
-                Arc::clone(name),
-                &self.policy,
-                self.is_sidecar,
-                self.rng.fork(),
-            )))
-        })
-    }
-
-    pub(super) fn add_permanent_tenants(&mut self) {
-        let listed = self.policy.tenants.iter().map(|tenant| (tenant.name.clone(), tenant.policy.clone()));
-        let own = [UNKNOWN_TENANT, OTHERS].map(|name| (name.to_owned(), self.policy.defaults.clone()));
-        for (name, policy) in listed.chain(own).collect::<Vec<_>>() {
-            let id = self.add_tenant(&name, policy);
-            self.tenants[id].permanent = true;
-        }
-    }
-
-    fn tenant_named(&mut self, name: &str) -> TenantId {
-        if let Some(id) = self.tenant_ids.get(name) {
-            return *id;
-        }
-        let unlisted = self.tenants.len() - self.policy.tenants.len() - [UNKNOWN_TENANT, OTHERS].len();
-        if unlisted as u64 >= self.policy.max_tenants {
-            return self.tenant_named(OTHERS);
-        }
-        self.add_tenant(name, self.policy.defaults.clone())
-    }
-
-    fn add_tenant(&mut self, name: &str, policy: TenantPolicy) -> TenantId {
-        self.serial += 1;
-        let tenant = Tenant::new(
-            name.into(),
-            self.serial,
-            policy,
-            self.prepared_total.clone(),
-            Arc::clone(&self.rulebook),
-        );
-        let name = Arc::clone(&tenant.name);
-        let id = TenantId(self.tenants.insert(tenant));
-        self.tenant_ids.insert(name, id);
-        id
     }
 }

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::policy::Priority;
+use super::policy::{Enforcement, Priority};
 use crate::statement::Digest;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,12 +30,12 @@ impl Demand {
     }
 
     /// Ends the work on a request, once all its statements have been counted and their rules applied.
-    pub fn finish(&mut self) {
+    pub(super) fn finish(&mut self) {
         if self.claims.is_empty() {
             return;
         }
-        if self.customer().is_some() {
-            self.claims[0].tokens = self.statements;
+        for claim in self.claims.iter_mut().filter(|claim| claim.table < PenId::RULES) {
+            claim.tokens = self.statements;
         }
         self.claims.sort_unstable_by_key(Claim::pen);
         self.claims.dedup_by(|later, kept| {
@@ -60,8 +60,12 @@ pub(super) struct PenId {
 }
 
 impl PenId {
-    /// The tables of the rules follow this one.
     pub const CUSTOMERS: u16 = 0;
+    /// For the limits of tenants that are only observed, and the global ones if those are.
+    pub const TENANTS: u16 = 1;
+    pub const GLOBAL: u16 = 2;
+    /// The first table that a rule can have.
+    pub const RULES: u16 = 3;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,11 +75,15 @@ pub(super) struct Claim {
     pub tokens: u32,
     /// Whether the request counts as in flight in the pen.
     pub held: bool,
+    /// Whether the pen's limits only say what they would have done.
+    pub observed: bool,
 }
 
 impl Claim {
-    pub fn new(PenId { table, key }: PenId, tokens: u32) -> Self {
-        Self { table, key, tokens, held: false }
+    /// What is only observed has pens of its own, so that it spends nothing that others need.
+    pub fn new(PenId { table, key }: PenId, tokens: u32, mode: Enforcement) -> Self {
+        let observed = mode == Enforcement::Observe;
+        Self { table, key: if observed { !key } else { key }, tokens, held: false, observed }
     }
 
     pub fn pen(&self) -> PenId {

@@ -63,7 +63,7 @@ impl Admission {
         }
     }
 
-    fn serve_lines(&mut self, now: Moment) {
+    pub(super) fn serve_lines(&mut self, now: Moment) {
         loop {
             while let Some(what) = self.rechecks.pop() {
                 match what {
@@ -177,10 +177,11 @@ impl Admission {
             Stage::Global => {
                 self.flows[id].head = None;
                 let cause = self.flows[id].cause.map(|cause| cause.limit);
-                let ticket = self.unqueue(head, Outcome::Delayed, cause.or(self.tickets[head].cause), now);
+                let waited_for = cause.or(self.tickets[head].cause);
+                let ticket = self.unqueue(head, Outcome::Delayed, waited_for, now);
                 let mut permit = self.send(id, tag, ticket.demand, charge, now);
-                permit.held_back = cause == Some(Limit::NodeWindow);
-                self.clients[ticket.client].post(Mail::Forward(ticket.stream, permit));
+                (permit.held_back, permit.arrived) = (cause == Some(Limit::NodeWindow), ticket.arrived);
+                self.clients[ticket.client].post(Mail::Forward(ticket.stream, permit, waited_for));
                 Stage::Tenant
             }
         }
@@ -237,9 +238,10 @@ impl Admission {
             bytes: demand.bytes,
             claims: demand.claims,
             charge,
+            arrived: now,
             sent: now,
             depth: node.seats,
-            priority: flow.priority,
+            flow: id,
             held_back: false,
             passed_line: false,
         }

@@ -1,6 +1,8 @@
 //! What answers and dials say about a node, and who is told: its window, its shapes and the breakers.
 
-use super::{Admission, BreakerState, Exceeded, Permit, RouteId, policy::Priority, window::Sample};
+use super::{
+    Admission, BreakerState, Exceeded, Permit, RouteId, flow::Flow, policy::Priority, window::Sample,
+};
 use crate::moment::Moment;
 
 /// How a forwarded request ended.
@@ -67,15 +69,10 @@ impl Admission {
         self.routes.iter_mut().for_each(|(_, route)| route.breaker.tick(now));
     }
 
-    pub(super) fn learn(
-        &mut self,
-        id: RouteId,
-        permit: &Permit,
-        Answer { bytes, signal }: Answer,
-        now: Moment,
-    ) {
+    pub(super) fn learn(&mut self, permit: &Permit, Answer { bytes, signal }: Answer, now: Moment) {
+        let Flow { route: id, weight, .. } = self.flows[permit.flow];
         let route = &mut self.routes[id];
-        let (tenant, node) = (&self.tenants[route.key.tenant], &mut self.nodes[route.key.node]);
+        let (tenant, node) = (&mut self.tenants[route.key.tenant], &mut self.nodes[route.key.node]);
         let (key, latency) = ((tenant.serial, permit.shape.0), now - permit.sent);
         match signal {
             Signal::Unsent => return,
@@ -84,6 +81,7 @@ impl Admission {
         }
         if signal != Signal::Lost {
             node.latencies.record(latency);
+            tenant.times.record(now - permit.arrived);
         }
 
         let least = match signal {
@@ -104,8 +102,7 @@ impl Admission {
             _ => false,
         };
         if distress || signal == Signal::Result {
-            let weight =
-                (tenant.weight() * permit.priority.weight()) as f64 / Priority::Normal.weight() as f64;
+            let weight = weight as f64 / Priority::Normal.weight() as f64;
             let sample = Sample {
                 sent: permit.sent,
                 depth: permit.depth,

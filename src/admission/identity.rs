@@ -22,28 +22,36 @@ pub struct Identity {
     pub user: Option<String>,
     pub application: Option<String>,
     pub address: IpAddr,
+    /// The names in its verified certificate, the one that is to name its tenant first.
+    pub certificate: Vec<String>,
 }
 
 impl Matcher {
     fn fits(&self, identity: &Identity) -> bool {
-        let fits = |patterns: &[WildMatch], name: &Option<String>| {
-            patterns.is_empty()
-                || name.as_ref().is_some_and(|name| patterns.iter().any(|glob| glob.matches(name)))
+        let fits = |patterns: &[WildMatch], names: &[String]| {
+            patterns.is_empty() || names.iter().any(|name| patterns.iter().any(|glob| glob.matches(name)))
         };
         let address = identity.address.to_canonical();
-        fits(&self.user, &identity.user)
-            && fits(&self.application, &identity.application)
+        fits(&self.user, identity.user.as_slice())
+            && fits(&self.application, identity.application.as_slice())
+            && fits(&self.certificate, &identity.certificate)
             && (self.address.is_empty() || self.address.iter().any(|net| net.contains(&address)))
     }
 }
 
 impl Identity {
+    /// Bytes of memory held.
+    pub(super) fn held(&self) -> usize {
+        self.user.iter().chain(&self.application).chain(&self.certificate).map(String::len).sum()
+    }
+
     /// The name of its tenant: the first listed one that fits, else the one that `identify_by` gives it.
     pub(super) fn tenant_name(&self, policy: &Policy) -> String {
         let own = policy.identify_by.iter().find_map(|by| match by {
             IdentifyBy::User => Some(("user", self.user.clone()?)),
             IdentifyBy::Application => Some(("application", self.application.clone()?)),
             IdentifyBy::Address => Some(("address", self.address.to_canonical().to_string())),
+            IdentifyBy::Certificate => Some(("certificate", self.certificate.first()?.clone())),
         });
         let listed = policy.tenants.iter().find(|tenant| match &tenant.matcher {
             Some(matcher) => matcher.fits(self),

@@ -40,11 +40,11 @@ impl Desk {
 struct Desks {
     by_node: HashMap<String, Desk>,
     numbered: u64,
+    max_in_flight: Option<u64>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Logins {
-    max_in_flight: u64,
     desks: Arc<Mutex<Desks>>,
 }
 
@@ -58,17 +58,17 @@ pub struct Place {
 }
 
 impl Logins {
-    pub fn new(max_in_flight: Option<u64>) -> Self {
-        Self { max_in_flight: max_in_flight.unwrap_or(u64::MAX), desks: Arc::default() }
+    pub fn set_max_in_flight(&self, max: Option<u64>) {
+        self.desks.lock().max_in_flight = max;
     }
 
     /// If the login has to wait, `waker` is woken when it may go.
     pub fn enter(&self, node: &str, address: IpAddr, waker: &Waker) -> Place {
         let mut desks = self.desks.lock();
         desks.numbered += 1;
-        let number = desks.numbered;
+        let (number, max) = (desks.numbered, desks.max_in_flight);
         let desk = desks.by_node.entry(node.to_owned()).or_default();
-        if desk.in_flight < self.max_in_flight {
+        if max.is_none_or(|max| desk.in_flight < max) {
             desk.in_flight += 1;
         } else {
             let logins = desk.waiting.entry(address).or_insert_with(|| {

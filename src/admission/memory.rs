@@ -42,6 +42,10 @@ impl Pool {
         }
     }
 
+    pub fn max(&self) -> usize {
+        self.max
+    }
+
     pub fn used(&self) -> usize {
         self.all.get()
     }
@@ -53,6 +57,18 @@ impl Pool {
 
     pub fn account(&self) -> Account {
         Account { pool: self.clone(), tenant: self.strangers.clone(), held: 0 }
+    }
+
+    /// Counts bytes that are no tenant's, for as long as the account lives.
+    pub fn charge(&self, bytes: usize) -> Account {
+        let mut account = Account { pool: self.clone(), tenant: Holder::default(), held: 0 };
+        account.set(bytes);
+        account
+    }
+
+    /// The same, if a quarter of the pool is then still free for the connections that are open.
+    pub fn reserve(&self, bytes: usize) -> Option<Account> {
+        (self.used() + bytes <= self.max / 4 * 3).then(|| self.charge(bytes))
     }
 }
 

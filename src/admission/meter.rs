@@ -5,7 +5,7 @@ use std::{collections::VecDeque, time::Duration};
 use super::{
     ClientId, Exceeded, Limit, Scope, Setting,
     line::Line,
-    policy::{Limits, Rate},
+    policy::{Limits, Rate, RateLimit},
     rate::{Bucket, RateLimiter, part},
 };
 use crate::moment::Moment;
@@ -41,6 +41,11 @@ impl Budget {
         Self::new(limit, Setting::Count, max)
     }
 
+    pub fn set_max(&mut self, max: Option<u64>) {
+        self.full = max.unwrap_or(u64::MAX);
+        self.max = self.full;
+    }
+
     fn is_limited(&self) -> bool {
         self.full != u64::MAX
     }
@@ -72,7 +77,7 @@ impl Budget {
 #[derive(Debug)]
 pub(super) struct Meter {
     scope: Scope,
-    rate: Option<(RateLimiter, Rate)>,
+    rate: Option<(RateLimiter, RateLimit)>,
     bandwidth: Option<(Bucket, Rate)>,
     pub in_flight: Budget,
     bytes: Budget,
@@ -85,13 +90,41 @@ impl Meter {
     pub fn new(scope: Scope, limits: &Limits) -> Self {
         Self {
             scope,
-            rate: limits.rate.map(|limit| (RateLimiter::new(limit), limit.rate)),
-            bandwidth: limits.bandwidth.map(|rate| (Bucket::new(rate, rate.default_burst().get()), rate)),
+            rate: limits.rate.map(|limit| (RateLimiter::new(limit), limit)),
+            bandwidth: limits.bandwidth.map(|rate| (byte_bucket(rate), rate)),
             in_flight: Budget::new(Limit::InFlight(scope), Setting::Count, limits.max_in_flight),
             bytes: Budget::new(Limit::BytesInFlight(scope), Setting::Bytes, limits.max_bytes_in_flight),
             percent: 100,
             rises_in: Duration::ZERO,
         }
+    }
+
+    /// Takes on other limits. What has been spent stays spent.
+    pub fn update(&mut self, limits: &Limits, now: Moment) {
+        self.scale(100, Duration::ZERO);
+        self.rate = limits.rate.map(|new| match self.rate.take() {
+            Some((limiter, old)) if old == new => (limiter, new),
+            Some((mut limiter, _)) => {
+                limiter.change(new, now);
+                (limiter, new)
+            }
+            None => (RateLimiter::new(new), new),
+        });
+        self.bandwidth = limits.bandwidth.map(|rate| {
+            let mut bucket = byte_bucket(rate);
+            self.bandwidth.iter().for_each(|(old, _)| bucket.start_at(old.level(now), now));
+            (bucket, rate)
+        });
+        self.in_flight.set_max(limits.max_in_flight);
+        self.bytes.set_max(limits.max_bytes_in_flight);
+    }
+
+    /// How many more requests would pass at once, by each limit that counts requests.
+    pub fn remaining(&self, now: Moment) -> impl Iterator<Item = (u64, Limit)> + use<> {
+        let rate =
+            self.rate.as_ref().map(|(limiter, _)| (limiter.level(now).left(), Limit::Rate(self.scope)));
+        rate.into_iter()
+            .chain(self.in_flight.is_limited().then(|| (self.in_flight.free(), self.in_flight.limit)))
     }
 
     /// Puts this much of each limit in force.
@@ -123,8 +156,8 @@ impl Meter {
 
     fn check_each(&mut self, charge: Charge, now: Moment) -> Result<(), Exceeded> {
         let until = |limit, setting, due| Exceeded { limit, setting, retry_after: Some(due - now) };
-        if let Some((limiter, rate)) = &mut self.rate {
-            let exceeded = |due| until(Limit::Rate(self.scope), Setting::Rate(*rate), due);
+        if let Some((limiter, limit)) = &mut self.rate {
+            let exceeded = |due| until(Limit::Rate(self.scope), Setting::Rate(limit.rate), due);
             limiter.check(charge.tokens.into(), now).map_err(exceeded)?;
         }
         if let Some((bucket, rate)) = &mut self.bandwidth {
@@ -174,6 +207,10 @@ impl Meter {
     }
 }
 
+fn byte_bucket(rate: Rate) -> Bucket {
+    Bucket::new(rate, rate.default_burst().get())
+}
+
 /// The limits on what waits.
 #[derive(Debug)]
 pub(super) struct Queue {
@@ -192,6 +229,11 @@ impl Queue {
     pub fn check(&self, bytes: u64) -> Result<(), Exceeded> {
         self.requests.check(1)?;
         self.bytes.check(bytes)
+    }
+
+    /// How full it is, from 0 to 1.
+    pub fn load(&self) -> f64 {
+        self.requests.load().max(self.bytes.load())
     }
 
     pub fn add(&mut self, bytes: u64) {
@@ -236,10 +278,16 @@ impl Gate {
         }
     }
 
+    pub fn update(&mut self, limits: &Limits, now: Moment) {
+        self.meter.update(limits, now);
+        self.queue.requests.set_max(limits.max_queue);
+        self.queue.bytes.set_max(limits.max_queue_bytes);
+        self.connections.set_max(limits.max_connections);
+    }
+
     /// How much of its fullest budget is used, from 0 to 1.
     pub fn load(&self) -> f64 {
-        let budgets = [&self.meter.in_flight, &self.meter.bytes, &self.queue.requests, &self.queue.bytes];
-        budgets.into_iter().map(Budget::load).fold(0.0, f64::max)
+        self.meter.in_flight.load().max(self.meter.bytes.load()).max(self.queue.load())
     }
 
     /// Whether a request that is not yet in line may pass, which it may not ahead of those that are.

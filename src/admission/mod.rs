@@ -13,6 +13,7 @@
 mod alarms;
 mod backlog;
 mod breaker;
+mod canary;
 mod claims;
 mod clients;
 mod demand;
@@ -25,50 +26,63 @@ pub mod logins;
 pub mod memory;
 mod meter;
 mod node;
+mod observe;
 mod pens;
 pub mod policy;
 mod rate;
 mod refusal;
 mod report;
+mod revise;
 mod room;
+mod roster;
 mod route;
 pub mod rules;
 mod shapes;
+mod tables;
+mod temporary;
 mod tenant;
 mod ticket;
 mod turn;
 mod waiting;
 mod window;
 
-use std::{iter, sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::AtomicU64},
+    time::Duration,
+};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, quality::RandomState};
 use slab::Slab;
 
 use self::{
     alarms::Alarms,
-    claims::{CUSTOMER_PENS, RULE_PENS},
+    canary::Canary,
     clients::Client,
     dispatch::Recheck,
     flow::Flow,
     memory::Pool,
     meter::{Budget, Gate, Queue},
     node::Node,
-    pens::Pens,
-    policy::{ByPriority, Policy, Priority},
+    policy::{ByPriority, Limits, Policy, Priority},
+    revise::Edition,
     route::{Route, RouteKey},
-    rules::Rulebook,
+    tables::Tables,
+    temporary::Temporary,
     tenant::Tenant,
     ticket::{GlobalSpares, Ticket},
 };
 pub use self::{
     breaker::BreakerState,
-    clients::Membership,
+    canary::{CanaryEnd, CanaryReport, Tally},
+    clients::{Membership, Terms},
     demand::Demand,
     health::{Answer, Signal},
     identity::Identity,
+    observe::Foreseen,
     refusal::{Exceeded, Limit, Refusal, Scope, Setting},
     report::{Activity, Ledger, NodeReport, Outcome, TenantReport},
+    revise::Reloaded,
+    temporary::{Order, Subject},
     turn::{Mail, Permit, Turn, Verdict},
 };
 use crate::{moment::Moment, statement::prepared};
@@ -109,18 +123,28 @@ ids! {
 /// The state of all limits in one proxy.
 #[derive(Debug)]
 pub struct Admission {
-    policy: Policy,
+    edition: Edition,
+    canary: Option<Canary>,
+    /// Of the connections outside the canary, and of those in it.
+    tallies: [Tally; 2],
+    temporaries: Vec<Temporary>,
+    /// Counts the changes of policy. Connections read the published count without the lock.
+    revision: u64,
+    published: Arc<AtomicU64>,
+    /// Once the proxy is stopping: from when, and over what span, its connections close.
+    closing: Option<(Moment, Duration)>,
     /// Whether other proxies, with tenants of their own, must be expected at every node.
     is_sidecar: bool,
     global: Gate,
     classes: ByPriority<Queue>,
     spares: GlobalSpares,
     memory: Pool,
-    rulebook: Arc<Rulebook>,
-    /// The customers' table, and then each rule's.
-    pens: Vec<Pens>,
+    tables: Tables,
+    /// For the keys of pens, under every policy.
+    hasher: RandomState,
     tenants: Slab<Tenant>,
-    tenant_ids: HashMap<Arc<str>, TenantId>,
+    /// Of the tenants, and of their twins in a canary.
+    tenant_ids: [HashMap<Arc<str>, TenantId>; 2],
     nodes: Slab<Node>,
     node_ids: HashMap<Arc<str>, NodeId>,
     routes: Slab<Route>,
@@ -142,19 +166,17 @@ pub struct Admission {
 impl Admission {
     /// `seed` spreads the requests of proxies that would otherwise keep in step.
     pub fn new(policy: Policy, is_sidecar: bool, seed: u64) -> Self {
-        let class =
-            |priority| Budget::count(Limit::Queue(Scope::Priority(priority)), policy.max_queues[priority]);
-        let pens = iter::once(CUSTOMER_PENS).chain(policy.rules.iter().map(|_| RULE_PENS));
+        let class = |priority| Budget::count(Limit::Queue(Scope::Priority(priority)), None);
         let mut admission = Self {
             is_sidecar,
-            global: Gate::new(Scope::Global, &policy.global),
+            global: Gate::new(Scope::Global, &Limits::NONE),
             classes: Priority::ALL.map(class).map(Queue::of_requests),
             spares: GlobalSpares::default(),
             memory: Pool::new(policy.max_memory),
-            rulebook: Arc::new(Rulebook::new(policy.rules.clone())),
-            pens: pens.map(Pens::new).collect(),
+            tables: Tables::new(),
+            hasher: RandomState::default(),
             tenants: Slab::new(),
-            tenant_ids: HashMap::default(),
+            tenant_ids: Default::default(),
             nodes: Slab::new(),
             node_ids: HashMap::default(),
             routes: Slab::new(),
@@ -168,10 +190,21 @@ impl Admission {
             serial: 0,
             epoch: Duration::ZERO,
             rng: fastrand::Rng::with_seed(seed),
-            policy,
+            edition: Edition::new(policy),
+            canary: None,
+            tallies: Default::default(),
+            temporaries: Vec::new(),
+            revision: 0,
+            published: Arc::default(),
+            closing: None,
         };
-        admission.add_permanent_tenants();
+        admission.revise(Moment::START);
         admission
+    }
+
+    /// The policy of the connections that are in no canary.
+    pub fn policy(&self) -> &Policy {
+        &self.edition.policy
     }
 
     pub fn memory(&self) -> Pool {

@@ -54,7 +54,7 @@ impl<T: PartialEq + Copy> Latest<T> {
 #[derive(Debug)]
 pub(super) struct Node {
     pub name: Arc<str>,
-    pub clients: usize,
+    pub routes: usize,
     pub last_left: Moment,
     pub line: Line,
     /// Requests in flight, and heads of flows that hold a seat while they wait for a global limit.
@@ -64,6 +64,8 @@ pub(super) struct Node {
     pub in_flight: u64,
     pub queued: u64,
     pub requests: u64,
+    /// Of requests for it, since the last [`super::Activity`].
+    pub fresh_refusals: u64,
     pub signals: BTreeMap<Signal, u64>,
     pub latencies: Samples,
     pub window: Window,
@@ -81,7 +83,7 @@ impl Node {
     pub fn new(name: Arc<str>, policy: &Policy, is_sidecar: bool, rng: fastrand::Rng) -> Self {
         Self {
             name,
-            clients: 0,
+            routes: 0,
             last_left: Moment::START,
             line: Line::default(),
             seats: 0,
@@ -89,17 +91,27 @@ impl Node {
             in_flight: 0,
             queued: 0,
             requests: 0,
+            fresh_refusals: 0,
             signals: BTreeMap::new(),
             latencies: Samples::default(),
-            window: Window::new(policy.adaptive, is_sidecar, rng),
+            window: Window::new(policy.enforced_adaptive(), is_sidecar, rng),
             shapes: Shapes::new(policy.adaptive.allowed_delay, is_sidecar),
-            breaker: Breaker::new(policy.breaker, true),
+            breaker: Breaker::new(policy.enforced_breaker(), true),
             recovered: None,
             allowed_delay: policy.adaptive.allowed_delay,
             recovery: policy.breaker.ramp_up,
             senders: Latest::NONE,
             served: Latest::NONE,
         }
+    }
+
+    /// A window whose settings have changed starts open again.
+    pub fn update(&mut self, policy: &Policy, is_sidecar: bool, now: Moment) {
+        self.window.update(policy.enforced_adaptive());
+        self.shapes.update(policy.adaptive.allowed_delay, is_sidecar);
+        self.breaker.update(policy.enforced_breaker(), now);
+        (self.allowed_delay, self.recovery) = (policy.adaptive.allowed_delay, policy.breaker.ramp_up);
+        self.recovered = self.recovered.filter(|_| policy.enforced_breaker().enabled);
     }
 
     pub fn note_sender(&mut self, sender: Sender, now: Moment) {

@@ -29,6 +29,8 @@ pub(super) struct Pen {
     pub queued: u64,
     pub queued_bytes: u64,
     used_lately: bool,
+    /// The revision of the policy that its meter follows.
+    pub revision: u64,
 }
 
 impl Pen {
@@ -60,6 +62,14 @@ impl Pens {
         self.pens.get_mut(*self.places.get(&key)?)
     }
 
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (u64, &mut Pen)> {
+        self.pens.iter_mut().map(|(_, pen)| (pen.key, pen))
+    }
+
+    pub fn is_in_use(&self) -> bool {
+        self.pens.iter().any(|(_, pen)| pen.is_in_use())
+    }
+
     /// `None` if the table is full of pens in use, and the key goes unlimited for now.
     pub fn open(&mut self, key: u64, meter: impl FnOnce() -> Meter, now: Moment) -> Option<&mut Pen> {
         if let Some(place) = self.places.get(&key) {
@@ -85,6 +95,7 @@ impl Pens {
             queued: 0,
             queued_bytes: 0,
             used_lately: false,
+            revision: 0,
         };
         let place = self.pens.insert(pen);
         self.places.insert(key, place);

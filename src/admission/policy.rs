@@ -15,6 +15,12 @@ use super::rules::Rule;
 /// Everything that admission is told by the configuration.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
+    /// For the global limits and the nodes' protection, and for tenants that have no mode of their own.
+    pub mode: Enforcement,
+    /// How often a connection is told of a limit that is only observed.
+    pub warn_every: Option<Duration>,
+    /// How this policy takes the place of another.
+    pub canary: Canary,
     /// The first of these that is known about a connection names its tenant.
     pub identify_by: Vec<IdentifyBy>,
     /// Limits on all tenants together.
@@ -36,11 +42,35 @@ pub struct Policy {
     pub tenants: Vec<ListedTenant>,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Enforcement {
+    #[default]
+    Enforce,
+    /// Count what the limits would have done, and do none of it.
+    Observe,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Canary {
+    /// The percentage of connections that get a changed policy first.
+    pub connections: Option<u8>,
+    pub duration: Duration,
+    /// By how many percent of their requests their refusals may exceed the other connections'.
+    pub max_refused: f64,
+}
+
+impl Default for Canary {
+    fn default() -> Self {
+        Self { connections: None, duration: Duration::from_secs(300), max_refused: 1.0 }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum IdentifyBy {
     User,
     Application,
     Address,
+    Certificate,
 }
 
 /// Hard limits, for one tenant or for all together.
@@ -56,6 +86,28 @@ pub struct Limits {
     pub max_queue_bytes: Option<u64>,
 }
 
+impl Limits {
+    pub const NONE: Self = Self {
+        rate: None,
+        bandwidth: None,
+        max_in_flight: None,
+        max_bytes_in_flight: None,
+        max_connections: None,
+        max_queue: None,
+        max_queue_bytes: None,
+    };
+
+    /// A tenant's, unless it is given others. The queue holds one connection's worth of stream ids, so that a
+    /// driver's heartbeat is not stuck unread.
+    pub const OF_TENANT: Self =
+        Self { max_queue: Some(32_768), max_queue_bytes: Some(16 << 20), ..Self::NONE };
+
+    /// Whether any of them limits what is sent, rather than what waits or connects.
+    pub fn meter_anything(&self) -> bool {
+        Self { max_connections: None, max_queue: None, max_queue_bytes: None, ..self.clone() } != Self::NONE
+    }
+}
+
 /// So many requests, or bytes, in each period.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rate {
@@ -64,6 +116,10 @@ pub struct Rate {
 }
 
 impl Rate {
+    pub fn per_second(self) -> f64 {
+        self.count.get() as f64 / self.per.duration().as_secs_f64()
+    }
+
     /// A tenth of a second's worth, and at least one.
     pub fn default_burst(self) -> NonZeroU64 {
         NonZeroU64::new(self.count.get() / (self.per.duration().as_secs() * 10)).unwrap_or(NonZeroU64::MIN)
@@ -135,6 +191,7 @@ pub enum Strategy {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct TenantPolicy {
+    pub mode: Enforcement,
     pub limits: Limits,
     pub weight: NonZeroU32,
     pub on_limit: OnLimit,
@@ -147,6 +204,36 @@ pub struct TenantPolicy {
     pub split_by: Option<SplitBy>,
     /// The limits of each customer.
     pub each: Limits,
+}
+
+impl TenantPolicy {
+    pub fn enforced_limits(&self) -> &Limits {
+        if self.mode == Enforcement::Observe { &Limits::OF_TENANT } else { &self.limits }
+    }
+}
+
+impl Policy {
+    /// The bound on connections guards the proxy itself, so it holds in every mode.
+    pub fn enforced_limits(&self) -> Limits {
+        match self.mode {
+            Enforcement::Enforce => self.global.clone(),
+            Enforcement::Observe => Limits { max_connections: self.global.max_connections, ..Limits::NONE },
+        }
+    }
+
+    pub fn enforced_adaptive(&self) -> Adaptive {
+        Adaptive { enabled: self.adaptive.enabled && self.mode == Enforcement::Enforce, ..self.adaptive }
+    }
+
+    pub fn enforced_breaker(&self) -> Breaker {
+        Breaker { enabled: self.breaker.enabled && self.mode == Enforcement::Enforce, ..self.breaker }
+    }
+
+    /// Whether the two treat every connection alike, but for what all connections share.
+    pub fn treats_clients_like(&self, other: &Self) -> bool {
+        (&self.identify_by, &self.defaults, &self.tenants, &self.rules)
+            == (&other.identify_by, &other.defaults, &other.tenants, &other.rules)
+    }
 }
 
 /// Ordered from the most urgent.
@@ -246,6 +333,7 @@ pub struct Matcher {
     pub user: Vec<WildMatch>,
     pub application: Vec<WildMatch>,
     pub address: Vec<IpNet>,
+    pub certificate: Vec<WildMatch>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

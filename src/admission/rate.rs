@@ -20,6 +20,25 @@ pub(super) fn part(whole: u64, percent: u8) -> u64 {
     (whole.saturating_mul(percent.into()) / 100).max(1)
 }
 
+/// How much of a limiter's capacity is spent. More than all of it is a debt.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Level {
+    spent: f64,
+    capacity: f64,
+}
+
+impl Level {
+    /// The same level in another capacity: full stays full, empty stays empty, and a debt stays what it is.
+    fn spent_of(self, capacity: u64) -> f64 {
+        (self.spent / self.capacity).min(1.0) * capacity as f64 + (self.spent - self.capacity).max(0.0)
+    }
+
+    #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "the cast saturates")]
+    pub fn left(self) -> u64 {
+        (self.capacity - self.spent) as u64
+    }
+}
+
 /// A token bucket, kept as the time until which its tokens are spent.
 ///
 /// A span `d` passes at most `burst + rate * (d + slack)`. The slack goes only to a caller that was told to
@@ -70,6 +89,22 @@ impl Bucket {
 
     pub fn is_full(&self, now: Moment) -> bool {
         self.spent_until <= fine(now.0.into())
+    }
+
+    pub fn level(&self, now: Moment) -> Level {
+        let spent = self.spent_until.saturating_sub(fine(now.0.into())) as f64 / self.interval as f64;
+        Level { spent, capacity: self.burst as f64 }
+    }
+
+    /// Makes a new bucket as full as the limiter whose place it takes.
+    #[expect(
+        clippy::cast_possible_truncation,
+        clippy::cast_sign_loss,
+        reason = "positive; the cast saturates"
+    )]
+    pub fn start_at(&mut self, level: Level, now: Moment) {
+        let debt = (level.spent_of(self.burst) * self.interval as f64) as u128;
+        self.spent_until = fine(now.0.into()).saturating_add(debt);
     }
 }
 
@@ -146,6 +181,34 @@ impl RateLimiter {
         }
     }
 
+    /// Takes on another limit, and keeps its level.
+    #[expect(
+        clippy::cast_possible_truncation,
+        clippy::cast_sign_loss,
+        reason = "positive; the cast saturates"
+    )]
+    pub fn change(&mut self, limit: RateLimit, now: Moment) {
+        let level = self.level(now);
+        match (std::mem::replace(self, Self::new(limit)), self) {
+            (_, Self::Bucket(bucket)) => bucket.start_at(level, now),
+            (Self::Window(old), Self::Window(new)) if old.period == new.period => {
+                *new = SlidingWindow { full: new.full, limit: new.limit, ..old };
+            }
+            (_, Self::Window(window)) => window.take(level.spent_of(window.limit).round() as u64, now),
+        }
+    }
+
+    pub fn level(&self, now: Moment) -> Level {
+        match self {
+            Self::Bucket(bucket) => bucket.level(now),
+            Self::Window(window) => {
+                let expired = window.spent.iter().take_while(|(expiry, _)| *expiry <= now);
+                let spent = window.total - expired.map(|(_, amount)| amount).sum::<u64>();
+                Level { spent: spent as f64, capacity: window.limit as f64 }
+            }
+        }
+    }
+
     /// `Err` is when `count` will pass.
     pub fn check(&mut self, count: u64, now: Moment) -> Result<(), Moment> {
         match self {
@@ -216,6 +279,21 @@ mod tests {
     fn no_period_of_a_sliding_window_holds_more_than_the_rate() {
         let times = passed(limiter(500, Strategy::SlidingWindow));
         assert!(times.windows(501).all(|run| run[500] - run[0] >= Duration::from_secs(1)));
+    }
+
+    #[test]
+    fn a_changed_limit_keeps_its_level() {
+        let strategies = |size| [bucket(size), Strategy::SlidingWindow];
+        for (old, new) in strategies(100).into_iter().flat_map(|old| strategies(400).map(|new| (old, new))) {
+            let left = [0, 25, 100].map(|spent| {
+                let mut limiter = limiter(100, old);
+                limiter.take(spent, Moment::START);
+                let rate = Rate { count: NonZeroU64::new(400).unwrap(), per: Period::Minute };
+                limiter.change(RateLimit { rate, strategy: new }, Moment::START);
+                limiter.level(Moment::START).left()
+            });
+            assert_eq!(left, [400, 300, 0], "{old:?} to {new:?}");
+        }
     }
 
     #[test]

@@ -12,6 +12,8 @@ pub enum Scope {
     /// One customer of a tenant.
     Each,
     Rule(&'static str),
+    /// A limit that an operator has set for a while.
+    Temporary,
 }
 
 impl fmt::Display for Scope {
@@ -23,6 +25,7 @@ impl fmt::Display for Scope {
             Self::Priority(priority) => write!(f, "priorities.{}.", priority.name()),
             Self::Each => f.write_str("each."),
             Self::Rule(name) => write!(f, "rules.{name}."),
+            Self::Temporary => f.write_str("temporary."),
         }
     }
 }
@@ -40,8 +43,7 @@ pub enum Limit {
     Memory,
     RequestSize,
     NodeWindow,
-    /// With the rule's name.
-    Deny(&'static str),
+    Deny(Scope),
     /// A batch is too varied for rules to check all of it.
     BatchVariety,
     Shedding(Priority),
@@ -58,6 +60,22 @@ pub enum Limit {
     UnreadAnswers,
 }
 
+impl Limit {
+    /// The name of the rule that it belongs to.
+    pub fn rule(self) -> Option<&'static str> {
+        let (Self::Rate(scope)
+        | Self::Bandwidth(scope)
+        | Self::InFlight(scope)
+        | Self::Queue(scope)
+        | Self::QueueBytes(scope)
+        | Self::Deny(scope)) = self
+        else {
+            return None;
+        };
+        if let Scope::Rule(name) = scope { Some(name) } else { None }
+    }
+}
+
 impl fmt::Display for Limit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (scope, name) = match *self {
@@ -71,7 +89,7 @@ impl fmt::Display for Limit {
             Self::Memory => (Scope::Global, "max_memory"),
             Self::RequestSize => (Scope::Global, "max_request_size"),
             Self::NodeWindow => (Scope::Tenant, "node_window"),
-            Self::Deny(rule) => (Scope::Rule(rule), "deny"),
+            Self::Deny(scope) => (scope, "deny"),
             Self::Shedding(priority) => return write!(f, "shedding.{}", priority.name()),
             Self::BatchVariety => (Scope::Tenant, "batch_variety"),
             Self::Evicted => (Scope::Tenant, "evicted"),
@@ -122,6 +140,10 @@ pub struct Exceeded {
 impl Exceeded {
     pub fn new(limit: Limit, setting: Setting) -> Self {
         Self { limit, setting, retry_after: None }
+    }
+
+    pub fn denied(scope: Scope) -> Self {
+        Self::new(Limit::Deny(scope), Setting::Words("this statement is not allowed"))
     }
 }
 

@@ -4,7 +4,7 @@ use super::{
     Admission, ClientId, Demand, Exceeded, FlowId, Limit, Mail, RouteId, Scope, Setting, TenantId,
     demand::PenId,
     meter::Queue,
-    policy::{OnLimit, Priority},
+    policy::{Enforcement, OnLimit, Priority},
     rules::Per,
 };
 use crate::moment::Moment;
@@ -45,6 +45,12 @@ impl Admission {
         }
     }
 
+    /// Takes a client out of those that wait for room. False if it was not among them.
+    pub(super) fn unpause(&mut self, client: ClientId) -> bool {
+        let queue = self.clients[client].paused.take().and_then(|room| self.queue(room));
+        queue.map(|queue| queue.paused.retain(|(other, _)| *other != client)).is_some()
+    }
+
     /// `pen` is the first whose limit the request has met, if any.
     pub(super) fn find_room(
         &mut self,
@@ -60,7 +66,9 @@ impl Admission {
         let on_limit = pen.map_or(key.on_limit, |pen| self.on_limit_in(pen, route));
         // Customers share the socket, so it is never paused for one of them.
         let pauses = on_limit == OnLimit::Backpressure && policy.split_by.is_none();
-        if let Some(customer) = demand.customer() {
+        // The request may have been read under an earlier policy.
+        let has_customers = policy.split_by.is_some() && policy.mode == Enforcement::Enforce;
+        if let Some(customer) = demand.customer().filter(|_| has_customers) {
             self.check_pen_queue(
                 customer,
                 Scope::Each,
@@ -69,12 +77,12 @@ impl Admission {
                 demand.bytes,
             )?;
         }
-        if let Some((pen, rule)) = pen.and_then(|pen| Some((pen, self.rule_of(pen)?))) {
+        if let Some((pen, rule)) = pen.and_then(|pen| Some((pen, self.tables.rule(pen)?))) {
             // Nor is it for one hot key, unless the tenant would rather be paused than refused.
             let shares = rule.per == Per::Partition && self.routes[route].drain.is_none();
             self.check_pen_queue(
                 pen,
-                Scope::Rule(rule.name),
+                rule.id.scope(),
                 rule.limits.max_queue,
                 shares.then_some(key.tenant),
                 demand.bytes,
@@ -109,7 +117,7 @@ impl Admission {
         shares: Option<TenantId>,
         bytes: u64,
     ) -> Result<(), NoRoom> {
-        let (count, size) = self.pen(pen).map_or((0, 0), |pen| (pen.queued, pen.queued_bytes));
+        let (count, size) = self.tables.pen(pen).map_or((0, 0), |pen| (pen.queued, pen.queued_bytes));
         let queue = shares.map(|tenant| &self.tenants[tenant].gate.queue).filter(|_| count > 0);
         let exceeded = if count >= max_queue.unwrap_or(u64::MAX)
             || queue.is_some_and(|queue| count >= queue.requests.free())

@@ -6,7 +6,7 @@ use super::{
     FlowId, Limit, NodeId, TenantId,
     breaker::Breaker,
     meter::{Budget, Queue},
-    policy::{ByPriority, OnLimit},
+    policy::{self, ByPriority, OnLimit},
 };
 use crate::moment::Moment;
 
@@ -20,17 +20,41 @@ pub(super) struct RouteKey {
     pub node: NodeId,
     /// A connection can ask for `reject`. Its requests must not wait behind those of others that do not.
     pub on_limit: OnLimit,
+    /// A reload that changes either of these moves the tenant's connections to new routes.
+    pub is_split: bool,
+    pub pauses_early: bool,
 }
 
 #[derive(Debug)]
 pub(super) struct Route {
     pub key: RouteKey,
     pub clients: usize,
+    /// Its requests that wait, in flows or in pens.
+    pub queued: u64,
     pub max_wait: Duration,
     pub flows: ByPriority<Option<FlowId>>,
     pub breaker: Breaker,
     /// For a tenant with `pause_early`.
     pub drain: Option<Drain>,
+}
+
+impl Route {
+    pub fn new(key: RouteKey, max_wait: Duration, breaker: policy::Breaker) -> Self {
+        Self {
+            key,
+            clients: 0,
+            queued: 0,
+            max_wait,
+            flows: ByPriority::default(),
+            breaker: Breaker::new(breaker, key.is_split),
+            drain: key.pauses_early.then(|| Drain::new(max_wait)),
+        }
+    }
+
+    pub fn set_max_wait(&mut self, max_wait: Duration) {
+        self.max_wait = max_wait;
+        self.drain.iter_mut().for_each(|drain| drain.span = max_wait.div_f64(DRAIN_MARGIN));
+    }
 }
 
 /// A queue whose bound follows how fast it empties.
@@ -44,7 +68,7 @@ pub(super) struct Drain {
 }
 
 impl Drain {
-    pub fn new(max_wait: Duration) -> Self {
+    fn new(max_wait: Duration) -> Self {
         let queue = Queue::of_requests(Budget::count(Limit::PauseEarly, Some(1)));
         Self { queue, span: max_wait.div_f64(DRAIN_MARGIN), drained: 0.0, at: Moment::START }
     }

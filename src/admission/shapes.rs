@@ -72,6 +72,11 @@ impl Shapes {
         }
     }
 
+    pub fn update(&mut self, allowed_delay: Duration, is_sidecar: bool) {
+        let Self { queueing, doubt, .. } = Self::new(allowed_delay, is_sidecar);
+        (self.queueing, self.doubt) = (queueing, doubt);
+    }
+
     pub fn charge(&mut self, serial: u64, demand: &Demand) -> Charge {
         let cheapest = self.cheapest.unwrap_or(FIRST_COST).max(MIN_COST);
         let (answer, cost) = match self.shapes.get(&(serial, demand.shape.0)).copied() {

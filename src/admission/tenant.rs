@@ -9,10 +9,9 @@ use super::{
     line::Tag,
     memory::Holder,
     meter::Gate,
-    policy::{ByPriority, OnLimit, Period, Rate, TenantPolicy},
+    policy::{ByPriority, Enforcement, OnLimit, Period, Rate, TenantPolicy},
     rate::Bucket,
     report::{Ledger, Samples},
-    rules::{Rulebook, Rules},
     ticket::TenantSpares,
 };
 use crate::{
@@ -32,14 +31,14 @@ pub(super) struct Tenant {
     pub policy: TenantPolicy,
     /// Whether it stays when it is idle.
     pub permanent: bool,
-    /// Its connections, with those whose clients have left and whose answers are still to come.
-    pub clients: usize,
+    /// Whether it serves the connections of a canary, beside a tenant of the same name.
+    pub is_twin: bool,
+    pub routes: usize,
     pub gate: Gate,
     pub allowance: Bucket,
     /// Where its requests so far end, in the virtual time of the global line.
     pub finish: ByPriority<Tag>,
     pub spares: TenantSpares,
-    pub rules: Arc<Rules>,
     /// When it began to send, and when it last did.
     sending: Option<(Moment, Moment)>,
     pub memory: Holder,
@@ -47,23 +46,18 @@ pub(super) struct Tenant {
     pub last_left: Moment,
     pub ledger: Ledger,
     pub waits: Samples,
+    pub times: Samples<1>,
 }
 
 impl Tenant {
-    pub fn new(
-        name: Arc<str>,
-        serial: u64,
-        policy: TenantPolicy,
-        prepared: prepared::Total,
-        rulebook: Arc<Rulebook>,
-    ) -> Self {
+    pub fn new(name: Arc<str>, serial: u64, policy: TenantPolicy, prepared: prepared::Total) -> Self {
         Self {
-            rules: Arc::new(Rules::new(rulebook, &name, serial, policy.split_by.clone())),
             name,
             serial,
             permanent: false,
-            clients: 0,
-            gate: Gate::new(Scope::Tenant, &policy.limits),
+            is_twin: false,
+            routes: 0,
+            gate: Gate::new(Scope::Tenant, policy.enforced_limits()),
             policy,
             allowance: Bucket::new(EXEMPT_RATE, EXEMPT_BURST),
             finish: ByPriority::default(),
@@ -74,7 +68,20 @@ impl Tenant {
             last_left: Moment::START,
             ledger: Ledger::default(),
             waits: Samples::default(),
+            times: Samples::default(),
         }
+    }
+
+    pub fn update(&mut self, policy: &TenantPolicy, prepared: &prepared::Total, now: Moment) {
+        if *policy == self.policy {
+            return;
+        }
+        // Where the customer is among a statement's values is learnt when it is prepared.
+        if policy.split_by != self.policy.split_by {
+            self.prepared = Arc::new(Mutex::new(PreparedCache::new(prepared.clone())));
+        }
+        self.gate.update(policy.enforced_limits(), now);
+        self.policy = policy.clone();
     }
 
     /// A connection that asked for `reject` does not wait longer than that mode does by default.
@@ -86,7 +93,7 @@ impl Tenant {
     /// Moves its ramp on, since it has a request to send. A rest as long as the ramp starts that anew.
     #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "from 10 to 100")]
     pub fn ramp(&mut self, now: Moment) {
-        let Some(length) = self.policy.ramp_up else { return };
+        let (Some(length), Enforcement::Enforce) = (self.policy.ramp_up, self.policy.mode) else { return };
         let began = self.sending.filter(|(_, last)| now - *last < length).map_or(now, |(began, _)| began);
         self.sending = Some((began, now));
         self.gate

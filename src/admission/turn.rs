@@ -6,9 +6,11 @@ use super::{
     Admission, Answer, ClientId, Demand, Exceeded, FlowId, Limit, Membership, Outcome, Refusal, RouteId,
     Setting,
     demand::{Claims, PenId},
+    dispatch::Recheck,
     flow::Flow,
     meter::Charge,
-    policy::{OnLimit, Priority},
+    observe::Foreseen,
+    policy::{Enforcement, OnLimit, Policy, Priority},
     room::NoRoom,
     route::RouteKey,
 };
@@ -22,9 +24,11 @@ pub struct Permit {
     pub(super) bytes: u64,
     pub(super) claims: Claims,
     pub(super) charge: Charge,
+    pub(super) arrived: Moment,
     pub(super) sent: Moment,
     pub(super) depth: u32,
-    pub(super) priority: Priority,
+    /// Its connection may have moved to another tenant since.
+    pub(super) flow: FlowId,
     /// Whether it waited for the node's window.
     pub(super) held_back: bool,
     /// Whether it was let past a full window.
@@ -44,7 +48,8 @@ pub enum Verdict {
 
 #[derive(Debug)]
 pub enum Mail {
-    Forward(i16, Permit),
+    /// With the limit that it waited for last.
+    Forward(i16, Permit, Option<Limit>),
     Refuse(i16, Refusal),
     Resume,
 }
@@ -56,33 +61,42 @@ pub struct Turn<'a> {
     client: ClientId,
     route: RouteId,
     key: RouteKey,
+    /// Which of the tallies it counts in.
+    side: usize,
     now: Moment,
+    /// What limits that are only observed would have done to the last request.
+    pub foreseen: Option<Foreseen>,
 }
 
 impl Admission {
     pub fn turn(&mut self, membership: &Membership, now: Moment) -> Turn<'_> {
         let client = &mut self.clients[membership.client];
         client.has_turn = true;
-        let route = client.route;
-        Turn { client: membership.client, route, key: self.routes[route].key, admission: self, now }
+        let (route, side) = (client.route, client.in_canary.into());
+        let key = self.routes[route].key;
+        Turn { client: membership.client, route, key, side, admission: self, now, foreseen: None }
     }
 }
 
 impl Turn<'_> {
     pub fn release(&mut self, permit: Permit, answer: Answer) {
-        let Admission { tenants, nodes, routes, flows, global, .. } = self.admission;
-        let (tenant, node, now) = (&mut tenants[self.key.tenant], &mut nodes[self.key.node], self.now);
+        let Admission { tenants, nodes, flows, global, .. } = self.admission;
+        let flow = &mut flows[permit.flow];
+        let (tenant, node, now) = (&mut tenants[flow.key.tenant], &mut nodes[flow.key.node], self.now);
         let moved = permit.bytes + answer.bytes;
         tenant.gate.meter.settle(permit.charge, moved, now);
         global.meter.settle(permit.charge, moved, now);
         tenant.ledger.in_flight -= 1;
         tenant.ledger.bytes_in_flight -= permit.charge.bytes;
-        routes[self.route].flows[permit.priority].into_iter().for_each(|flow| flows[flow].in_flight -= 1);
+        flow.in_flight -= 1;
         node.seats -= 1;
         node.in_flight -= 1;
         node.passing -= u32::from(permit.passed_line);
+        if let Some(former) = Some(flow.route).filter(|route| *route != self.route) {
+            self.admission.recheck(Recheck::Route(former));
+        }
         self.admission.settle_claims(&permit.claims, permit.bytes, moved, now);
-        self.admission.learn(self.route, &permit, answer, now);
+        self.admission.learn(&permit, answer, now);
     }
 
     /// Gives what was released to the requests that wait, and takes this connection's mail. Call it before
@@ -99,7 +113,25 @@ impl Turn<'_> {
         })
     }
 
-    fn try_submit(&mut self, stream: i16, demand: Demand) -> Result<Verdict, Exceeded> {
+    /// The limit that would let the fewest more of such requests pass at once, and how many that is.
+    pub fn remaining(&mut self, demand: &Demand) -> Option<(u64, Limit)> {
+        let (Admission { tenants, global, .. }, now) = (&*self.admission, self.now);
+        let own = tenants[self.key.tenant].gate.meter.remaining(now).chain(global.meter.remaining(now));
+        let pens = demand.claims.iter().filter_map(|claim| {
+            self.admission.open_pen(claim.pen(), self.route, now)?.meter.remaining(now).min()
+        });
+        own.chain(pens).min()
+    }
+
+    /// Counts a request that will be sent or queued, and shows it to the limits that are only observed.
+    fn accept(&mut self, demand: &mut Demand) {
+        self.admission.tallies[self.side].requests += 1;
+        if demand.claims.iter().any(|claim| claim.observed) {
+            self.foreseen = self.admission.foresee(demand, self.route, self.now);
+        }
+    }
+
+    fn try_submit(&mut self, stream: i16, mut demand: Demand) -> Result<Verdict, Exceeded> {
         let priority = demand.priority.unwrap_or(self.admission.tenants[self.key.tenant].policy.priority);
         self.check_load(priority)?;
         self.admission.check_breakers(self.route, self.now)?;
@@ -120,6 +152,7 @@ impl Turn<'_> {
         if pen.is_none() && flow.is_empty() && tenant_check.is_ok() && global_check.is_ok() {
             let in_turn = node.check_in_turn(now).is_ok();
             if in_turn || node.let_pass(flow, charge.cost, now) {
+                self.accept(&mut demand);
                 let permit = self.admission.pass_at_once(flow_id, demand, charge, now);
                 return Ok(Verdict::Forward(Permit { passed_line: !in_turn, ..permit }));
             }
@@ -128,17 +161,21 @@ impl Turn<'_> {
             global_check?;
         }
         match self.admission.find_room(self.client, flow_id, &demand, pen, now) {
-            Ok(()) => self.admission.enqueue(self.client, stream, flow_id, demand, charge.cost, now),
+            Ok(()) => self.accept(&mut demand),
             Err(NoRoom::Refuse(exceeded)) => return Err(exceeded),
             Err(NoRoom::Pause(limit)) => return Ok(Verdict::Pause(limit, demand)),
         }
+        self.admission.enqueue(self.client, stream, flow_id, demand, charge.cost, now);
         Ok(Verdict::Wait)
     }
 
     fn check_load(&self, priority: Priority) -> Result<(), Exceeded> {
-        let shedding = &self.admission.policy.shedding;
+        let Policy { shedding, mode, .. } = &self.admission.edition.policy;
         let above = shedding.above[priority];
-        if shedding.enabled && self.admission.load() > f64::from(above) / 100.0 {
+        if shedding.enabled
+            && *mode == Enforcement::Enforce
+            && self.admission.load() > f64::from(above) / 100.0
+        {
             return Err(Exceeded::new(Limit::Shedding(priority), Setting::Percent(above)));
         }
         Ok(())
@@ -178,6 +215,8 @@ impl Turn<'_> {
     /// Counts a request that the connection refused by itself.
     pub fn note_refusal(&mut self, limit: Limit) {
         self.admission.tenants[self.key.tenant].ledger.count(Outcome::Refused, Some(limit));
+        self.admission.nodes[self.key.node].fresh_refusals += 1;
+        self.admission.tallies[self.side].count_refusal();
     }
 
     /// Counts time in which the connection was not read.
@@ -192,15 +231,12 @@ impl Turn<'_> {
             return;
         }
         self.admission.tenants[self.key.tenant].gate.connections.used -= 1;
-        let paused = client.paused.take();
         for mail in mem::take(&mut client.mail) {
-            if let Mail::Forward(_, permit) = mail {
+            if let Mail::Forward(_, permit, _) = mail {
                 self.release(permit, Answer::UNSENT);
             }
         }
-        if let Some(queue) = paused.and_then(|room| self.admission.queue(room)) {
-            queue.paused.retain(|(client, _)| *client != me);
-        }
+        self.admission.unpause(me);
         self.admission.drop_tickets_of(me, self.now);
     }
 

@@ -46,6 +46,7 @@ impl Admission {
             self.queue(room).into_iter().for_each(|queue| queue.add(bytes));
         }
         self.nodes[key.node].queued += 1;
+        self.routes[route].queued += 1;
         if self.flows[flow].priority == Priority::Background {
             self.tenants[key.tenant].spares.push(id, &mut self.tickets);
             self.spares.push(id, &mut self.tickets);
@@ -91,7 +92,7 @@ impl Admission {
     fn waits_for(&mut self, id: TicketId) -> Option<Exceeded> {
         let flow = self.tickets[id].flow;
         if let Some(pen) = self.tickets[id].pen {
-            return self.pen(pen)?.cause;
+            return self.tables.pen(pen)?.cause;
         }
         if let Some((stage, _)) = self.flows[flow].place {
             self.flows[flow].cause = self.line(self.flows[flow].key, stage).waits_for();
@@ -134,7 +135,10 @@ impl Admission {
     /// Refuses a ticket that stands nowhere.
     pub(super) fn refuse_ticket(&mut self, id: TicketId, refusal: Refusal, now: Moment) {
         let ticket = self.unqueue(id, Outcome::Refused, Some(refusal.exceeded.limit), now);
-        self.clients[ticket.client].post(Mail::Refuse(ticket.stream, refusal));
+        self.nodes[self.flows[ticket.flow].key.node].fresh_refusals += 1;
+        let client = &mut self.clients[ticket.client];
+        self.tallies[usize::from(client.in_canary)].refused += 1;
+        client.post(Mail::Refuse(ticket.stream, refusal));
     }
 
     /// Ends the wait of a ticket that stands nowhere.
@@ -161,7 +165,7 @@ impl Admission {
             ticket.paid.into_iter().for_each(|charge| tenant.gate.meter.refund(charge, now));
             self.settle_claims(&ticket.demand.claims, bytes, 0, now);
         }
-        if let Some(pen) = ticket.customer.and_then(|pen| self.pen(pen)) {
+        if let Some(pen) = ticket.customer.and_then(|pen| self.tables.pen(pen)) {
             pen.queued -= 1;
             pen.queued_bytes -= bytes;
         }
@@ -169,6 +173,7 @@ impl Admission {
             self.queue(room).into_iter().for_each(|queue| queue.remove(bytes));
         }
         self.nodes[key.node].queued -= 1;
+        self.routes[route].queued -= 1;
         self.routes[route].drain.iter_mut().for_each(|drain| drain.update(sent.into(), now));
         self.recheck(Recheck::Route(route));
         ticket

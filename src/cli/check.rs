@@ -2,9 +2,11 @@
 
 use std::io::{self, Write};
 
-use crate::{config::Config, topology::Ring};
+use super::{Failure, Settings};
+use crate::topology::Ring;
 
-pub(super) fn check(config: &Config) -> io::Result<()> {
+pub(super) fn check(settings: Settings) -> Result<(), Failure> {
+    let (config, _) = settings.load()?;
     let mut out = io::stdout().lock();
     write!(out, "{config}")?;
     let ring = Ring::new(config.topology.clone());

@@ -1,22 +1,33 @@
 //! The commands.
 
 mod check;
+mod limit;
+mod proxies;
 mod run;
+mod status;
+mod table;
+mod top;
 
-use std::{io, path::PathBuf, process::ExitCode};
+use std::{fmt::Display, io, path::PathBuf, process::ExitCode};
 
 use clap::{Args, Parser};
 
-use crate::config::{Config, ConfigError, Flags};
+use crate::config::{Config, ConfigError, Flags, Secrets};
 
 /// A Cassandra proxy that keeps one busy application from slowing down the others.
 #[derive(Debug, Parser)]
 #[command(name = "cql-throttle", version)]
 enum Command {
     /// Serve drivers
-    Run(Settings),
+    Run(run::Run),
     /// Validate the settings, and print those in force
     Check(Settings),
+    /// Show the tenants and nodes of running proxies
+    Status(status::Status),
+    /// Rank tenants, statements, partitions, customers and client addresses, live
+    Top(top::Top),
+    /// Set, list or remove temporary limits
+    Limit(Box<limit::Limit>),
 }
 
 #[derive(Debug, Args)]
@@ -43,26 +54,58 @@ struct Settings {
 }
 
 impl Settings {
-    fn load(self) -> Result<Config, ConfigError> {
+    fn load(self) -> Result<(Config, Secrets), ConfigError> {
         let Self { config, nodes, listen, topology, rate, admin } = self;
-        match config {
+        let config = match config {
             Some(path) => Config::load(&path),
             None => Config::from_flags(&Flags { nodes, listen, topology, rate, admin }),
-        }
+        }?;
+        config.load_secrets().map(|secrets| (config, secrets))
     }
 }
 
-/// Exits with 2 for wrong settings, as for wrong arguments, and with 1 for any other failure.
+/// Why a command ends badly. Wrong settings exit with 2, as wrong arguments do, and all else with 1.
+#[derive(Debug)]
+struct Failure {
+    code: u8,
+    text: String,
+}
+
+impl Failure {
+    fn usage(problem: impl Display) -> Self {
+        Self { code: 2, text: problem.to_string() }
+    }
+
+    fn other(problem: impl Display) -> Self {
+        Self { code: 1, text: problem.to_string() }
+    }
+}
+
+impl From<ConfigError> for Failure {
+    fn from(error: ConfigError) -> Self {
+        Self::usage(error)
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::other(error)
+    }
+}
+
+fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
+    io::Write::write_all(&mut io::stdout(), (serde_json::to_string_pretty(value)? + "\n").as_bytes())
+}
+
 pub fn main() -> ExitCode {
-    let (command, settings): (fn(&Config) -> io::Result<()>, _) = match Command::parse() {
-        Command::Run(settings) => (run::run, settings),
-        Command::Check(settings) => (check::check, settings),
+    let outcome = match Command::parse() {
+        Command::Run(command) => command.run(),
+        Command::Check(settings) => check::check(settings),
+        Command::Status(command) => command.run(),
+        Command::Top(command) => command.run(),
+        Command::Limit(command) => command.run(),
     };
-    let (code, error) = match settings.load().map(|config| command(&config)) {
-        Ok(Ok(())) => return ExitCode::SUCCESS,
-        Ok(Err(error)) => (1, error.to_string()),
-        Err(error) => (2, error.to_string()),
-    };
-    eprintln!("error: {error}");
+    let Err(Failure { code, text }) = outcome else { return ExitCode::SUCCESS };
+    eprintln!("error: {text}");
     ExitCode::from(code)
 }

@@ -61,12 +61,29 @@ pub(super) fn accepts(listener: SocketAddr, target: SocketAddr) -> bool {
         && (listener.ip() == target.ip() || covers_loopback)
 }
 
+/// `scheme://host:port`, with the port filled in.
+pub(super) fn url(text: &str, schemes: &[&str], usual_port: u16) -> Result<String, String> {
+    let (scheme, rest) = text.trim().split_once("://").unwrap_or_default();
+    let scheme = scheme.to_ascii_lowercase();
+    if rest.contains('@') {
+        return Err("the address holds a user or password; give those with their own keys".into());
+    }
+    if !schemes.contains(&scheme.as_str()) {
+        return Err(format!("{text:?} must start with {}://", schemes.join(":// or ")));
+    }
+    Ok(format!("{scheme}://{}", server(rest.trim_end_matches('/'), usual_port)?))
+}
+
 pub(super) fn node(text: &str) -> Result<Contact, String> {
+    server(text, CQL_PORT)
+}
+
+pub fn server(text: &str, usual_port: u16) -> Result<Contact, String> {
     let (host, port) = split_port(text)?;
-    let port = port.unwrap_or(CQL_PORT);
+    let port = port.unwrap_or(usual_port);
     if port == 0 {
         return Err(format!(
-            "port 0 in {text:?} cannot be dialled; write the node's port, usually {CQL_PORT}"
+            "port 0 in {text:?} cannot be dialled; write the server's port, usually {usual_port}"
         ));
     }
     let host = match host.parse::<IpAddr>() {

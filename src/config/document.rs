@@ -1,6 +1,10 @@
 //! A parsed TOML document whose tables and values know where they were written.
 
-use std::{borrow::Cow, num::NonZeroU64};
+use std::{
+    borrow::Cow,
+    num::NonZeroU64,
+    path::{self, Path, PathBuf},
+};
 
 use toml::{
     Spanned,
@@ -10,7 +14,7 @@ use toml::{
 use super::{
     ConfigError, Flags,
     keys::{self, Section},
-    units,
+    units, variables,
 };
 
 /// Where the settings came from, which decides how an error names its place.
@@ -128,6 +132,11 @@ impl<'a> Table<'a> {
         }
     }
 
+    /// Whether its heading is in the file.
+    pub(super) fn is_written(&self) -> bool {
+        self.entries.is_some()
+    }
+
     pub(super) fn takes(&self, key: &str) -> bool {
         self.section.has(key)
     }
@@ -233,7 +242,7 @@ impl<'a> Entry<'a> {
     /// say about, for instance, a number that lacks its unit.
     pub(super) fn text<T>(self, parse: impl FnOnce(&str) -> Result<T, String>) -> Result<T, ConfigError> {
         let text: Cow<'_, str> = match self.value.get_ref() {
-            DeValue::String(text) => text.as_ref().into(),
+            DeValue::String(text) => self.expand(text)?,
             DeValue::Integer(number) => match i128::from_str_radix(number.as_str(), number.radix()) {
                 Ok(number) => number.to_string().into(),
                 Err(_) => number.as_str().into(),
@@ -246,8 +255,37 @@ impl<'a> Entry<'a> {
         parse(&text).map_err(|problem| self.error(problem))
     }
 
+    fn expand(self, text: &'a str) -> Result<Cow<'a, str>, ConfigError> {
+        if !variables::has_any(text) || matches!(self.source, Source::Flags) {
+            return Ok(text.into());
+        }
+        variables::expand(text).map(Cow::Owned).map_err(|problem| self.error(problem))
+    }
+
+    fn has_variable(self) -> bool {
+        self.value.get_ref().as_str().is_some_and(variables::has_any)
+    }
+
     pub(super) fn boolean(self) -> Result<bool, ConfigError> {
+        if self.has_variable() {
+            let parse = |text: &str| text.trim().to_lowercase().parse();
+            return self.text(|text| parse(text).map_err(|_| format!("{text:?} is neither true nor false")));
+        }
         self.value.get_ref().as_bool().ok_or_else(|| self.wrong_type("true or false, without quotes"))
+    }
+
+    /// A relative path starts at the folder of the file that gives it.
+    pub(super) fn path(self) -> Result<PathBuf, ConfigError> {
+        let folder = match self.source {
+            Source::File { name, .. } => Path::new(name).parent(),
+            Source::Flags => None,
+        };
+        self.text(|text| match text.trim() {
+            "" => Err("the path is empty; write one, or remove the key".into()),
+            text => {
+                path::absolute(folder.unwrap_or(Path::new("")).join(text)).map_err(|error| error.to_string())
+            }
+        })
     }
 
     /// A whole number from 1 to `max`.
@@ -260,7 +298,8 @@ impl<'a> Entry<'a> {
         })
     }
 
-    /// A list with at least one item and none twice. A single value is a list of one.
+    /// A list with at least one item and none twice. A single value is a list of one, and a variable may
+    /// hold several items with commas between them.
     pub(super) fn list<T: PartialEq>(
         self,
         parse: impl Fn(&str) -> Result<T, String>,
@@ -274,11 +313,18 @@ impl<'a> Entry<'a> {
         }
         let mut list = Vec::new();
         for value in items {
-            let item = Self { value, ..self }.text(|text| match parse(text)? {
+            let entry = Self { value, ..self };
+            let mut add = |text: &str| match parse(text)? {
                 item if list.contains(&item) => Err(format!("{text:?} is listed twice; remove one")),
-                item => Ok(item),
+                item => {
+                    list.push(item);
+                    Ok(())
+                }
+            };
+            entry.text(|text| match entry.has_variable() {
+                true => text.split(',').map(str::trim).try_for_each(add),
+                false => add(text),
             })?;
-            list.push(item);
         }
         Ok(list)
     }

@@ -14,27 +14,59 @@ pub(super) struct Section {
 /// The limits that a rule or a customer can have.
 const PEN_LIMITS: &[&str] = &["rate", "burst", "strategy", "bandwidth", "max_in_flight", "max_queue"];
 const MORE_LIMITS: &[&str] = &["max_bytes_in_flight", "max_connections", "max_queue_bytes"];
-const TREATMENT: &[&str] =
-    &["preset", "weight", "priority", "on_limit", "max_wait", "pause_early", "ramp_up", "split_by", "each"];
+const TREATMENT: &[&str] = &[
+    "mode",
+    "preset",
+    "weight",
+    "priority",
+    "on_limit",
+    "max_wait",
+    "pause_early",
+    "ramp_up",
+    "split_by",
+    "each",
+];
 const PRIORITY_NAMES: &[&str] = &["critical", "normal", "background"];
 
 pub(super) const TOP: Section = Section {
     path: "",
     place: "at the top of the file, above the first [heading]",
     groups: &[
-        &["listen", "advertise_address", "advertise_port", "threads", "identify_by"],
+        &["listen", "advertise_address", "advertise_port", "threads", "mode", "identify_by"],
         &["cassandra", "admin", "log", "timeouts", "adaptive", "breaker", "shedding"],
+        &["tls", "shutdown", "observe", "canary", "traces"],
         &["global", "priorities", "defaults", "tenants", "rules"],
     ],
 };
 pub(super) const CASSANDRA: Section = Section {
     path: "cassandra",
     place: "under [cassandra]",
-    groups: &[&["nodes", "topology", "discover", "local_datacenter", "local_range"]],
+    groups: &[&["nodes", "topology", "discover", "local_datacenter", "local_range", "tls"]],
 };
-pub(super) const ADMIN: Section = Section { path: "admin", place: "under [admin]", groups: &[&["listen"]] };
+pub(super) const ADMIN: Section =
+    Section { path: "admin", place: "under [admin]", groups: &[&["listen", "token_file"]] };
+/// The keys of every table that says how the proxy dials with TLS.
+const DIAL_TLS: &[&str] = &["ca_file", "cert_file", "key_file", "server_name", "verify"];
+pub(super) const CASSANDRA_TLS: Section =
+    Section { path: "cassandra.tls", place: "under [cassandra.tls]", groups: &[DIAL_TLS] };
+pub(super) const TLS: Section = Section {
+    path: "tls",
+    place: "under [tls]",
+    groups: &[&["cert_file", "key_file", "client_ca_file", "optional"]],
+};
+pub(super) const SHUTDOWN: Section =
+    Section { path: "shutdown", place: "under [shutdown]", groups: &[&["grace", "drain"]] };
+pub(super) const OBSERVE: Section =
+    Section { path: "observe", place: "under [observe]", groups: &[&["warn_every"]] };
+pub(super) const CANARY: Section = Section {
+    path: "canary",
+    place: "under [canary]",
+    groups: &[&["connections", "duration", "max_refused"]],
+};
+pub(super) const TRACES: Section =
+    Section { path: "traces", place: "under [traces]", groups: &[&["endpoint", "sample"]] };
 pub(super) const LOG: Section =
-    Section { path: "log", place: "under [log]", groups: &[&["level", "format"]] };
+    Section { path: "log", place: "under [log]", groups: &[&["level", "format", "decisions"]] };
 pub(super) const TIMEOUTS: Section = Section {
     path: "timeouts",
     place: "under [timeouts]",
@@ -64,14 +96,14 @@ pub(super) const TENANTS: Section = Section {
 pub(super) const MATCH: Section = Section {
     path: "tenants.match",
     place: "in a tenant's match = { ... }",
-    groups: &[&["user", "application", "address"]],
+    groups: &[&["user", "application", "address", "certificate"]],
 };
 pub(super) const EACH: Section =
     Section { path: "tenants.each", place: "in a tenant's each = { ... }", groups: &[PEN_LIMITS] };
 pub(super) const RULES: Section = Section {
     path: "rules",
     place: "under [[rules]]",
-    groups: &[&["name", "match", "per", "on_limit", "priority", "deny"], PEN_LIMITS],
+    groups: &[&["name", "match", "mode", "per", "on_limit", "priority", "deny"], PEN_LIMITS],
 };
 pub(super) const RULE_MATCH: Section = Section {
     path: "rules.match",
@@ -98,7 +130,7 @@ pub(super) const PRIORITY: ByPriority<Section> = ByPriority([
 ]);
 
 /// Those that a misplaced key is looked for in.
-pub(super) const SECTIONS: [&Section; 15] = [
+pub(super) const SECTIONS: &[&Section] = &[
     &TOP,
     &CASSANDRA,
     &ADMIN,
@@ -114,6 +146,12 @@ pub(super) const SECTIONS: [&Section; 15] = [
     &BREAKER,
     &SHEDDING,
     &PRIORITIES,
+    &CASSANDRA_TLS,
+    &TLS,
+    &SHUTDOWN,
+    &OBSERVE,
+    &CANARY,
+    &TRACES,
 ];
 
 /// The Jaro-Winkler similarity that a slip or two keeps, and that different words do not reach.
@@ -145,7 +183,7 @@ impl Section {
             return format!("unknown key; did you mean `{near}`?");
         }
         if let Some(near) =
-            closest(key, SECTIONS.into_iter().flat_map(Self::keys).filter(|known| known.len() > 3))
+            closest(key, SECTIONS.iter().copied().flat_map(Self::keys).filter(|known| known.len() > 3))
             && let Some(places) = places_of(near)
         {
             return format!("unknown key; did you mean `{near}`, {places}?");

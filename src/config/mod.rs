@@ -6,42 +6,77 @@ mod addresses;
 mod document;
 mod error;
 mod keys;
+pub mod orders;
 mod policy;
 mod presets;
 mod print;
 mod protection;
 mod rules;
+mod secrets;
 mod tenants;
 #[cfg(test)]
 mod tests;
 mod topology;
 mod units;
+mod variables;
 mod words;
 
 use std::{
     fs, io,
     net::{Ipv4Addr, SocketAddr},
     num::NonZeroUsize,
-    path::Path,
+    path::{Path, PathBuf},
+    time::Duration,
 };
 
 use toml::de::DeTable;
 
-use self::document::{Source, Table};
-pub use self::error::ConfigError;
-use crate::{admission::policy::Policy, session::timeouts::Timeouts, topology::settings::Settings};
+use self::document::{Entry, Source, Table};
+pub use self::{
+    addresses::server,
+    error::ConfigError,
+    secrets::{Secret, Secrets},
+};
+use crate::{
+    admission::policy::{Policy, Rate},
+    session::timeouts::Timeouts,
+    tls,
+    topology::settings::Settings,
+};
 
-const DEFAULT_ADMIN_LISTEN: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 9180);
+pub const DEFAULT_ADMIN_LISTEN: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 9180);
 
 /// More than any machine can use, so a larger number is a slip.
 const MAX_THREADS: u64 = 1024;
+
+/// The settings that are read only at the start.
+const NEED_RESTART: &[&str] = &[
+    "listen",
+    "advertise_address",
+    "advertise_port",
+    "threads",
+    "cassandra.nodes",
+    "cassandra.topology",
+    "cassandra.discover",
+    "cassandra.local_datacenter",
+    "cassandra.local_range",
+    "admin.listen",
+    "log.format",
+    "global.max_memory",
+    "traces",
+];
 
 /// The settings in force. `Display` writes them as a file that reads back to an equal value.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     pub threads: NonZeroUsize,
     pub admin_listen: SocketAddr,
+    pub token_file: Option<PathBuf>,
     pub log: Log,
+    pub traces: Option<Traces>,
+    pub shutdown: Shutdown,
+    pub tls: Option<tls::Server>,
+    pub node_tls: Option<tls::Client>,
     pub topology: Settings,
     pub timeouts: Timeouts,
     pub policy: Policy,
@@ -51,6 +86,21 @@ pub struct Config {
 pub struct Log {
     pub level: tracing::Level,
     pub format: LogFormat,
+    /// How many decisions are logged at most.
+    pub decisions: Option<Rate>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Traces {
+    pub endpoint: String,
+    /// The percentage that is traced of the requests that come in no trace.
+    pub sample: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shutdown {
+    pub grace: Duration,
+    pub drain: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,12 +144,31 @@ impl Config {
         Self::read(&Table::top(Source::Flags, &document::of_flags(flags))?)
     }
 
+    /// The settings that differ in `other` and that a reload does not change.
+    pub fn needs_restart_for(&self, other: &Self) -> Vec<String> {
+        let [ours, theirs] =
+            [self, other].map(|config| config.to_string().parse().map(toml::Value::Table).ok());
+        let find = |top: &Option<toml::Value>, path: &str| {
+            path.split('.').try_fold(top.as_ref()?, |at, key| at.get(key)).cloned()
+        };
+        NEED_RESTART
+            .iter()
+            .filter(|path| find(&ours, path) != find(&theirs, path))
+            .map(|path| (*path).into())
+            .collect()
+    }
+
     fn read(top: &Table<'_>) -> Result<Self, ConfigError> {
         let topology = topology::read(top)?;
         Ok(Self {
             threads: top.read("threads", |entry| entry.up_to(MAX_THREADS))?.unwrap_or(NonZeroUsize::MIN),
             admin_listen: read_admin_listen(top, topology.listen)?,
+            token_file: top.section(&keys::ADMIN)?.read("token_file", Entry::path)?,
             log: read_log(&top.section(&keys::LOG)?)?,
+            traces: read_traces(&top.section(&keys::TRACES)?)?,
+            shutdown: read_shutdown(&top.section(&keys::SHUTDOWN)?)?,
+            tls: secrets::read_server(top)?,
+            node_tls: secrets::read_client(&top.section(&keys::CASSANDRA)?.section(&keys::CASSANDRA_TLS)?)?,
             timeouts: read_timeouts(&top.section(&keys::TIMEOUTS)?)?,
             policy: policy::read(top)?,
             topology,
@@ -122,6 +191,26 @@ fn read_log(log: &Table<'_>) -> Result<Log, ConfigError> {
     Ok(Log {
         level: log.text("level", words::parse)?.unwrap_or(tracing::Level::INFO),
         format: log.text("format", words::parse)?.unwrap_or(LogFormat::Json),
+        decisions: log.text("decisions", units::or_none(units::rate))?.flatten(),
+    })
+}
+
+fn read_traces(traces: &Table<'_>) -> Result<Option<Traces>, ConfigError> {
+    let sample = traces.text("sample", units::fine_percent)?.unwrap_or(0.1);
+    match traces.text("endpoint", |text| addresses::url(text, &["http", "https"], 4317))? {
+        None if traces.is_written() => Err(traces.error(
+            "endpoint",
+            "traces need a collector; add one such as endpoint = \"http://127.0.0.1:4317\"",
+        )),
+        endpoint => Ok(endpoint.map(|endpoint| Traces { endpoint, sample })),
+    }
+}
+
+/// Together they stay under the 30 s that Kubernetes allows by default.
+fn read_shutdown(shutdown: &Table<'_>) -> Result<Shutdown, ConfigError> {
+    Ok(Shutdown {
+        grace: shutdown.text("grace", units::duration_or_zero)?.unwrap_or(Duration::from_secs(5)),
+        drain: shutdown.text("drain", units::duration_or_zero)?.unwrap_or(Duration::from_secs(20)),
     })
 }
 

@@ -9,9 +9,9 @@ use super::{
     units::{self, bounded, or_unlimited},
     words::{self, StrategyName, Word},
 };
-use crate::admission::policy::{IdentifyBy, Limits, Policy, RateLimit, Size, Strategy};
+use crate::admission::policy::{Canary, IdentifyBy, Limits, Policy, RateLimit, Size, Strategy};
 
-pub(super) const MIB: u64 = 1 << 20;
+const MIB: u64 = 1 << 20;
 
 const DEFAULT_MAX_MEMORY: u64 = 256 * MIB;
 const MIN_MAX_MEMORY: u64 = 4 * MIB;
@@ -33,8 +33,15 @@ pub(super) fn read(top: &Table<'_>) -> Result<Policy, ConfigError> {
     let max_tenants = global.text("max_tenants", bounded(units::count, "10000"))?;
     let max_logins = global.text("max_logins_in_flight", or_unlimited(units::count))?;
     let identify_by = top.read("identify_by", |entry| entry.list(words::parse))?;
-    let (defaults, tenants) = tenants::read(top)?;
+    let mode = top.text("mode", words::parse)?.unwrap_or_default();
+    let (defaults, tenants) = tenants::read(top, mode)?;
     Ok(Policy {
+        mode,
+        warn_every: top
+            .section(&keys::OBSERVE)?
+            .text("warn_every", units::or_none(units::duration))?
+            .flatten(),
+        canary: read_canary(&top.section(&keys::CANARY)?)?,
         identify_by: identify_by.unwrap_or_else(|| vec![IdentifyBy::User, IdentifyBy::Address]),
         global: limits,
         max_memory,
@@ -48,6 +55,21 @@ pub(super) fn read(top: &Table<'_>) -> Result<Policy, ConfigError> {
         rules: rules::read(top)?,
         defaults,
         tenants,
+    })
+}
+
+fn read_canary(table: &Table<'_>) -> Result<Canary, ConfigError> {
+    let default = Canary::default();
+    let connections = table.text("connections", units::or_none(units::percent))?;
+    if table.is_written() && connections.is_none() {
+        return Err(
+            table.error("connections", "a canary needs its share; add one such as connections = \"10%\"")
+        );
+    }
+    Ok(Canary {
+        connections: connections.flatten(),
+        duration: table.text("duration", units::duration)?.unwrap_or(default.duration),
+        max_refused: table.text("max_refused", units::fine_percent)?.unwrap_or(default.max_refused),
     })
 }
 

@@ -2,25 +2,40 @@
 
 use std::{
     fmt::{self, Display, Formatter},
+    path::Path,
     time::Duration,
 };
 
 use super::{
     Config,
     units::{NONE, UNLIMITED},
+    variables,
     words::{StrategyName, Word},
 };
 use crate::{
     admission::{
-        policy::{Limits, Matcher, Policy, Priority, Size, Strategy, TenantPolicy},
+        policy::{Canary, Limits, Matcher, Policy, Priority, Size, Strategy, TenantPolicy},
         rules::{Rule, RuleMatcher},
     },
+    tls,
     topology::settings::{Mode, Settings},
 };
 
 impl Display for Config {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Self { threads, admin_listen, log, topology, timeouts, policy } = self;
+        let Self {
+            threads,
+            admin_listen,
+            token_file,
+            log,
+            traces,
+            shutdown,
+            tls,
+            node_tls,
+            topology,
+            timeouts,
+            policy,
+        } = self;
         writeln!(f, "listen = {}", quoted(topology.listen))?;
         if let Some(address) = topology.advertise_address {
             writeln!(f, "advertise_address = {}", quoted(address))?;
@@ -29,11 +44,35 @@ impl Display for Config {
             writeln!(f, "advertise_port = {port}")?;
         }
         writeln!(f, "threads = {threads}")?;
+        writeln!(f, "mode = {}", quoted(policy.mode.word()))?;
         writeln!(f, "identify_by = {}", list(policy.identify_by.iter().map(|by| by.word())))?;
         write_cassandra(f, topology)?;
+        write_client_tls(f, "cassandra.tls", node_tls.as_ref())?;
+        if let Some(tls) = tls {
+            writeln!(f, "\n[tls]")?;
+            write_keys(f, Some(&tls.keys))?;
+            write_path(f, "client_ca_file", tls.client_ca_file.as_deref())?;
+            writeln!(f, "optional = {}", tls.optional)?;
+        }
 
         writeln!(f, "\n[admin]\nlisten = {}", quoted(admin_listen))?;
+        write_path(f, "token_file", token_file.as_deref())?;
         writeln!(f, "\n[log]\nlevel = {}\nformat = {}", quoted(log.level.word()), quoted(log.format.word()))?;
+        writeln!(f, "decisions = {}", or_none(log.decisions.map(quoted)))?;
+        if let Some(traces) = traces {
+            writeln!(
+                f,
+                "\n[traces]\nendpoint = {}\nsample = \"{}%\"",
+                quoted(&traces.endpoint),
+                traces.sample
+            )?;
+        }
+        writeln!(
+            f,
+            "\n[shutdown]\ngrace = {}\ndrain = {}",
+            duration(shutdown.grace),
+            duration(shutdown.drain)
+        )?;
 
         writeln!(f, "\n[timeouts]")?;
         writeln!(f, "connect = {}", duration(timeouts.connect))?;
@@ -59,7 +98,33 @@ fn write_cassandra(f: &mut Formatter<'_>, topology: &Settings) -> fmt::Result {
     Ok(())
 }
 
+fn write_client_tls(f: &mut Formatter<'_>, heading: &str, tls: Option<&tls::Client>) -> fmt::Result {
+    let Some(tls::Client { ca_file, keys, server_name, verify }) = tls else { return Ok(()) };
+    writeln!(f, "\n[{heading}]")?;
+    write_path(f, "ca_file", ca_file.as_deref())?;
+    write_keys(f, keys.as_ref())?;
+    server_name.iter().try_for_each(|name| writeln!(f, "server_name = {}", quoted(name.to_str())))?;
+    writeln!(f, "verify = {}", quoted(verify.word()))
+}
+
+fn write_keys(f: &mut Formatter<'_>, keys: Option<&tls::KeyFiles>) -> fmt::Result {
+    write_path(f, "cert_file", keys.map(|keys| &*keys.cert_file))?;
+    write_path(f, "key_file", keys.map(|keys| &*keys.key_file))
+}
+
+fn write_path(f: &mut Formatter<'_>, key: &str, path: Option<&Path>) -> fmt::Result {
+    path.map_or(Ok(()), |path| writeln!(f, "{key} = {}", quoted(path.display())))
+}
+
 fn write_policy(f: &mut Formatter<'_>, policy: &Policy) -> fmt::Result {
+    writeln!(f, "\n[observe]\nwarn_every = {}", or_none(policy.warn_every.map(duration)))?;
+    let Canary { connections, duration: lasts, max_refused } = policy.canary;
+    writeln!(
+        f,
+        "\n[canary]\nconnections = {}",
+        or_none(connections.map(|percent| format!("\"{percent}%\"")))
+    )?;
+    writeln!(f, "duration = {}\nmax_refused = \"{max_refused}%\"", duration(lasts))?;
     write_protection(f, policy)?;
     writeln!(f, "\n[global]")?;
     write_limits(f, &policy.global)?;
@@ -73,10 +138,15 @@ fn write_policy(f: &mut Formatter<'_>, policy: &Policy) -> fmt::Result {
 
     for tenant in &policy.tenants {
         writeln!(f, "\n[[tenants]]\nname = {}", quoted(&tenant.name))?;
-        if let Some(Matcher { user, application, address }) = &tenant.matcher {
+        if let Some(Matcher { user, application, address, certificate }) = &tenant.matcher {
             write_match(
                 f,
-                [listed("user", user), listed("application", application), listed("address", address)],
+                [
+                    listed("user", user),
+                    listed("application", application),
+                    listed("address", address),
+                    listed("certificate", certificate),
+                ],
             )?;
         }
         write_tenant_policy(f, &tenant.policy)?;
@@ -113,6 +183,7 @@ fn write_protection(
 }
 
 fn write_tenant_policy(f: &mut Formatter<'_>, policy: &TenantPolicy) -> fmt::Result {
+    writeln!(f, "mode = {}", quoted(policy.mode.word()))?;
     writeln!(f, "weight = {}", policy.weight)?;
     writeln!(f, "priority = {}", quoted(policy.priority.word()))?;
     writeln!(f, "on_limit = {}", quoted(policy.on_limit.word()))?;
@@ -128,8 +199,8 @@ fn write_tenant_policy(f: &mut Formatter<'_>, policy: &TenantPolicy) -> fmt::Res
 }
 
 fn write_rule(f: &mut Formatter<'_>, rule: &Rule) -> fmt::Result {
-    writeln!(f, "\n[[rules]]\nname = {}", quoted(rule.name))?;
-    let RuleMatcher { tenant, keyspace, table, kind, statement, allow_filtering } = &rule.matcher;
+    writeln!(f, "\n[[rules]]\nname = {}", quoted(rule.id))?;
+    let RuleMatcher { tenant, keyspace, table, kind, statement, allow_filtering, .. } = &rule.matcher;
     write_match(
         f,
         [
@@ -141,6 +212,7 @@ fn write_rule(f: &mut Formatter<'_>, rule: &Rule) -> fmt::Result {
             allow_filtering.map(|wanted| format!("allow_filtering = {wanted}")),
         ],
     )?;
+    rule.mode.iter().try_for_each(|mode| writeln!(f, "mode = {}", quoted(mode.word())))?;
     if rule.has_limits() {
         writeln!(f, "per = {}", quoted(rule.per.word()))?;
     }
@@ -197,7 +269,7 @@ fn or_none(value: Option<String>) -> String {
 }
 
 fn quoted(text: impl Display) -> String {
-    toml::Value::from(text.to_string()).to_string()
+    toml::Value::from(variables::escape(&text.to_string())).to_string()
 }
 
 fn list(items: impl IntoIterator<Item: Display>) -> String {

@@ -19,7 +19,7 @@ pub(super) fn read_adaptive(top: &Table<'_>) -> Result<Adaptive, ConfigError> {
         enabled: table.read("enabled", Entry::boolean)?.unwrap_or(default.enabled),
         min_in_flight: table.read("min_in_flight", |entry| entry.up_to(MAX_IN_FLIGHT))?,
         allowed_delay: table.text("allowed_delay", units::duration)?.unwrap_or(default.allowed_delay),
-        target_p99: table.text("target_p99", units::duration_or_none)?.flatten(),
+        target_p99: table.text("target_p99", units::or_none(units::duration))?.flatten(),
     })
 }
 

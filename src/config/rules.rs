@@ -1,5 +1,8 @@
 //! `[[rules]]`.
 
+use std::collections::BTreeSet;
+
+use parking_lot::Mutex;
 use wildmatch::WildMatch;
 
 use super::{
@@ -13,13 +16,17 @@ use super::{
 use crate::{
     admission::{
         policy::Limits,
-        rules::{MAX_RULES, Per, Rule, RuleMatcher},
+        rules::{MAX_RULES, Per, Rule, RuleId, RuleMatcher},
     },
     statement::{Digest, Statement},
 };
 
 /// Names go into error texts, log lines and metric labels.
 const MAX_NAME_BYTES: usize = 64;
+
+/// Every name that a rule has had. Counters are labelled with them, so they last as long as the process.
+static NAMES: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
+const MAX_NAMES: usize = 16_384;
 
 pub(super) fn read(top: &Table<'_>) -> Result<Vec<Rule>, ConfigError> {
     let tables = top.repeated(&keys::RULES)?;
@@ -30,10 +37,10 @@ pub(super) fn read(top: &Table<'_>) -> Result<Vec<Rule>, ConfigError> {
     let mut rules: Vec<Rule> = Vec::new();
     for table in &tables {
         let rule = read_rule(table)?;
-        if let Some((_, earlier)) = rules.iter().zip(&tables).find(|(earlier, _)| earlier.name == rule.name) {
+        if let Some((_, earlier)) = rules.iter().zip(&tables).find(|(earlier, _)| earlier.id == rule.id) {
             let problem = format!(
-                "{:?} is already the name of the rule on line {}; rename one",
-                rule.name,
+                "\"{}\" is already the name of the rule on line {}; rename one",
+                rule.id,
                 earlier.line()
             );
             return Err(table.error("name", problem));
@@ -48,7 +55,8 @@ fn read_rule(table: &Table<'_>) -> Result<Rule, ConfigError> {
         return Err(table.error("name", "every rule needs a name; add one such as name = \"scans\""));
     };
     let rule = Rule {
-        name,
+        id: RuleId::Named(name),
+        mode: table.text("mode", words::parse)?,
         matcher: table.read("match", read_matcher)?.unwrap_or_default(),
         per: table.text("per", words::parse)?.unwrap_or(Per::Rule),
         limits: read_limits(table, &Limits::default(), StrategyName::default())?,
@@ -57,7 +65,7 @@ fn read_rule(table: &Table<'_>) -> Result<Rule, ConfigError> {
         deny: table.read("deny", Entry::boolean)?.unwrap_or(false),
     };
     refuse_idle_strategy(table, &rule.limits)?;
-    let is_limited = Limits { max_queue: None, ..rule.limits.clone() } != Limits::default();
+    let is_limited = rule.limits.meter_anything();
     let idle =
         ["per", "on_limit", "max_queue"].into_iter().find(|key| !is_limited && table.get(key).is_some());
     let (key, problem) = match idle {
@@ -85,7 +93,16 @@ fn name(text: &str) -> Result<&'static str, String> {
             "{text:?} cannot name a rule; use up to {MAX_NAME_BYTES} letters, digits, \"-\" and \"_\""
         ));
     }
-    Ok(text.to_owned().leak())
+    let mut names = NAMES.lock();
+    if let Some(known) = names.get(text) {
+        return Ok(known);
+    }
+    if names.len() >= MAX_NAMES {
+        return Err(format!("reloads have brought {MAX_NAMES} different names of rules; restart the proxy"));
+    }
+    let name: &'static str = text.to_owned().leak();
+    names.insert(name);
+    Ok(name)
 }
 
 fn read_matcher(entry: Entry<'_>) -> Result<RuleMatcher, ConfigError> {
@@ -98,6 +115,7 @@ fn read_matcher(entry: Entry<'_>) -> Result<RuleMatcher, ConfigError> {
         kind: table.read("kind", |entry| entry.list(words::parse))?.unwrap_or_default(),
         statement: table.read("statement", |entry| entry.list(digest))?.unwrap_or_default(),
         allow_filtering: table.read("allow_filtering", Entry::boolean)?,
+        ..RuleMatcher::default()
     };
     if matcher == RuleMatcher::default() {
         return Err(entry.error(format!("the table is empty; remove it, or write it like {EXAMPLE}")));
@@ -116,15 +134,15 @@ fn cql_name(text: &str) -> Result<WildMatch, String> {
     Ok(WildMatch::new_case_insensitive(&name.to_ascii_lowercase()))
 }
 
-fn table_name(text: &str) -> Result<(WildMatch, WildMatch), String> {
+pub(super) fn table_name(text: &str) -> Result<(WildMatch, WildMatch), String> {
     let (keyspace, table) = text.split_once('.').unwrap_or(("*", text));
     Ok((cql_name(keyspace)?, cql_name(table)?))
 }
 
 /// A digest, or a statement whose digest is meant.
-fn digest(text: &str) -> Result<Digest, String> {
-    if let Some(digest) = u64::from_str_radix(text.trim(), 16).ok().filter(|_| text.trim().len() == 16) {
-        return Ok(Digest(digest));
+pub(super) fn digest(text: &str) -> Result<Digest, String> {
+    if let Ok(digest) = text.trim().parse() {
+        return Ok(digest);
     }
     let statement = Statement::classify(text.as_bytes(), None);
     match statement.parts.as_slice() {

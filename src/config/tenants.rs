@@ -8,12 +8,14 @@ use super::{
     ConfigError, addresses,
     document::{Entry, Table},
     keys,
-    policy::{MIB, read_limits, refuse_idle_strategy},
+    policy::{read_limits, refuse_idle_strategy},
     presets::Preset,
     units,
     words::{self, StrategyName},
 };
-use crate::admission::policy::{Limits, ListedTenant, Matcher, OnLimit, Priority, SplitBy, TenantPolicy};
+use crate::admission::policy::{
+    Enforcement, Limits, ListedTenant, Matcher, OnLimit, Priority, SplitBy, TenantPolicy,
+};
 
 /// Names go into every error text, log line and metric label.
 const MAX_NAME_BYTES: usize = 128;
@@ -31,11 +33,11 @@ struct Base {
 }
 
 impl Base {
-    fn built_in() -> Self {
+    fn built_in(mode: Enforcement) -> Self {
         let on_limit = OnLimit::Backpressure;
         let policy = TenantPolicy {
-            // One connection's worth of stream ids, so that a driver's heartbeat is not stuck unread.
-            limits: Limits { max_queue: Some(32_768), max_queue_bytes: Some(16 * MIB), ..Limits::default() },
+            mode,
+            limits: Limits::OF_TENANT,
             weight: NonZeroU32::MIN,
             on_limit,
             max_wait: on_limit.default_max_wait(),
@@ -58,13 +60,14 @@ impl Base {
         let on_limit = table.text("on_limit", words::parse)?.unwrap_or(base.on_limit);
         let max_wait = table.text("max_wait", units::duration)?.or(self.max_wait);
         let policy = TenantPolicy {
+            mode: table.text("mode", words::parse)?.unwrap_or(base.mode),
             limits: read_limits(table, &base.limits, self.strategy)?,
             weight: table.read("weight", |entry| entry.up_to(MAX_WEIGHT))?.unwrap_or(base.weight),
             on_limit,
             max_wait: max_wait.unwrap_or(on_limit.default_max_wait()),
             priority: table.text("priority", words::parse)?.unwrap_or(base.priority),
             pause_early: table.read("pause_early", Entry::boolean)?.unwrap_or(base.pause_early),
-            ramp_up: table.text("ramp_up", units::duration_or_none)?.unwrap_or(base.ramp_up),
+            ramp_up: table.text("ramp_up", units::or_none(units::duration))?.unwrap_or(base.ramp_up),
             split_by: table.text("split_by", split_by)?.unwrap_or(base.split_by.take()),
             each: table.read("each", read_each)?.unwrap_or(base.each.clone()),
         };
@@ -95,9 +98,7 @@ fn read_each(entry: Entry<'_>) -> Result<Limits, ConfigError> {
 
 /// A key that can have no effect is an error where it is written, and is dropped where it is inherited.
 fn drop_idle_keys(table: &Table<'_>, policy: &mut TenantPolicy) -> Result<(), ConfigError> {
-    let Limits { rate, bandwidth, max_in_flight, max_bytes_in_flight, .. } = policy.limits;
-    let has_limit = rate.is_some() || bandwidth.is_some() || max_in_flight.or(max_bytes_in_flight).is_some();
-    if !has_limit && policy.ramp_up.take().is_some() && table.get("ramp_up").is_some() {
+    if !policy.limits.meter_anything() && policy.ramp_up.take().is_some() && table.get("ramp_up").is_some() {
         return Err(table.error(
             "ramp_up",
             "there is no limit to ramp up to; remove it, or set one such as rate = \"1000/s\"",
@@ -113,8 +114,11 @@ fn drop_idle_keys(table: &Table<'_>, policy: &mut TenantPolicy) -> Result<(), Co
     refuse_idle_strategy(table, &policy.limits)
 }
 
-pub(super) fn read(top: &Table<'_>) -> Result<(TenantPolicy, Vec<ListedTenant>), ConfigError> {
-    let defaults = Base::built_in().overridden_by(&top.section(&keys::DEFAULTS)?)?;
+pub(super) fn read(
+    top: &Table<'_>,
+    mode: Enforcement,
+) -> Result<(TenantPolicy, Vec<ListedTenant>), ConfigError> {
+    let defaults = Base::built_in(mode).overridden_by(&top.section(&keys::DEFAULTS)?)?;
     let tables = top.repeated(&keys::TENANTS)?;
     let mut tenants: Vec<ListedTenant> = Vec::new();
     for table in &tables {
@@ -186,6 +190,7 @@ fn read_matcher(entry: Entry<'_>) -> Result<Matcher, ConfigError> {
         user: table.read("user", |entry| entry.list(pattern))?.unwrap_or_default(),
         application: table.read("application", |entry| entry.list(pattern))?.unwrap_or_default(),
         address: table.read("address", |entry| entry.list(addresses::network))?.unwrap_or_default(),
+        certificate: table.read("certificate", |entry| entry.list(pattern))?.unwrap_or_default(),
     };
     if matcher == Matcher::default() {
         return Err(entry.error(format!("the table is empty; remove it, or write it like {EXAMPLE}")));
@@ -197,5 +202,8 @@ fn same_clients(a: &Matcher, b: &Matcher) -> bool {
     fn same<T: PartialEq>(a: &[T], b: &[T]) -> bool {
         a.len() == b.len() && a.iter().all(|item| b.contains(item))
     }
-    same(&a.user, &b.user) && same(&a.application, &b.application) && same(&a.address, &b.address)
+    same(&a.user, &b.user)
+        && same(&a.application, &b.application)
+        && same(&a.address, &b.address)
+        && same(&a.certificate, &b.certificate)
 }

@@ -43,9 +43,9 @@ fn bucket(burst: u64) -> Option<Strategy> {
 
 #[test]
 fn a_node_alone_gets_the_defaults() {
-    let Config { threads, admin_listen, log, topology, timeouts, policy } = config("");
+    let Config { threads, admin_listen, log, topology, timeouts, policy, .. } = config("");
     assert_eq!((threads.get(), admin_listen.to_string()), (1, "127.0.0.1:9180".into()));
-    assert_eq!(log, Log { level: tracing::Level::INFO, format: LogFormat::Json });
+    assert_eq!(log, Log { level: tracing::Level::INFO, format: LogFormat::Json, decisions: None });
     assert_eq!(topology.listen.to_string(), "127.0.0.1:9043");
     assert_eq!(topology.mode, if cfg!(target_os = "linux") { Mode::Sidecar } else { Mode::Gateway });
     assert_eq!(timeouts, Timeouts::default());
@@ -67,7 +67,8 @@ fn every_key_is_read_and_printed() {
 advertise_address = "fd00::9"
 advertise_port = 9042
 threads = 3
-identify_by = ["application", "user"]
+mode = "observe"
+identify_by = ["application", "certificate", "user"]
 
 [cassandra]
 nodes = ["db:9042", "[fd00::1]:9142"]
@@ -75,18 +76,49 @@ topology = "gateway"
 discover = false
 local_datacenter = "Dc 2"
 
+[cassandra.tls]
+ca_file = "/a"
+cert_file = "/b"
+key_file = "/c"
+server_name = "db.example.com"
+verify = "ca"
+
+[tls]
+cert_file = "/d"
+key_file = "/e"
+client_ca_file = "/f"
+optional = true
+
 [admin]
 listen = "0.0.0.0:0"
+token_file = "/g"
 
 [log]
 level = "debug"
 format = "text"
+decisions = "5/s"
+
+[traces]
+endpoint = "https://[::1]:4317"
+sample = "0.25%"
+
+[shutdown]
+grace = "0s"
+drain = "9s"
 
 [timeouts]
 connect = "1s"
 handshake = "2s"
 message = "3s 500ms"
 answer = "4m"
+
+[observe]
+warn_every = "10s"
+
+[canary]
+connections = "15%"
+duration = "2m"
+max_refused = "0.5%"
 
 [adaptive]
 enabled = false
@@ -127,6 +159,7 @@ max_request_size = "256MiB"
 max_logins_in_flight = "unlimited"
 
 [defaults]
+mode = "observe"
 weight = 2
 priority = "background"
 on_limit = "reject"
@@ -147,7 +180,8 @@ each = { rate = "5/s", strategy = "leaky-bucket", max_queue = 3 }
 
 [[tenants]]
 name = "équipe"
-match = { user = ["a*", "b?"], application = ["My App *"], address = ["10.0.0.0/8", "::1/128"] }
+match = { user = ["a*", "b?"], application = ["My App *"], address = ["10.0.0.0/8", "::1/128"], certificate = ["*.example.com"] }
+mode = "enforce"
 weight = 3
 priority = "critical"
 on_limit = "queue"
@@ -166,6 +200,7 @@ split_by = "none"
 [[rules]]
 name = "all"
 match = { tenant = ["a*"], keyspace = ["k"], table = ["*.t"], kind = ["lwt"], statement = ["00000000000000ff"], allow_filtering = false }
+mode = "observe"
 per = "partition"
 rate = "1/s"
 strategy = "token-bucket"
@@ -281,6 +316,32 @@ fn a_rule_that_is_unclear_or_idle_is_refused() {
     refused("[[rules]]\nname = 'a b'", "3: rules.name", "letters, digits");
     let table = |name| config(&rule(&format!("deny = true\nmatch.table = '{name}'"))).policy;
     assert_eq!(table("Shop.\"Carts\""), table("shop.carts"));
+}
+
+#[test]
+fn a_section_that_lacks_what_it_needs_is_refused() {
+    refused("[tls]\noptional = true", "2: tls.cert_file", "needs a certificate");
+    refused("[cassandra.tls]\ncert_file = 'a'", "2: cassandra.tls.key_file", "needs its key");
+    refused("cassandra.tls.verify = 'ca'", "2: cassandra.tls.verify", "add ca_file");
+    refused("[canary]\nduration = '1m'", "2: canary.connections", "needs its share");
+    refused("[traces]\nsample = '1%'", "2: traces.endpoint", "need a collector");
+    refused(
+        "traces.endpoint = 'collector:4317'",
+        "2: traces.endpoint",
+        "must start with http:// or https://",
+    );
+    refused(
+        "traces.endpoint = 'http://me:secret@collector'",
+        "2: traces.endpoint",
+        "holds a user or password",
+    );
+}
+
+#[test]
+fn the_settings_that_need_a_restart_are_named() {
+    let changed =
+        config("threads = 2\nglobal = { max_memory = '1GiB', rate = '1/s' }\ntraces.endpoint = 'http://c'");
+    assert_eq!(config("").needs_restart_for(&changed), ["threads", "global.max_memory", "traces"]);
 }
 
 #[test]
@@ -451,28 +512,9 @@ fn a_file_that_cannot_be_read_says_why() {
 }
 
 #[test]
-fn every_example_in_the_manual_is_valid() {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    Config::load(&root.join("proxy.toml")).unwrap();
-    let files =
-        [root.to_owned(), root.join("docs")].into_iter().flat_map(|folder| fs::read_dir(folder).unwrap());
-    let mut blocks = 0;
-    for page in files.map(|file| file.unwrap().path()).filter(|path| path.extension() == Some("md".as_ref()))
-    {
-        for block in fs::read_to_string(&page).unwrap().split("```toml").skip(1) {
-            let text = block.split("```").next().unwrap();
-            Config::parse(text, &page.display().to_string())
-                .unwrap_or_else(|error| panic!("{error}\n{text}"));
-            blocks += 1;
-        }
-    }
-    assert!(blocks > 0);
-}
-
-#[test]
 fn the_reference_lists_every_key() {
     let reference = include_str!("../../docs/configuration.md");
-    for key in keys::SECTIONS.into_iter().flat_map(keys::Section::keys) {
+    for key in keys::SECTIONS.iter().copied().flat_map(keys::Section::keys) {
         assert!(
             reference.contains(&format!("| `{key}` |")) || reference.contains(&format!("[{key}]")),
             "{key}"

@@ -174,9 +174,24 @@ pub(super) fn duration(text: &str) -> Result<Duration, String> {
     }
 }
 
-/// A duration that may be left out again, by a tenant that would inherit it.
-pub(super) fn duration_or_none(text: &str) -> Result<Option<Duration>, String> {
-    if text.trim().eq_ignore_ascii_case(NONE) { Ok(None) } else { duration(text).map(Some) }
+/// Lets a setting be turned off, also by a tenant that would inherit it.
+pub(super) fn or_none<T>(
+    parse: fn(&str) -> Result<T, String>,
+) -> impl FnOnce(&str) -> Result<Option<T>, String> {
+    move |text| if text.trim().eq_ignore_ascii_case(NONE) { Ok(None) } else { parse(text).map(Some) }
+}
+
+pub(super) fn duration_or_zero(text: &str) -> Result<Duration, String> {
+    let zero = humantime::parse_duration(&text.trim().to_lowercase()).ok().filter(Duration::is_zero);
+    zero.map_or_else(|| duration(text), Ok)
+}
+
+/// A percentage from zero, that may have decimals.
+pub(super) fn fine_percent(text: &str) -> Result<f64, String> {
+    let number = text.trim().strip_suffix('%').and_then(|number| number.trim().parse().ok());
+    number
+        .filter(|number| (0.0..=100.0).contains(number))
+        .ok_or_else(|| format!("{text:?} is not a percentage; write one such as \"0.5%\", up to \"100%\""))
 }
 
 /// A bare number is refused, since 0.9 and 1 could each be a fraction or a percentage.

@@ -5,10 +5,11 @@ use tracing::Level;
 use super::{LogFormat, keys};
 use crate::{
     admission::{
-        policy::{IdentifyBy, OnLimit, Priority, Strategy},
+        policy::{Enforcement, IdentifyBy, OnLimit, Priority, Strategy},
         rules::Per,
     },
     statement::Kind,
+    tls::Verify,
     topology::settings::Mode,
 };
 
@@ -67,8 +68,20 @@ impl Word for Mode {
 }
 
 impl Word for IdentifyBy {
-    const ALL: &'static [(&'static str, Self)] =
-        &[("user", Self::User), ("application", Self::Application), ("address", Self::Address)];
+    const ALL: &'static [(&'static str, Self)] = &[
+        ("user", Self::User),
+        ("application", Self::Application),
+        ("address", Self::Address),
+        ("certificate", Self::Certificate),
+    ];
+}
+
+impl Word for Enforcement {
+    const ALL: &'static [(&'static str, Self)] = &[("enforce", Self::Enforce), ("observe", Self::Observe)];
+}
+
+impl Word for Verify {
+    const ALL: &'static [(&'static str, Self)] = &[("full", Self::Full), ("ca", Self::Ca)];
 }
 
 impl Word for OnLimit {

@@ -66,6 +66,19 @@ pub fn warns_of_backpressure(header: &Header, body: &[u8]) -> Result<bool, Malfo
     Ok(false)
 }
 
+/// The answer with one more warning. `body` is its own, decompressed.
+pub fn with_warning(mut header: Header, body: &[u8], warning: &str) -> Result<Envelope, Malformed> {
+    let mut reader = Reader::new(body);
+    let mut out = reader.take(if header.has(flag::TRACING) { 16 } else { 0 })?.to_vec();
+    let others = if header.has(flag::WARNING) { reader.short()? } else { 0 };
+    out.put_u16(others.checked_add(1).ok_or(Malformed)?);
+    out.put_u16(u16::try_from(warning.len()).map_err(|_| Malformed)?);
+    out.put_slice(warning.as_bytes());
+    out.put_slice(reader.rest());
+    header.flags |= flag::WARNING;
+    Ok(Envelope::new(header, &out))
+}
+
 /// The bind markers of a prepared statement.
 #[derive(Debug)]
 pub struct Markers<'a> {

@@ -16,10 +16,16 @@ const MAX_TYPE_DEPTH: u8 = 32;
 
 /// The types whose values the proxy reads.
 pub mod type_id {
+    pub const ASCII: u16 = 0x01;
+    pub const BIGINT: u16 = 0x02;
     pub const INT: u16 = 0x09;
+    pub const TIMESTAMP: u16 = 0x0B;
     pub const UUID: u16 = 0x0C;
     pub const TEXT: u16 = 0x0D;
+    pub const TIMEUUID: u16 = 0x0F;
     pub const INET: u16 = 0x10;
+    pub const SMALLINT: u16 = 0x13;
+    pub const TINYINT: u16 = 0x14;
 }
 
 pub type Cell<'a> = Option<Cow<'a, [u8]>>;

@@ -4,7 +4,7 @@ use std::{future::poll_fn, net::SocketAddr, sync::Arc, task::Poll};
 
 use tokio::net::TcpStream;
 
-use super::{Proxy, dial::tune, relay::relay};
+use super::{Proxy, dial::tune, relay::relay, socket::Socket};
 use crate::{
     admission::Limit,
     session::{BASE_MEMORY, Ending, Ends, Session},
@@ -36,7 +36,8 @@ impl Drop for Attached<'_> {
 
 impl Proxy {
     pub(super) async fn serve(self: Arc<Self>, client: TcpStream, peer: SocketAddr, entrance: Entrance) {
-        let mut closed = Closed { ending: Ending::ClientLeft, client: peer, tenant: None, node: None };
+        let mut closed =
+            Closed { ending: Ending::ClientLeft, client: peer, tenant: None, node: None, detail: None };
         closed.ending = self.run_session(client, entrance, &mut closed).await.unwrap_or_else(|ending| ending);
         self.telemetry.note_closed(closed);
     }
@@ -52,24 +53,29 @@ impl Proxy {
         let _counted = Counted(self);
         let mut memory = self.context.memory.account();
         if !memory.try_grow(BASE_MEMORY) {
-            return Err(Ending::Refused(self.context.admission.lock().refuse_connection(Limit::Memory)));
+            return Err(self.refuse_for_memory());
         }
         let dialled = tune(&client).and_then(|()| client.local_addr()).map_err(|_| Ending::ClientLeft)?;
-        // Boxed, so that the task does not keep the room that dialling needs.
+        // Boxed, so that the task does not keep the room that these two need.
+        let (client, certificate) = Box::pin(self.greet(client, &mut closed.detail)).await?;
         let (node, name, attached) =
             Box::pin(self.find_node(entrance)).await.ok_or(Ending::NodeUnreachable)?;
-        closed.node = Some(name.clone());
+        closed.node = Some(Arc::clone(&name));
 
         let link = Link { node: attached.node, dialled: dialled.ip().to_canonical() };
-        let ends = Ends { client: closed.client.ip(), link, node: name };
+        let ends = Ends { client: closed.client.ip(), certificate, link, node: name };
         let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
         let mut session = Session::new(Arc::clone(&self.context), ends, memory, waker, self.now());
-        let ending = relay(self, &mut session, client, node).await;
+        let ending = relay(self, &mut session, client, node, &mut closed.detail).await;
         closed.tenant = session.tenant().cloned();
         Ok(ending)
     }
 
-    async fn find_node(&self, entrance: Entrance) -> Option<(TcpStream, String, Attached<'_>)> {
+    pub(super) fn refuse_for_memory(&self) -> Ending {
+        Ending::Refused(self.context.admission.lock().refuse_connection(Limit::Memory))
+    }
+
+    async fn find_node(&self, entrance: Entrance) -> Option<(Socket, Arc<str>, Attached<'_>)> {
         let targets = self.context.ring.lock().routes(entrance);
         for target in targets {
             let name = target.dial.to_string();
@@ -81,7 +87,7 @@ impl Proxy {
             let Some(socket) = self.dial(&target).await else { continue };
             attached.established = self.context.ring.lock().establish(target.key, entrance);
             if attached.established {
-                return Some((socket, name, attached));
+                return Some((socket, name.into(), attached));
             }
         }
         None

@@ -8,8 +8,11 @@ use tokio::{
     time::timeout,
 };
 
-use super::Proxy;
-use crate::topology::Target;
+use super::{
+    Proxy,
+    socket::{Socket, TLS_MEMORY},
+};
+use crate::{tls, topology::Target};
 
 /// Drivers send a heartbeat every 30 s, so this only finds peers that vanished without having sent any.
 const KEEPALIVE: Duration = Duration::from_secs(60);
@@ -21,9 +24,9 @@ pub(super) fn tune(socket: &TcpStream) -> io::Result<()> {
 
 impl Proxy {
     /// Connects to the node, and tells the ring and its breaker how that went.
-    pub(super) async fn dial(&self, target: &Target) -> Option<TcpStream> {
+    pub(super) async fn dial(&self, target: &Target) -> Option<Socket> {
         let outcome = self.connect(target).await;
-        let address = outcome.as_ref().ok().and_then(|socket| socket.peer_addr().ok());
+        let address = outcome.as_ref().ok().and_then(|socket| socket.tcp().peer_addr().ok());
         let changed = self.context.ring.lock().note_dial(target.key, address, self.now());
         self.context.admission.lock().note_dial(&target.dial.to_string(), outcome.is_ok(), self.now());
         match &outcome {
@@ -34,9 +37,19 @@ impl Proxy {
         outcome.ok()
     }
 
+    async fn connect(&self, target: &Target) -> io::Result<Socket> {
+        let (limit, secrets) = (self.context.timeouts().connect, self.secrets());
+        let socket = Self::reach(target, limit).await?;
+        let Some(connector) = &secrets.connector else { return Ok(Socket::Plain(socket)) };
+        let stream = timeout(limit, connector.connect(&target.dial.host, socket))
+            .await
+            .unwrap_or_else(|late| Err(late.into()));
+        let stream = stream.map_err(|error| io::Error::other(tls::explain(&error)))?;
+        Ok(Socket::secured(stream, self.context.memory.charge(TLS_MEMORY)))
+    }
+
     /// A name is resolved each time, since nodes move.
-    async fn connect(&self, target: &Target) -> io::Result<TcpStream> {
-        let limit = self.context.timeouts.connect;
+    async fn reach(target: &Target, limit: Duration) -> io::Result<TcpStream> {
         let resolved = timeout(limit, lookup_host((target.dial.host.as_str(), target.dial.port))).await??;
         let mut last_error = io::ErrorKind::NotFound.into();
         for address in target.choose(resolved.collect()) {

@@ -2,15 +2,16 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    io,
+    io, iter,
     net::SocketAddr,
     sync::Arc,
     time::Duration,
 };
 
 use parking_lot::Mutex;
+use socket2::SockRef;
 use tokio::{
-    net::{TcpListener, TcpSocket},
+    net::{TcpListener, TcpSocket, TcpStream},
     task::AbortHandle,
 };
 
@@ -27,12 +28,16 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 #[derive(Debug, Default)]
 pub(super) struct Homes(Mutex<HashMap<SocketAddr, Option<AbortHandle>>>);
 
-pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+/// Every listener lets a later process share its address. Only one that is to `take_over` does so itself, so
+/// that a second proxy started by mistake fails.
+pub fn bind(address: SocketAddr, take_over: bool) -> io::Result<TcpListener> {
     let listen = || {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
+        socket.set_reuseport(take_over)?;
         socket.bind(address)?;
-        socket.listen(BACKLOG)
+        let listener = socket.listen(BACKLOG)?;
+        SockRef::from(&listener).set_reuse_port(true).map(|()| listener)
     };
     listen().map_err(|error| io::Error::new(error.kind(), format!("cannot listen on {address}: {error}")))
 }
@@ -40,8 +45,7 @@ pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
 impl Proxy {
     pub(super) async fn accept(self: Arc<Self>, listener: TcpListener, entrance: Entrance) {
         let mut failing = false;
-        loop {
-            let accepted = listener.accept().await;
+        while let Some(accepted) = self.closed.run_until_cancelled(listener.accept()).await {
             let was_failing = std::mem::replace(&mut failing, accepted.is_err());
             match accepted {
                 Ok((client, peer)) => drop(tokio::spawn(Arc::clone(&self).serve(client, peer, entrance))),
@@ -53,10 +57,20 @@ impl Proxy {
                 }
             }
         }
+        // Closing the listener would reset the connections that the system has already accepted.
+        let Ok(listener) = listener.into_std() else { return };
+        for (client, peer) in iter::from_fn(|| listener.accept().ok()).take(BACKLOG as usize) {
+            if let Ok(client) = client.set_nonblocking(true).and_then(|()| TcpStream::from_std(client)) {
+                tokio::spawn(Arc::clone(&self).serve(client, peer, entrance));
+            }
+        }
     }
 
     /// Listens at the address of each node that the ring knows, and at no other.
     pub(super) fn bind_homes(self: &Arc<Self>) {
+        if self.closed.is_cancelled() {
+            return;
+        }
         let mut homes = self.homes.0.lock();
         let wanted: HashSet<_> = self.context.ring.lock().homes().collect();
         homes
@@ -68,7 +82,7 @@ impl Proxy {
             if known.is_some_and(Option::is_some) {
                 continue;
             }
-            let listener = bind(home).inspect_err(|error| {
+            let listener = bind(home, self.takes_over).inspect_err(|error| {
                 if known.is_none() {
                     tracing::error!(%error, "drivers cannot reach one of the nodes");
                 }

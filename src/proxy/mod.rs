@@ -1,51 +1,77 @@
-//! The sockets and tasks around the logic: listeners, one relay for each connection pair, and upkeep.
+//! The sockets and tasks around the logic: listeners, one relay for each connection pair, reloads and stopping.
 
 mod client;
 mod dial;
+mod greet;
 mod listeners;
 mod relay;
+pub mod reload;
+mod reports;
+mod socket;
+mod stop;
 mod upkeep;
 
 use std::{
     io,
     net::SocketAddr,
-    sync::Arc,
+    sync::{Arc, atomic::AtomicBool},
     time::{Duration, UNIX_EPOCH},
 };
 
+use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use self::listeners::Homes;
 pub use self::listeners::bind;
-use crate::{config::Config, moment::Moment, session::Context, telemetry::Telemetry, topology::Entrance};
+use crate::{
+    config::{Config, Secrets, Shutdown},
+    moment::Moment,
+    session::{Context, samples::Sampler},
+    telemetry::{Telemetry, status::ConfigStatus},
+    topology::Entrance,
+};
 
 #[derive(Debug)]
 pub struct Proxy {
     pub context: Arc<Context>,
     pub telemetry: Telemetry,
     pub listen: SocketAddr,
+    secrets: RwLock<Arc<Secrets>>,
+    config_status: Mutex<ConfigStatus>,
+    shutdown: Mutex<Shutdown>,
     homes: Homes,
+    /// Whether another process may hold its addresses.
+    takes_over: bool,
+    stopping: AtomicBool,
+    /// Cancelled when it accepts no more clients.
+    closed: CancellationToken,
     started: Instant,
 }
 
 impl Proxy {
     /// Serves clients until the runtime ends.
-    pub fn start(config: &Config) -> io::Result<Arc<Self>> {
+    pub fn start(config: &Config, secrets: Secrets, takes_over: bool) -> io::Result<Arc<Self>> {
         let mut topology = config.topology.clone();
-        let listener = bind(topology.listen)?;
-        topology.listen = listener.local_addr()?;
+        let listener = bind(topology.listen, takes_over)?;
+        let listen = listener.local_addr()?;
+        topology.listen = listen;
+        let mut context = Context::new(config.policy.clone(), topology, config.timeouts, fastrand::u64(..));
+        context.sampler = Sampler::new(config.traces.as_ref().map(|traces| traces.sample));
         let proxy = Arc::new(Self {
-            listen: topology.listen,
-            context: Arc::new(Context::new(
-                config.policy.clone(),
-                topology,
-                config.timeouts,
-                fastrand::u64(..),
-            )),
-            telemetry: Telemetry::new().map_err(io::Error::other)?,
+            listen,
+            context: Arc::new(context),
+            telemetry: Telemetry::new(config.traces.as_ref())?,
+            secrets: RwLock::new(secrets.into()),
+            config_status: Mutex::new(reload::first_status()),
+            shutdown: Mutex::new(config.shutdown),
             homes: Homes::default(),
+            takes_over,
+            stopping: AtomicBool::new(false),
+            closed: CancellationToken::new(),
             started: Instant::now(),
         });
+        proxy.telemetry.set_decision_rate(config.log.decisions);
         proxy.read_wall_clock();
         proxy.bind_homes();
         tokio::spawn(Arc::clone(&proxy).accept(listener, Entrance::Listen));
@@ -53,8 +79,12 @@ impl Proxy {
         Ok(proxy)
     }
 
-    fn now(&self) -> Moment {
+    pub fn now(&self) -> Moment {
         Moment::START + self.started.elapsed()
+    }
+
+    pub fn secrets(&self) -> Arc<Secrets> {
+        Arc::clone(&self.secrets.read())
     }
 
     fn read_wall_clock(&self) {

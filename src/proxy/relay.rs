@@ -8,26 +8,24 @@ use std::{
     task::{Context, Poll},
 };
 
-use tokio::{
-    io::AsyncWrite,
-    net::TcpStream,
-    time::{Sleep, sleep_until},
-};
-use tokio_util::io::poll_read_buf;
+use tokio::time::{Sleep, sleep_until};
 
-use super::Proxy;
+use super::{Proxy, socket::Socket};
 use crate::{
     moment::Moment,
     session::{ClientSide, Ending, Session},
+    tls,
 };
 
 struct Relay<'a> {
     proxy: &'a Arc<Proxy>,
     session: &'a mut Session,
     /// Each socket is `None` once its side has ended.
-    client: Option<TcpStream>,
-    node: Option<TcpStream>,
+    client: Option<Socket>,
+    node: Option<Socket>,
     shut_down: bool,
+    /// What TLS said of a failure.
+    detail: &'a mut Option<String>,
     timer: Pin<&'a mut Sleep>,
     /// When the timer will ring. It is not moved to a later time, since ringing early does no harm.
     alarm: Option<Moment>,
@@ -36,8 +34,9 @@ struct Relay<'a> {
 pub(super) async fn relay(
     proxy: &Arc<Proxy>,
     session: &mut Session,
-    client: TcpStream,
-    node: TcpStream,
+    client: Socket,
+    node: Socket,
+    detail: &mut Option<String>,
 ) -> Ending {
     let timer = pin!(sleep_until(proxy.started));
     let mut relay = Relay {
@@ -46,6 +45,7 @@ pub(super) async fn relay(
         client: Some(client),
         node: Some(node),
         shut_down: false,
+        detail,
         timer,
         alarm: None,
     };
@@ -58,7 +58,13 @@ pub(super) async fn relay(
     }
 }
 
-fn is_closed(read: Option<Poll<io::Result<usize>>>) -> bool {
+fn is_closed(read: Option<Poll<io::Result<usize>>>, detail: &mut Option<String>) -> bool {
+    // Under TLS 1.3, a node that does not take our certificate says so only after the handshake.
+    if let Some(Poll::Ready(Err(error))) = &read
+        && error.kind() == io::ErrorKind::InvalidData
+    {
+        *detail = Some(tls::explain(error));
+    }
     matches!(read, Some(Poll::Ready(Ok(0) | Err(_))))
 }
 
@@ -92,24 +98,24 @@ impl Relay<'_> {
         let client = self.client.as_ref().filter(|_| self.session.wants_client_bytes());
         let more = failed
             || self.session.has_work()
-            || client.into_iter().chain(&self.node).any(|socket| socket.poll_read_ready(cx).is_ready())
+            || client.into_iter().chain(&self.node).any(|socket| socket.is_readable(cx))
             || (self.alarm.is_some() && self.timer.as_mut().poll(cx).is_ready());
         if more { Poll::Ready(None) } else { Poll::Pending }
     }
 
     fn read(&mut self, cx: &mut Context<'_>, rang: bool) {
         if let Some(node) = &mut self.node
-            && node.poll_read_ready(cx).is_ready()
-            && is_closed(self.session.read_node(|buffer| poll_read_buf(Pin::new(node), cx, buffer)))
+            && node.is_readable(cx)
+            && is_closed(self.session.read_node(|buffer| node.poll_read(cx, buffer)), self.detail)
         {
             self.session.note_node_closed();
         }
         let Some(client) = &mut self.client else { return };
         let closed = if self.session.wants_client_bytes() {
-            client.poll_read_ready(cx).is_ready()
-                && is_closed(self.session.read_client(|buffer| poll_read_buf(Pin::new(client), cx, buffer)))
+            client.is_readable(cx)
+                && is_closed(self.session.read_client(|buffer| client.poll_read(cx, buffer)), self.detail)
         } else {
-            rang && !matches!(client.take_error(), Ok(None))
+            rang && !matches!(client.tcp().take_error(), Ok(None))
         };
         if closed {
             self.session.note_client_closed();
@@ -133,7 +139,7 @@ impl Relay<'_> {
         }
         if session.client_side() == ClientSide::Closing && !self.shut_down && session.for_client().is_empty()
         {
-            self.shut_down = Pin::new(client).poll_shutdown(cx).is_ready();
+            self.shut_down = client.poll_shutdown(cx).is_ready();
         }
         failed
     }
@@ -141,7 +147,7 @@ impl Relay<'_> {
 
 /// Writes until there is nothing left or the socket is full.
 fn flush(
-    socket: &mut TcpStream,
+    socket: &mut Socket,
     cx: &mut Context<'_>,
     session: &mut Session,
     next: impl Fn(&mut Session) -> &[u8],
@@ -152,7 +158,7 @@ fn flush(
         if bytes.is_empty() {
             return Ok(());
         }
-        match Pin::new(&mut *socket).poll_write(cx, bytes)? {
+        match socket.poll_write(cx, bytes)? {
             Poll::Ready(count) => note_written(session, count),
             Poll::Pending => return Ok(()),
         }

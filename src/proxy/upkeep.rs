@@ -2,11 +2,11 @@
 
 use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll, time::Duration};
 
-use tokio::time::{sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Proxy;
 
-/// How often the ring is asked which nodes are due for a check.
+/// How often the ring is asked which nodes are due for a check, and admission which limits have expired.
 const CHECK_POLL: Duration = Duration::from_millis(250);
 
 /// How often refusals are logged, and what is idle is forgotten.
@@ -15,7 +15,7 @@ const TIDY_INTERVAL: Duration = Duration::from_secs(1);
 impl Proxy {
     pub(super) fn start_upkeep(self: &Arc<Self>) {
         tokio::spawn(Arc::clone(self).ring_alarms());
-        tokio::spawn(Arc::clone(self).check_nodes());
+        tokio::spawn(Arc::clone(self).check());
         tokio::spawn(Arc::clone(self).tidy());
     }
 
@@ -35,14 +35,20 @@ impl Proxy {
         .await
     }
 
-    async fn check_nodes(self: Arc<Self>) {
+    async fn check(self: Arc<Self>) {
         loop {
             let targets = self.context.ring.lock().due_checks(self.now());
             for target in targets {
                 let proxy = Arc::clone(&self);
                 tokio::spawn(async move { drop(proxy.dial(&target).await) });
             }
-            sleep(CHECK_POLL).await;
+            let ended = self.context.admission.lock().expire_temporaries(self.now());
+            ended
+                .iter()
+                .for_each(|order| tracing::info!(id = order.id, limit = %order, "temporary limit expired"));
+            let due = Instant::now() + CHECK_POLL;
+            sleep_until(due).await;
+            self.telemetry.note_lag(due.elapsed());
         }
     }
 
@@ -52,7 +58,8 @@ impl Proxy {
             let proxy = Arc::clone(&self);
             // With many tenants this takes long enough to show in the latency of requests.
             let work = tokio::task::spawn_blocking(move || {
-                proxy.telemetry.collect(&proxy.context);
+                proxy.context.sampler.next_round();
+                proxy.telemetry.collect(&proxy.context, proxy.now());
                 proxy.read_wall_clock();
                 proxy.context.admission.lock().tick_breakers(proxy.now());
                 proxy.context.admission.lock().forget_idle(proxy.now());

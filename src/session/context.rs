@@ -1,40 +1,54 @@
 //! What all sessions of one proxy share.
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
-use super::timeouts::Timeouts;
+use super::{samples::Sampler, timeouts::Timeouts};
 use crate::{
-    admission::{Admission, logins::Logins, memory::Pool, policy::Policy},
+    admission::{Admission, Reloaded, logins::Logins, memory::Pool, policy::Policy},
+    moment::Moment,
     topology::{
         Ring,
         settings::{Mode, Settings},
     },
 };
 
-/// Neither lock is ever taken while the other is held.
+/// No lock is ever taken while another is held.
 #[derive(Debug)]
 pub struct Context {
     pub admission: Mutex<Admission>,
     pub ring: Mutex<Ring>,
     pub memory: Pool,
     pub logins: Logins,
-    pub timeouts: Timeouts,
-    pub(super) max_request_size: usize,
+    pub sampler: Sampler,
+    timeouts: RwLock<Timeouts>,
 }
 
 impl Context {
     /// `topology.listen` must be the address that was really bound.
     pub fn new(policy: Policy, topology: Settings, timeouts: Timeouts, seed: u64) -> Self {
-        let logins = Logins::new(policy.max_logins_in_flight);
-        let max_request_size = usize::try_from(policy.max_request_size).unwrap_or(usize::MAX);
+        let logins = Logins::default();
+        logins.set_max_in_flight(policy.max_logins_in_flight);
         let admission = Admission::new(policy, topology.mode == Mode::Sidecar, seed);
         Self {
             memory: admission.memory(),
             logins,
-            max_request_size,
+            sampler: Sampler::new(None),
             admission: Mutex::new(admission),
             ring: Mutex::new(Ring::new(topology)),
-            timeouts,
+            timeouts: RwLock::new(timeouts),
         }
+    }
+
+    pub fn timeouts(&self) -> Timeouts {
+        *self.timeouts.read()
+    }
+
+    pub fn set_timeouts(&self, timeouts: Timeouts) {
+        *self.timeouts.write() = timeouts;
+    }
+
+    pub fn reload(&self, policy: Policy, now: Moment) -> Reloaded {
+        self.logins.set_max_in_flight(policy.max_logins_in_flight);
+        self.admission.lock().reload(policy, now)
     }
 }

@@ -11,6 +11,18 @@ pub enum Ending {
     ClientLeft,
     #[error("the node closed the connection")]
     NodeLeft,
+    #[error(
+        "the node closed the connection before its first answer; if it requires TLS, add [cassandra.tls]"
+    )]
+    NodeLeftAtOnce,
+    #[error("the client speaks TLS, and this port is plain text; add [tls], or turn TLS off in the driver")]
+    UnexpectedTls,
+    #[error("the client speaks plain text, and this port requires TLS; turn TLS on in the driver")]
+    ExpectedTls,
+    #[error("the TLS handshake with the client failed")]
+    TlsHandshake,
+    #[error("the proxy is stopping")]
+    Stopping,
     #[error("no node accepted the connection")]
     NodeUnreachable,
     #[error("the client must choose another protocol version or other options")]
@@ -36,7 +48,9 @@ impl Ending {
     pub fn reason(self) -> &'static str {
         match self {
             Self::ClientLeft => "client_closed",
-            Self::NodeLeft => "node_closed",
+            Self::NodeLeft | Self::NodeLeftAtOnce => "node_closed",
+            Self::UnexpectedTls | Self::ExpectedTls | Self::TlsHandshake => "tls",
+            Self::Stopping => "stopping",
             Self::NodeUnreachable => "node_unreachable",
             Self::Negotiation => "negotiation",
             Self::Violation(_) => "protocol_error",

@@ -1,16 +1,20 @@
 //! Reads a request far enough to know what it asks of the limits, and what its answer will hold.
 
-use std::{sync::Arc, time::Duration};
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use parking_lot::Mutex;
 
-use super::{streams::Expect, wires::Wires};
+use super::{
+    Ends,
+    samples::{Choice, Sample, Sampler, TraceParent},
+    streams::Expect,
+    wires::Wires,
+};
 use crate::{
     admission::{
-        Demand, Membership,
+        Demand, Terms,
         policy::SplitBy,
-        rules::{Call, Objection, Rules},
+        rules::{Call, Objection},
     },
     moment::Moment,
     protocol::{
@@ -18,14 +22,12 @@ use crate::{
         compression::{Unreadable, plain_body},
         envelope::{Envelope, HEADER_LEN},
         reader::Reader,
-        request::{self, Entries, Parameters, Source},
+        request::{self, Entries, Parameters, Source, Values},
         response::Markers,
+        rows::type_id,
     },
     recent::Recent,
-    statement::{
-        Digest, Role, Statement,
-        prepared::{MAX_ID, PreparedCache},
-    },
+    statement::{Digest, Key, Kind, Role, Statement, prepared::MAX_ID},
 };
 
 /// A connection remembers between this many ids that it was told to prepare again, and twice as many.
@@ -72,40 +74,80 @@ impl From<Objection> for Rejection {
 pub(super) struct Interpreter {
     /// As the node last confirmed it.
     pub keyspace: Option<Box<[u8]>>,
-    pub max_size: usize,
-    prepared: Arc<Mutex<PreparedCache>>,
-    rules: Arc<Rules>,
+    /// Whether the client has asked for events, as a driver's control connection does.
+    pub registered: bool,
+    /// Of the last request, if it was taken.
+    pub sample: Option<Sample>,
+    client: IpAddr,
+    node: Arc<str>,
     /// When the client was told to prepare each id again.
     told: Recent<Digest, Moment>,
+    rng: fastrand::Rng,
+}
+
+/// One request that is being read.
+struct Reading<'a> {
+    terms: &'a Terms,
+    demand: Demand,
+    /// The customer that its custom payload names.
+    customer: Option<&'a [u8]>,
+    /// Whether it is taken as a sample.
+    choice: Option<Choice>,
+    now: Moment,
 }
 
 impl Interpreter {
-    pub fn new(membership: &Membership, max_size: usize) -> Self {
-        let (prepared, rules) = (Arc::clone(&membership.prepared), Arc::clone(&membership.rules));
-        Self { keyspace: None, max_size, prepared, rules, told: Recent::new(TOLD) }
+    pub fn new(ends: &Ends) -> Self {
+        Self {
+            keyspace: None,
+            registered: false,
+            sample: None,
+            client: ends.client.to_canonical(),
+            node: Arc::clone(&ends.node),
+            told: Recent::new(TOLD),
+            rng: fastrand::Rng::new(),
+        }
     }
 
-    pub fn read(&mut self, envelope: Envelope, wires: &Wires, now: Moment) -> Result<Request, Rejection> {
+    pub fn read(
+        &mut self,
+        envelope: Envelope,
+        terms: &Terms,
+        sampler: &Sampler,
+        wires: &Wires,
+        now: Moment,
+    ) -> Result<Request, Rejection> {
         let (header, version) = (envelope.header, wires.version);
-        if header.size() > self.max_size {
+        if header.size() > terms.max_request_size {
             return Err(Rejection::TooLarge);
         }
-        let cap = self.max_size - HEADER_LEN;
+        let cap = terms.max_request_size - HEADER_LEN;
         let body = plain_body(&envelope, wires.codec, cap).map_err(|unreadable| match unreadable {
             Unreadable::TooLarge(_) => Rejection::TooLarge,
             Unreadable::Malformed => Rejection::Malformed,
         })?;
         let message = request::message(&header, &body)?;
-        let mut demand = Demand::new(1, header.size().max(HEADER_LEN + body.len()) as u64, Digest::EMPTY);
-        if let Some(SplitBy::Payload(key)) = &self.rules.split_by {
-            self.rules.assign(request::payload(&header, &body, key.as_bytes())?, &mut demand);
-        }
+        let payload = |key: &str| request::payload(&header, &body, key.as_bytes());
+        let parent =
+            if sampler.traces() { payload("traceparent")?.and_then(TraceParent::parse) } else { None };
+        let mut reading = Reading {
+            terms,
+            demand: Demand::new(1, header.size().max(HEADER_LEN + body.len()) as u64, Digest::EMPTY),
+            customer: if let Some(SplitBy::Payload(key)) = &terms.rules.split_by {
+                payload(key)?
+            } else {
+                None
+            },
+            choice: sampler.choose(self.rng.u64(..), parent),
+            now,
+        };
+        terms.rules.assign(reading.customer, &mut reading.demand);
         let mut replacement = None;
         let (demand, expect) = match header.opcode() {
             Some(opcode @ (Opcode::Query | Opcode::Execute)) => {
                 let parse = if opcode == Opcode::Query { request::query } else { request::execute };
                 let (source, parameters) = parse(message, version)?;
-                let (statement, known) = self.statement(source, &parameters, now)?;
+                let (statement, known) = self.statement(source, &parameters, &reading)?;
                 // Rows can be rewritten only if they come with their metadata.
                 let mut ring = |selection| {
                     replacement = parameters.body_asking_for_metadata(&body);
@@ -113,14 +155,8 @@ impl Interpreter {
                 };
                 match &statement.role {
                     Role::Work => {
-                        let call = Call {
-                            statement: &statement,
-                            source: source.bytes(),
-                            values: parameters.values(),
-                            in_batch: false,
-                        };
-                        self.rules.apply(call, &mut demand)?;
-                        let demand = finish(demand, statement.count, statement.digest, &parameters);
+                        self.apply(&statement, source, parameters.values(), false, &mut reading)?;
+                        let demand = reading.finish(statement.count, statement.digest, &parameters);
                         (Some(demand), if known { Expect::Plain } else { ring(None) })
                     }
                     Role::Use => (None, Expect::Use),
@@ -130,15 +166,19 @@ impl Interpreter {
             }
             Some(Opcode::Batch) => {
                 let (entries, parameters) = request::batch(message, version)?;
-                (Some(self.batch(entries, &parameters, demand, now)?), Expect::Plain)
+                (Some(self.batch(entries, &parameters, reading)?), Expect::Plain)
             }
             Some(Opcode::Prepare) => {
                 let prepare = request::prepare(message, version)?;
-                let keyspace = prepare.keyspace.or(self.keyspace.as_deref());
-                (None, Expect::Prepared(Box::new(Statement::classify(prepare.text, keyspace))))
+                let statement =
+                    Statement::classify(prepare.text, prepare.keyspace.or(self.keyspace.as_deref()));
+                (None, Expect::Prepared(Box::new(statement.outlined(prepare.text))))
             }
             Some(Opcode::Options) => (None, Expect::Supported),
-            Some(Opcode::Register) => (None, Expect::Plain),
+            Some(Opcode::Register) => {
+                self.registered = true;
+                (None, Expect::Plain)
+            }
             // Cassandra would take a second login, after which the user would not be the tenant's.
             _ => return Err(Rejection::Unexpected),
         };
@@ -146,20 +186,53 @@ impl Interpreter {
         Ok(Request { bytes, demand, expect })
     }
 
-    /// Learns from the node's answer to PREPARE, which `result` reads from the id on.
-    pub fn learn_prepared(
-        &self,
-        mut statement: Statement,
-        mut result: Reader<'_>,
-        version: Version,
-    ) -> Result<(), Malformed> {
-        let id = result.string()?;
-        // A type that is not known here hides the markers after it. The statement still works.
-        if let Ok(markers) = Markers::parse(result, version) {
-            statement.bind(&markers, self.rules.customer_column());
+    /// Applies the rules to one statement of a request. The first stands for the request in a sample.
+    fn apply(
+        &mut self,
+        statement: &Arc<Statement>,
+        source: Source<'_>,
+        values: Values<'_>,
+        in_batch: bool,
+        reading: &mut Reading<'_>,
+    ) -> Result<(), Objection> {
+        let call = Call { statement, source: source.bytes(), values, in_batch };
+        if let Some(choice) = reading.choice.take() {
+            self.sample = Some(self.take_sample(choice, statement, call, reading));
         }
-        self.prepared.lock().insert(id, statement);
-        Ok(())
+        reading.terms.rules.apply(call, &mut reading.demand)
+    }
+
+    #[cold]
+    fn take_sample(
+        &self,
+        choice: Choice,
+        statement: &Arc<Statement>,
+        call: Call<'_>,
+        reading: &Reading<'_>,
+    ) -> Sample {
+        let columns =
+            statement.partition_key_types().zip(statement.partition_key(call.values).into_iter().flatten());
+        let part = statement.parts.first().filter(|part| !matches!(part.kind, Kind::Scan | Kind::Ddl));
+        let customer =
+            reading.customer.or(reading.terms.rules.customer(call)).filter(|name| !name.is_empty());
+        let customer_type = statement.customer_type().unwrap_or(type_id::TEXT);
+        Sample {
+            choice,
+            tenant: Arc::clone(&reading.terms.tenant),
+            client: self.client,
+            node: Arc::clone(&self.node),
+            statement: Arc::clone(statement),
+            partition: part.map(|part| Key::new(call.partition_id(part), columns)),
+            customer: customer.map(|name| Key::new(Digest::EMPTY.with_field(name), [(customer_type, name)])),
+            bytes: reading.demand.bytes,
+            arrived: reading.now,
+            sent: None,
+            ended: reading.now,
+            signal: None,
+            limit: None,
+            remaining: None,
+            foreseen: None,
+        }
     }
 
     /// The statement, and whether it is known or only a stand-in for an id.
@@ -167,21 +240,25 @@ impl Interpreter {
         &mut self,
         source: Source<'_>,
         parameters: &Parameters<'_>,
-        now: Moment,
+        &Reading { terms, choice, now, .. }: &Reading<'_>,
     ) -> Result<(Arc<Statement>, bool), Rejection> {
         let id = match source {
             Source::Text(text) => {
-                let keyspace = parameters.keyspace()?.or(self.keyspace.as_deref());
-                return Ok((Statement::classify(text, keyspace).into(), true));
+                let statement =
+                    Statement::classify(text, parameters.keyspace()?.or(self.keyspace.as_deref()));
+                return Ok((
+                    if choice.is_some() { statement.outlined(text) } else { statement }.into(),
+                    true,
+                ));
             }
             Source::Prepared(id) => id,
         };
-        if let Some(statement) = self.prepared.lock().get(id) {
+        if let Some(statement) = terms.prepared.lock().get(id) {
             return Ok((statement, true));
         }
         // Where rules apply, a client must not get around them by sending the id again.
         let digest = Digest::of(id);
-        let asks = self.rules.read_statements()
+        let asks = terms.rules.read_statements()
             || self.told.get(&digest).is_none_or(|told| now - *told >= ASK_AGAIN_AFTER);
         if asks && id.len() <= MAX_ID {
             self.told.insert(digest, now);
@@ -194,38 +271,54 @@ impl Interpreter {
         &mut self,
         entries: Entries<'_>,
         parameters: &Parameters<'_>,
-        mut demand: Demand,
-        now: Moment,
+        mut reading: Reading<'_>,
     ) -> Result<Demand, Rejection> {
         let (mut count, mut first) = (0, None);
         let mut last: Option<(Source<'_>, Arc<Statement>)> = None;
         for (source, values) in entries {
             count += 1;
-            if first.is_some() && matches!(source, Source::Text(_)) && !self.rules.read_statements() {
+            if first.is_some() && matches!(source, Source::Text(_)) && !reading.terms.rules.read_statements()
+            {
                 continue;
             }
             let statement = match last.take() {
                 Some((same, statement)) if same == source => statement,
-                _ => self.statement(source, parameters, now)?.0,
+                _ => self.statement(source, parameters, &reading)?.0,
             };
-            self.rules.apply(
-                Call { statement: &statement, source: source.bytes(), values, in_batch: true },
-                &mut demand,
-            )?;
+            self.apply(&statement, source, values, true, &mut reading)?;
             first.get_or_insert(statement.digest);
             last = Some((source, statement));
         }
-        Ok(finish(demand, count.max(1), first.unwrap_or(Digest::EMPTY), parameters))
+        Ok(reading.finish(count.max(1), first.unwrap_or(Digest::EMPTY), parameters))
     }
 }
 
-/// Requests take about as long as each other if they share a digest and a consistency level, and are of about
-/// one length.
-fn finish(mut demand: Demand, statements: u32, digest: Digest, parameters: &Parameters<'_>) -> Demand {
-    let [.., consistency] = parameters.consistency.to_be_bytes();
-    let [.., count] = statements.leading_zeros().to_be_bytes();
-    let [.., size] = (demand.bytes / SMALL_REQUEST).leading_zeros().to_be_bytes();
-    (demand.statements, demand.shape) = (statements, digest.with([consistency, count, size]));
-    demand.finish();
-    demand
+impl Reading<'_> {
+    /// Requests take about as long as each other if they share a digest and a consistency level, and are of about
+    /// one length.
+    fn finish(self, statements: u32, digest: Digest, parameters: &Parameters<'_>) -> Demand {
+        let mut demand = self.demand;
+        let [.., consistency] = parameters.consistency.to_be_bytes();
+        let [.., count] = statements.leading_zeros().to_be_bytes();
+        let [.., size] = (demand.bytes / SMALL_REQUEST).leading_zeros().to_be_bytes();
+        (demand.statements, demand.shape) = (statements, digest.with([consistency, count, size]));
+        self.terms.rules.finish(&mut demand);
+        demand
+    }
+}
+
+/// Learns from the node's answer to PREPARE, which `result` reads from the id on.
+pub(super) fn learn_prepared(
+    terms: &Terms,
+    mut statement: Statement,
+    mut result: Reader<'_>,
+    version: Version,
+) -> Result<(), Malformed> {
+    let id = result.string()?;
+    // A type that is not known here hides the markers after it. The statement still works.
+    if let Ok(markers) = Markers::parse(result, version) {
+        statement.bind(&markers, terms.rules.customer_column());
+    }
+    terms.prepared.lock().insert(id, statement);
+    Ok(())
 }

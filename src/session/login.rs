@@ -23,6 +23,9 @@ use crate::protocol::{
 /// Kerberos, the longest exchange in use, takes about six.
 const MAX_MESSAGES: u32 = 32;
 
+/// The first byte that a TLS client sends. No protocol version has this number.
+pub const TLS_HANDSHAKE: u8 = 0x16;
+
 /// What the node is to answer.
 #[derive(Debug)]
 enum Asked {
@@ -45,6 +48,7 @@ pub(super) struct Accepted {
 pub(super) struct Login {
     messages: u32,
     asked: Option<Asked>,
+    answered: bool,
     /// Once the node has answered it with AUTHENTICATE.
     startup: Option<Startup>,
     /// Its place among the node's logins while a token is under way, and the token until it is sent.
@@ -52,6 +56,10 @@ pub(super) struct Login {
 }
 
 impl Login {
+    pub fn awaits_first_answer(&self) -> bool {
+        self.asked.is_some() && !self.answered
+    }
+
     /// `enter` gives a place among the node's logins.
     pub fn take_requests(&mut self, wires: &mut Wires, enter: impl Fn() -> Place) -> Result<Intake, Ending> {
         if let (0, Some(byte)) = (self.messages, wires.from_client.peek()) {
@@ -59,6 +67,7 @@ impl Login {
                 3 => Version::V3,
                 4 => Version::V4,
                 5 => Version::V5,
+                TLS_HANDSHAKE => return Err(Ending::UnexpectedTls),
                 _ => {
                     wires.answer(&response::unsupported_version(byte & !RESPONSE));
                     return Err(Ending::Negotiation);
@@ -113,7 +122,7 @@ impl Login {
     pub fn take_answers(&mut self, wires: &mut Wires) -> Result<Option<Accepted>, Ending> {
         while let Some(frame) = wires.from_node.next_frame().map_err(NodeFault::from)? {
             let Frame::Whole(answer) = frame else { return Err(NodeFault::TooLarge.into()) };
-            self.turn = None;
+            (self.turn, self.answered) = (None, true);
             // A node that refuses the version answers on stream 0, so streams are not compared.
             match (self.asked.take(), answer.header.opcode()) {
                 (Some(Asked::Options), _) => wires.answer_options(&answer, LARGE)?,

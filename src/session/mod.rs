@@ -9,6 +9,7 @@ mod context;
 mod ending;
 mod interpreter;
 mod login;
+pub mod samples;
 mod streams;
 pub mod timeouts;
 mod traffic;
@@ -22,7 +23,7 @@ use std::{mem, net::IpAddr, sync::Arc, task::Waker};
 
 use bytes::BytesMut;
 
-pub use self::{context::Context, ending::Ending};
+pub use self::{context::Context, ending::Ending, login::TLS_HANDSHAKE, upkeep::LINGER};
 use self::{
     ending::NodeFault,
     login::{Accepted, Login},
@@ -72,9 +73,11 @@ pub enum ClientSide {
 #[derive(Clone, Debug)]
 pub struct Ends {
     pub client: IpAddr,
+    /// The names in the client's certificate.
+    pub certificate: Vec<String>,
     pub link: Link,
     /// The node's name in metrics.
-    pub node: String,
+    pub node: Arc<str>,
 }
 
 #[derive(Debug)]
@@ -128,7 +131,7 @@ impl Session {
     pub fn tenant(&self) -> Option<&Arc<str>> {
         match &self.phase {
             Phase::Login(_) => None,
-            Phase::Traffic(traffic) => Some(&traffic.membership.tenant),
+            Phase::Traffic(traffic) => Some(&traffic.membership.terms.tenant),
         }
     }
 
@@ -186,7 +189,8 @@ impl Session {
     }
 
     pub fn note_node_closed(&mut self) {
-        self.end(Ending::NodeLeft);
+        let at_once = matches!(&self.phase, Phase::Login(login) if login.awaits_first_answer());
+        self.end(if at_once { Ending::NodeLeftAtOnce } else { Ending::NodeLeft });
     }
 
     /// Whether the client is about to be told of nodes, whose addresses must accept connections by then.
@@ -201,6 +205,12 @@ impl Session {
             _ => None,
         };
         self.clocks.now = now;
+        if let Phase::Traffic(traffic) = &mut self.phase
+            && traffic.membership.is_stale()
+        {
+            self.context.admission.lock().rejoin(&mut traffic.membership, now);
+            self.memory.move_to(traffic.membership.terms.memory.clone());
+        }
         if self.node_open
             && let Err(ending) = self.take_answers(now)
         {
@@ -249,7 +259,9 @@ impl Session {
                 let enter = || self.context.logins.enter(&self.ends.node, self.ends.client, &self.waker);
                 (login.take_requests(&mut self.wires, enter)?, true)
             }
-            Phase::Traffic(traffic) => traffic.take_requests(&mut self.wires, &mut self.memory, now)?,
+            Phase::Traffic(traffic) => {
+                traffic.take_requests(&self.context, &mut self.wires, &mut self.memory, now)?
+            }
         };
         if message_ended {
             self.clocks.partway_since = None;
@@ -264,12 +276,13 @@ impl Session {
             user: accepted.user.clone(),
             application: accepted.startup.application.clone(),
             address: self.ends.client,
+            certificate: mem::take(&mut self.ends.certificate),
         };
         let (context, reject) = (&self.context, accepted.startup.throw_on_overload);
-        let joined = context.admission.lock().join(&identity, &self.ends.node, reject, self.waker.clone());
+        let joined = context.admission.lock().join(identity, &self.ends.node, reject, self.waker.clone());
         let membership = joined.map_err(|exceeded| Ending::Refused(exceeded.limit))?;
-        self.memory.move_to(membership.memory.clone());
-        self.phase = Phase::Traffic(Traffic::new(membership, context.max_request_size));
+        self.memory.move_to(membership.terms.memory.clone());
+        self.phase = Phase::Traffic(Traffic::new(membership, &self.ends));
         accepted.tell_client(&mut self.wires);
         Ok(())
     }
@@ -282,7 +295,8 @@ impl Session {
         }
         self.wires.mute();
         let at_once = matches!(ending, Ending::ClientLeft | Ending::UnreadAnswers);
-        if at_once || self.wires.unread() == 0 {
+        // A client that is still sending would be reset by a close, and could lose its last answers.
+        if at_once || (self.wires.unread() == 0 && ending != Ending::Stopping) {
             self.close_client();
         } else if self.client == ClientSide::Open {
             self.client = ClientSide::Closing;

@@ -20,6 +20,8 @@ const UNSENT_OVERHEAD: usize = 256;
 #[derive(Debug)]
 pub(super) enum Expect {
     Plain,
+    /// Add this warning to it.
+    Warning(Box<str>),
     Supported,
     Use,
     Prepared(Box<Statement>),

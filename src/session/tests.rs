@@ -89,7 +89,12 @@ impl Pair {
     fn new(context: &Arc<Context>, rng: &mut Rng, now: Moment) -> Self {
         let address = Ipv4Addr::new(127, 0, 0, rng.u8(1..4)).into();
         let link = Link { node: context.ring.lock().routes(Entrance::Listen)[0].key, dialled: address };
-        let ends = Ends { client: address, link, node: format!("node{}", rng.u8(..2)) };
+        let ends = Ends {
+            client: address,
+            link,
+            certificate: Vec::new(),
+            node: format!("node{}", rng.u8(..2)).into(),
+        };
         let (version, mut client) = (rng.u8(4..=5), Peer::default());
         client.send(version, 0, Opcode::Startup, &[0, 0]);
         Self {

@@ -15,7 +15,7 @@ const MEMORY_RETRY: Duration = Duration::from_millis(10);
 const UNREAD_RECHECK: Duration = Duration::from_millis(50);
 
 /// How long a client has to read its last error and close.
-const LINGER: Duration = Duration::from_secs(1);
+pub const LINGER: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub(super) struct Clocks {
@@ -61,7 +61,13 @@ impl Session {
         }
         self.count_memory();
         let outgrown = self.memory.is_outgrown_by(unread).then_some(Ending::UnreadAnswers);
-        if let Some(ending) = outgrown.or_else(|| if ticks { self.overdue(now) } else { None }) {
+        let closes = match &self.phase {
+            Phase::Traffic(traffic) if self.client == ClientSide::Open => traffic.closes_at(),
+            _ => None,
+        };
+        let stops = closes.is_some_and(|at| at <= now) && self.is_between_requests();
+        let overdue = || if ticks { self.overdue(now) } else { None };
+        if let Some(ending) = outgrown.or_else(overdue).or(stops.then_some(Ending::Stopping)) {
             self.end(ending);
             self.count_memory();
             // Admission has to hear of it.
@@ -75,7 +81,7 @@ impl Session {
         }
 
         if !ticks || !self.is_idle() {
-            self.clocks.next_tick.get_or_insert(now + self.context.timeouts.tick());
+            self.clocks.next_tick.get_or_insert_with(|| now + self.context.timeouts().tick());
         }
         let waits = match &self.phase {
             Phase::Traffic(traffic) => traffic.deadline(),
@@ -84,11 +90,14 @@ impl Session {
         let retry = (self.intake == Intake::Paused(Limit::Memory) && self.client == ClientSide::Open)
             .then(|| now + MEMORY_RETRY);
         let recheck = (unread > 0).then(|| now + UNREAD_RECHECK);
-        [self.clocks.next_tick, waits, retry, recheck].into_iter().flatten().min()
+        [self.clocks.next_tick, waits, retry, recheck, closes.filter(|at| *at > now)]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     fn overdue(&self, now: Moment) -> Option<Ending> {
-        let timeouts = &self.context.timeouts;
+        let timeouts = self.context.timeouts();
         let over = |since: Option<Moment>, timeout| since.is_some_and(|since| now - since >= timeout);
         match &self.phase {
             Phase::Login(_) if self.node_open && over(Some(self.clocks.started), timeouts.handshake) => {
@@ -106,6 +115,10 @@ impl Session {
     /// Whether every request has been answered.
     fn is_quiet(&self) -> bool {
         matches!(&self.phase, Phase::Traffic(traffic) if traffic.streams.is_empty())
+    }
+
+    fn is_between_requests(&self) -> bool {
+        self.is_quiet() && self.intake == Intake::Hungry && !self.wires.from_client.is_partway()
     }
 
     fn is_idle(&self) -> bool {

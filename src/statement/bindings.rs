@@ -11,6 +11,7 @@ const MAX_KEY_COLUMNS: usize = 32;
 struct Marker {
     position: usize,
     name: Digest,
+    type_id: u16,
 }
 
 impl Marker {
@@ -32,7 +33,8 @@ impl Statement {
     /// Learns what the node said on preparing it. `customer_column` tells the tenant's customers apart.
     pub fn bind(&mut self, markers: &Markers<'_>, customer_column: Option<&str>) {
         let marker = |position: usize| {
-            Some(Marker { position, name: Digest::of(markers.columns.get(position)?.name) })
+            let column = markers.columns.get(position)?;
+            Some(Marker { position, name: Digest::of(column.name), type_id: column.type_id })
         };
         self.bindings.customer = customer_column.and_then(|wanted| {
             marker(
@@ -60,6 +62,15 @@ impl Statement {
     pub fn partition_key<'a>(&self, values: Values<'a>) -> Option<impl Iterator<Item = &'a [u8]>> {
         let key = &self.bindings.partition_key;
         (!key.is_empty()).then(|| key.iter().map(move |marker| marker.value(values)))
+    }
+
+    /// The types of those columns.
+    pub fn partition_key_types(&self) -> impl Iterator<Item = u16> {
+        self.bindings.partition_key.iter().map(|marker| marker.type_id)
+    }
+
+    pub fn customer_type(&self) -> Option<u16> {
+        Some(self.bindings.customer?.type_id)
     }
 
     pub fn customer<'a>(&self, values: Values<'a>) -> Option<&'a [u8]> {

@@ -3,6 +3,7 @@
 use super::{
     Digest, Part,
     bindings::Bindings,
+    outline::outline,
     part::WRITES,
     system::{RingColumn, RingTable, Selection},
     tokens::{Token, Tokens},
@@ -25,6 +26,8 @@ pub struct Statement {
     pub parts: Vec<Part>,
     /// Whether `parts` lacks some, because the text has too many.
     pub is_partial: bool,
+    /// Empty unless [`Self::outlined`] has made it.
+    pub outline: Box<str>,
     pub(super) bindings: Bindings,
 }
 
@@ -53,6 +56,7 @@ impl Statement {
             is_batch: false,
             parts: Vec::new(),
             is_partial: false,
+            outline: Box::default(),
             bindings: Bindings::default(),
         };
         match tokens.next() {
@@ -68,6 +72,11 @@ impl Statement {
             }
         }
         statement
+    }
+
+    #[must_use]
+    pub fn outlined(self, text: &[u8]) -> Self {
+        Self { outline: outline(text), ..self }
     }
 
     fn read_batch(&mut self, mut tokens: Tokens<'_>, keyspace: &[u8]) {

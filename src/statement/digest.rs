@@ -1,6 +1,6 @@
 //! A statement's text with its values taken out, as a number.
 
-use std::fmt;
+use std::{fmt, str::FromStr};
 
 use super::tokens::Token;
 
@@ -22,8 +22,22 @@ impl Digest {
         )
     }
 
+    /// With its length first, so that fields do not run together.
+    #[must_use]
+    pub fn with_field(self, bytes: &[u8]) -> Self {
+        self.with((bytes.len() as u64).to_le_bytes()).with(bytes.iter().copied())
+    }
+
     pub fn of(bytes: &[u8]) -> Self {
         Self::EMPTY.with(bytes.iter().copied())
+    }
+}
+
+impl FromStr for Digest {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        u64::from_str_radix(text, 16).ok().filter(|_| text.len() == 16).map(Self).ok_or(())
     }
 }
 

@@ -3,6 +3,8 @@
 mod bindings;
 mod classify;
 mod digest;
+mod key;
+mod outline;
 mod part;
 pub mod prepared;
 pub mod system;
@@ -14,5 +16,6 @@ mod tests;
 pub use self::{
     classify::{MAX_PARTS, Role, Statement},
     digest::Digest,
+    key::Key,
     part::{Kind, Part},
 };

@@ -1,8 +1,9 @@
 use super::{
-    Kind, MAX_PARTS, Role, Statement,
+    Digest, Key, Kind, MAX_PARTS, Role, Statement,
     prepared::{PreparedCache, Total},
     system::RingColumn,
 };
+use crate::protocol::rows::type_id;
 
 fn classify(text: &str) -> Statement {
     Statement::classify(text.as_bytes(), None)
@@ -178,4 +179,34 @@ fn no_text_makes_the_classifier_panic() {
             .collect();
         assert!(classify(&text).count >= 1, "{text}");
     }
+}
+
+#[test]
+fn an_outline_has_no_values_comments_or_control_characters() {
+    for (text, expected) in [
+        (
+            "select a,b from ks.t /* x */ where k>=1 and c in ('p', 2, ?);",
+            "select a, b from ks.t where k >= ? and c in (?);",
+        ),
+        ("INSERT INTO t (k, v) VALUES ($$secret$$, 0xCAFE)", "INSERT INTO t (k, v) VALUES (?)"),
+        ("CREATE ROLE r WITH PASSWORD = \"secret\"", "CREATE ROLE r WITH PASSWORD ..."),
+        ("SELECT \"\x1b[2J\" FROM t WHERE k = 'never closed", "SELECT \"\\x1b[2J\" FROM t WHERE k = ?"),
+    ] {
+        assert_eq!(&*classify(text).outlined(text.as_bytes()).outline, expected);
+    }
+    assert_eq!(classify("").outlined("é ".repeat(9999).as_bytes()).outline.len(), 164);
+}
+
+#[test]
+fn a_key_is_shown_as_cql_writes_it() {
+    let reveal = |columns: &[(u16, &[u8])]| Key::new(Digest::EMPTY, columns.iter().copied()).reveal();
+    let compound =
+        [(type_id::TEXT, &b"a\n'"[..]), (type_id::INT, &(-7i32).to_be_bytes()), (0x03, &[0xCA, 0xFE])];
+    assert_eq!(reveal(&compound).unwrap(), r"'a\n\'', -7, 0xcafe");
+    assert_eq!(reveal(&[(type_id::UUID, &[0x11; 16])]).unwrap(), "11111111-1111-1111-1111-111111111111");
+    assert_eq!(
+        reveal(&[(type_id::TEXT, &[b'x'; 500]), compound[1]]).unwrap(),
+        format!("'{}'...", "x".repeat(69))
+    );
+    assert_eq!(reveal(&[]), None);
 }

@@ -11,7 +11,9 @@ pub struct Closed {
     pub ending: Ending,
     pub client: SocketAddr,
     pub tenant: Option<Arc<str>>,
-    pub node: Option<String>,
+    pub node: Option<Arc<str>>,
+    /// What the TLS library said.
+    pub detail: Option<String>,
 }
 
 #[derive(Debug, Default)]
@@ -38,12 +40,12 @@ impl ClosedCounts {
     pub fn log(&self) {
         let take = |count: &mut Count| Some((count.last.take()?, mem::take(&mut count.unlogged)));
         let examples: Vec<_> = self.0.lock().values_mut().filter_map(take).collect();
-        for (Closed { ending, client, tenant, node }, count) in examples {
-            let (reason, tenant) = (ending.reason(), tenant.as_deref());
-            if matches!(ending, Ending::ClientLeft | Ending::Negotiation) {
+        for (Closed { ending, client, tenant, node, detail }, count) in examples {
+            let (reason, tenant, node) = (ending.reason(), tenant.as_deref(), node.as_deref());
+            if matches!(ending, Ending::ClientLeft | Ending::Negotiation | Ending::Stopping) {
                 tracing::debug!(reason, count, %client, tenant, node, cause = %ending, "connections closed");
             } else {
-                tracing::warn!(reason, count, %client, tenant, node, cause = %ending, "connections closed");
+                tracing::warn!(reason, count, %client, tenant, node, cause = %ending, detail, "connections closed");
             }
         }
     }

@@ -11,6 +11,7 @@ use crate::admission::Activity;
 
 const QUEUE_WAIT: &str = "cql_throttle_queue_wait_seconds";
 const NODE_LATENCY: &str = "cql_throttle_node_latency_seconds";
+const LOOP_LAG: &str = "cql_throttle_loop_lag_seconds";
 
 const BUCKETS: [f64; 16] =
     [0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 60.0];
@@ -28,6 +29,7 @@ impl Histograms {
         for (name, help) in [
             (QUEUE_WAIT, "Time in the queue, for the requests that waited."),
             (NODE_LATENCY, "Time from forwarding a request to its answer."),
+            (LOOP_LAG, "How late a timer rings, and so how long a request waits for a thread."),
         ] {
             recorder.describe_histogram(name.into(), None, help.into());
         }
@@ -48,6 +50,10 @@ impl Histograms {
             }
         }
         self.0.handle().run_upkeep();
+    }
+
+    pub fn add_lag(&self, lag: Duration) {
+        self.0.register_histogram(&Key::from_name(LOOP_LAG), &ORIGIN).record(lag);
     }
 
     pub fn render(&self) -> String {

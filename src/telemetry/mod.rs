@@ -1,58 +1,188 @@
-//! Metrics and logs.
+//! Metrics, logs, traces, rankings and the status.
 //!
-//! Nothing here is on a request's path. Admission counts under the lock that it already holds, and its counts
-//! are read from here once a second and at each scrape.
+//! Nothing here is on a request's path. Admission counts under the lock that it already holds, sessions take a
+//! few samples, and both are collected from here once a second and whenever somebody asks.
 
 mod closed;
+mod decisions;
 mod histograms;
+mod history;
 pub mod logs;
+pub mod rankings;
 mod snapshot;
+mod spread;
+pub mod status;
+pub mod traces;
+
+use std::{
+    collections::VecDeque,
+    hash::{BuildHasher, RandomState},
+    io,
+    time::Duration,
+};
 
 use metrics::Metadata;
-use metrics_exporter_prometheus::BuildError;
+use parking_lot::Mutex;
 
-pub use self::closed::Closed;
-use self::{closed::ClosedCounts, histograms::Histograms};
-use crate::session::Context;
+pub use self::{closed::Closed, snapshot::Page, spread::Spread};
+use self::{
+    closed::ClosedCounts,
+    decisions::DecisionLog,
+    histograms::Histograms,
+    history::{History, RECENT},
+    rankings::{Disclosure, Rankings},
+    status::Row,
+    traces::Traces,
+};
+use crate::{
+    admission::{Activity, BreakerState, policy::Rate},
+    config,
+    moment::Moment,
+    session::{Context, samples::Sample},
+    topology::Health,
+};
 
 /// A flood from many tenants must not become a flood of log lines.
 const MAX_REFUSAL_LINES: usize = 100;
 
+/// More samples than the sampler takes in the time that rankings cover.
+const MAX_SAMPLES: usize = 16_384;
+
 /// The exporter asks where a metric comes from, and makes no use of it.
 const ORIGIN: Metadata<'static> = Metadata::new(module_path!(), metrics::Level::INFO, None);
+
+#[derive(Debug, Default)]
+struct Recent {
+    tenants: History,
+    nodes: History,
+    samples: VecDeque<Sample>,
+    decisions: DecisionLog,
+}
 
 #[derive(Debug)]
 pub struct Telemetry {
     histograms: Histograms,
     closed: ClosedCounts,
+    recent: Mutex<Recent>,
+    pub traces: Option<Traces>,
+    disguise: RandomState,
 }
 
 impl Telemetry {
-    pub fn new() -> Result<Self, BuildError> {
-        Ok(Self { histograms: Histograms::new()?, closed: ClosedCounts::default() })
+    pub fn new(traces: Option<&config::Traces>) -> io::Result<Self> {
+        Ok(Self {
+            histograms: Histograms::new().map_err(io::Error::other)?,
+            closed: ClosedCounts::default(),
+            recent: Mutex::default(),
+            traces: traces.map(Traces::start).transpose().map_err(io::Error::other)?,
+            disguise: RandomState::new(),
+        })
+    }
+
+    pub fn set_decision_rate(&self, rate: Option<Rate>) {
+        self.recent.lock().decisions.rate = rate;
     }
 
     pub fn note_closed(&self, closed: Closed) {
         self.closed.add(closed);
     }
 
-    /// Records and logs what has happened since the last call.
-    pub fn collect(&self, context: &Context) {
-        let activity = context.admission.lock().take_activity();
-        self.histograms.add(&activity);
-        let refusals = activity
-            .refusals
-            .iter()
-            .flat_map(|(tenant, limits)| limits.iter().map(move |(limit, count)| (&**tenant, limit, *count)));
-        for (tenant, limit, count) in refusals.take(MAX_REFUSAL_LINES) {
-            tracing::warn!(tenant, %limit, count, "refused");
-        }
-        self.closed.log();
+    pub fn note_lag(&self, lag: Duration) {
+        self.histograms.add_lag(lag);
     }
 
-    /// All metrics, in Prometheus's text format.
-    pub fn render(&self, context: &Context) -> String {
-        self.collect(context);
-        snapshot::render(context, &self.closed.totals()) + &self.histograms.render()
+    /// Records and logs what has happened since the last call.
+    pub fn collect(&self, context: &Context, now: Moment) {
+        let recent = &mut *self.recent.lock();
+        let activity = context.admission.lock().take_activity();
+        self.histograms.add(&activity);
+        log_refusals(&activity);
+        self.closed.log();
+
+        let Recent { tenants, nodes, samples, decisions } = recent;
+        tenants.advance(now);
+        nodes.advance(now);
+        activity.times.iter().for_each(|(name, times)| tenants.add(name, Some(times), 0, now));
+        activity
+            .refusals
+            .iter()
+            .for_each(|(name, limits)| tenants.add(name, None, limits.values().sum(), now));
+        activity.latencies.iter().for_each(|(name, times)| nodes.add(name, Some(times), 0, now));
+        activity.node_refusals.iter().for_each(|(name, count)| nodes.add(name, None, *count, now));
+
+        let fresh = context.sampler.collect();
+        decisions.write(&fresh, now);
+        if let Some(traces) = &self.traces {
+            fresh.iter().filter(|sample| sample.choice.traced).for_each(|sample| traces.export(sample, now));
+        }
+        samples.retain(|sample| now - sample.ended < RECENT);
+        samples.extend(fresh.into_iter().filter(|sample| sample.choice.weight > 0));
+        samples.drain(..samples.len().saturating_sub(MAX_SAMPLES));
+        samples.shrink_to(samples.len() * 2);
+    }
+
+    /// All metrics, in Prometheus's text format. `page` holds those that others keep.
+    pub fn render(&self, context: &Context, page: &Page, now: Moment) -> String {
+        self.collect(context, now);
+        page.add_snapshot(context, &self.closed.totals());
+        page.render() + &self.histograms.render()
+    }
+
+    pub fn rankings(&self, context: &Context, disclosure: Disclosure, now: Moment) -> Rankings {
+        self.collect(context, now);
+        let seconds = (now - Moment::START).clamp(Duration::from_secs(1), RECENT).as_secs_f64();
+        let recent = self.recent.lock();
+        let samples: Vec<_> = recent.samples.iter().collect();
+        Rankings::of(&samples, seconds, disclosure, |id| self.disguise.hash_one(id))
+    }
+
+    /// The status of the tenants, and that of the nodes.
+    pub fn rows(&self, context: &Context, now: Moment) -> (Vec<Row>, Vec<Row>) {
+        self.collect(context, now);
+        let (tenants, nodes) = {
+            let admission = context.admission.lock();
+            (admission.tenant_reports(), admission.node_reports())
+        };
+        let (statuses, recent) = (context.ring.lock().statuses(), self.recent.lock());
+        let tenants = tenants.into_iter().map(|report| Row {
+            queued: report.queued,
+            in_flight: report.ledger.in_flight,
+            connections: report.connections,
+            ..recent.tenants.row(&report.name, now)
+        });
+        let nodes = statuses.into_iter().map(|status| {
+            let report = nodes.iter().find(|report| *report.name == status.name);
+            let trouble = match (status.health, report.map(|report| report.breaker)) {
+                (Health::Down, _) => Some("down"),
+                (_, Some(BreakerState::Open)) => Some("breaker open"),
+                (_, Some(BreakerState::HalfOpen)) => Some("breaker half-open"),
+                _ => None,
+            };
+            Row {
+                queued: report.map_or(0, |report| report.queued),
+                in_flight: report.map_or(0, |report| report.in_flight),
+                connections: status.connections,
+                trouble: trouble.map(Into::into),
+                ..recent.nodes.row(&status.name, now)
+            }
+        });
+        // The proxy's own tenants are always there, and seldom in use.
+        let is_shown = |row: &Row| {
+            !row.name.starts_with('(') || *row != Row { name: row.name.clone(), ..Row::default() }
+        };
+        (tenants.filter(is_shown).collect(), nodes.collect())
+    }
+}
+
+fn log_refusals(activity: &Activity) {
+    let refusals = activity
+        .refusals
+        .iter()
+        .flat_map(|(tenant, limits)| limits.iter().map(move |(limit, count)| (&**tenant, limit, *count)));
+    for (tenant, limit, count) in refusals.take(MAX_REFUSAL_LINES) {
+        tracing::warn!(tenant, %limit, count, "refused");
+    }
+    for (tenant, outcome, limit, count) in activity.observed.iter().take(MAX_REFUSAL_LINES) {
+        tracing::info!(tenant = &**tenant, outcome = outcome.name(), %limit, count, "observed");
     }
 }

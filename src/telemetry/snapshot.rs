@@ -3,31 +3,39 @@
 use metrics::{Key, Label, Recorder};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
 
-use super::ORIGIN;
+use super::{ORIGIN, status::About};
 use crate::{
-    admission::{BreakerState, NodeReport, Outcome, Signal, TenantReport},
+    admission::{BreakerState, NodeReport, Signal, TenantReport},
     session::Context,
     topology::{Health, NodeStatus},
 };
 
 type Labels<'a> = &'a [(&'static str, &'a str)];
 
-struct Page(PrometheusRecorder);
+/// The counters and gauges of one scrape.
+#[derive(Debug)]
+pub struct Page(PrometheusRecorder);
 
 impl Page {
+    pub fn new() -> Self {
+        let page = Self(PrometheusBuilder::new().build_recorder());
+        page.gauge("build_info", "1, with the version.", &[("version", env!("CARGO_PKG_VERSION"))], 1.0);
+        page
+    }
+
     fn key(name: &str, labels: Labels<'_>) -> Key {
         let labels: Vec<_> =
             labels.iter().map(|(key, value)| Label::new(*key, (*value).to_owned())).collect();
         Key::from_parts(format!("cql_throttle_{name}"), labels)
     }
 
-    fn counter(&self, name: &str, help: &'static str, labels: Labels<'_>, value: u64) {
+    pub fn counter(&self, name: &str, help: &'static str, labels: Labels<'_>, value: u64) {
         let key = Self::key(name, labels);
         self.0.describe_counter(key.name_shared(), None, help.into());
         self.0.register_counter(&key, &ORIGIN).increment(value);
     }
 
-    fn gauge(&self, name: &str, help: &'static str, labels: Labels<'_>, value: f64) {
+    pub fn gauge(&self, name: &str, help: &'static str, labels: Labels<'_>, value: f64) {
         let key = Self::key(name, labels);
         self.0.describe_gauge(key.name_shared(), None, help.into());
         self.0.register_gauge(&key, &ORIGIN).set(value);
@@ -41,14 +49,23 @@ impl Page {
         };
         decision("admitted", "none", ledger.admitted);
         for ((outcome, limit), count) in &ledger.decisions {
-            let outcome = match outcome {
-                Outcome::Delayed => "delayed",
-                Outcome::Refused => "refused",
-                Outcome::Exempt => "exempt",
-                Outcome::Abandoned => "abandoned",
-            };
-            decision(outcome, &limit.map_or("none".into(), |limit| limit.to_string()), *count);
+            decision(outcome.name(), &limit.map_or("none".into(), |limit| limit.to_string()), *count);
         }
+        for ((outcome, limit), count) in &ledger.observed {
+            let labels = [tenant, ("outcome", outcome.name()), ("limit", &limit.to_string())];
+            self.counter(
+                "observed_total",
+                "What limits that are only observed would have done.",
+                &labels,
+                *count,
+            );
+        }
+        self.gauge(
+            "queue_fill_ratio",
+            "How full the tenant's queue is, from 0 to 1.",
+            &[tenant],
+            report.queue_load,
+        );
         for (limit, time) in &ledger.paused {
             let help = "Time in which a connection was not read, summed over connections.";
             self.gauge(
@@ -122,25 +139,71 @@ impl Page {
         let up = u8::from(status.health != Health::Down).into();
         self.gauge("node_up", "0 if the node was last found to be down.", &node, up);
     }
-}
 
-pub(super) fn render(context: &Context, closed: &[(&'static str, u64)]) -> String {
-    let (tenants, nodes, load) = {
-        let admission = context.admission.lock();
-        (admission.tenant_reports(), admission.node_reports(), admission.load())
-    };
-    let statuses = context.ring.lock().statuses();
+    pub(super) fn add_snapshot(&self, context: &Context, closed: &[(&'static str, u64)]) {
+        let (tenants, nodes, load) = {
+            let admission = context.admission.lock();
+            (admission.tenant_reports(), admission.node_reports(), admission.load())
+        };
+        let statuses = context.ring.lock().statuses();
 
-    let page = Page(PrometheusBuilder::new().build_recorder());
-    tenants.iter().for_each(|report| page.tenant(report));
-    nodes.iter().for_each(|report| page.node_load(report, context.logins.waiting_for(&report.name)));
-    statuses.iter().for_each(|status| page.node_status(status));
-    for (reason, count) in closed {
-        page.counter("connections_closed_total", "Connections that ended.", &[("reason", reason)], *count);
+        tenants.iter().for_each(|report| self.tenant(report));
+        nodes.iter().for_each(|report| self.node_load(report, context.logins.waiting_for(&report.name)));
+        statuses.iter().for_each(|status| self.node_status(status));
+        for (reason, count) in closed {
+            self.counter(
+                "connections_closed_total",
+                "Connections that ended.",
+                &[("reason", reason)],
+                *count,
+            );
+        }
+        self.gauge(
+            "memory_bytes",
+            "What counts towards global.max_memory.",
+            &[],
+            context.memory.used() as f64,
+        );
+        self.gauge("load_ratio", "How much of the fullest global budget is used, from 0 to 1.", &[], load);
     }
-    page.gauge("memory_bytes", "What counts towards global.max_memory.", &[], context.memory.used() as f64);
-    page.gauge("load_ratio", "How much of the fullest global budget is used, from 0 to 1.", &[], load);
-    // The exporter's counters are whole numbers, and it spells infinity as Rust does.
-    let text = page.0.handle().render();
-    text.replace("_seconds_total gauge\n", "_seconds_total counter\n").replace("} inf\n", "} +Inf\n")
+
+    pub fn add_about(&self, about: &About, temporary_limits: usize) {
+        let About { config, .. } = about;
+        for (outcome, count) in &config.reloads {
+            self.counter(
+                "reloads_total",
+                "Changes of the settings, by how they ended.",
+                &[("outcome", outcome)],
+                *count,
+            );
+        }
+        for (name, help, is_so) in [
+            ("ready", "1 if /ready answers 200.", about.ready),
+            (
+                "config_ok",
+                "0 if the last change failed or was rolled back.",
+                config.error.is_none() && config.rolled_back.is_none(),
+            ),
+            (
+                "restart_needed",
+                "1 if a changed setting waits for a restart.",
+                !config.needs_restart.is_empty(),
+            ),
+            ("canary_active", "1 while a changed policy is on trial.", about.canary.is_some()),
+        ] {
+            self.gauge(name, help, &[], u8::from(is_so).into());
+        }
+        self.gauge(
+            "temporary_limits",
+            "Limits set by `limit` that have not expired.",
+            &[],
+            temporary_limits as f64,
+        );
+    }
+
+    pub fn render(&self) -> String {
+        // The exporter's counters are whole numbers, and it spells infinity as Rust does.
+        let text = self.0.handle().render();
+        text.replace("_seconds_total gauge\n", "_seconds_total counter\n").replace("} inf\n", "} +Inf\n")
+    }
 }

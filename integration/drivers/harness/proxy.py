@@ -2,14 +2,16 @@
 
 import json
 import os
+import signal
 import subprocess
-import urllib.request
 from pathlib import Path
+from typing import Any
 
 from prometheus_client.parser import text_string_to_metric_families
 
 from . import CHECKOUT
 from .address import Address, sockets_of
+from .tools import get
 from .waiting import eventually
 
 BINARY = Path(os.environ.get("CQL_THROTTLE_BIN", CHECKOUT / "target/debug/cql-throttle")).resolve()
@@ -35,18 +37,21 @@ class Proxy:
         self._config = f"""
             identify_by = {json.dumps(identify_by)}
             admin.listen = "{ANY_PORT}"
+            shutdown.grace = "0s"
             cassandra.nodes = {json.dumps([str(node) for node in nodes])}
             cassandra.topology = "{topology}"
             {settings}
         """
         self._process: subprocess.Popen[bytes] | None = None
+        self._starts = 0
 
-    def start(self) -> None:
+    def start(self, *arguments: str) -> None:
         """Returns once the proxy listens. A second start uses the port of the first."""
         (self._directory / "proxy.toml").write_text(f'listen = "{self.address}"\n{self._config}')
-        log = self._directory / "proxy.log"
+        self._starts += 1
+        log = self.log = self._directory / f"proxy{self._starts}.log"
         with log.open("w") as stderr:
-            command = [str(self._binary), "run", "--config", "proxy.toml"]
+            command = [str(self._binary), "run", "--config", "proxy.toml", *arguments]
             process = self._process = subprocess.Popen(command, cwd=self._directory, stderr=stderr)
 
         def listening() -> dict[str, str]:
@@ -57,21 +62,32 @@ class Proxy:
             return dict(json.loads(lines[0]))
 
         addresses = eventually(listening)
-        self.address, self._admin = Address.parse(addresses["listen"]), addresses["admin"]
+        self.address, self.admin = Address.parse(addresses["listen"]), addresses["admin"]
 
     def stop(self) -> None:
         process, self._process = self._process, None
-        if process is None:
-            return
-        process.terminate()
+        if process:
+            _end(process, signal.SIGTERM, self.log)
+
+    def kill(self) -> None:
+        assert self._process
+        self._process.kill()
+        self._process.wait()
+        self._process = None
+
+    def upgrade(self) -> None:
+        """Starts a second process at the same port, and has the first hand over to it."""
+        old, log = self._process, self.log
+        assert old
         try:
-            status = process.wait(60)
+            self.start("--take-over")
         finally:
-            process.kill()
-        log = (self._directory / "proxy.log").read_text()
-        print(log)
-        assert status == 0
-        assert "panicked" not in log
+            _end(old, signal.SIGUSR2, log)
+
+    def command(self, *arguments: str) -> Any:
+        """The JSON that a command such as `top` prints about this proxy."""
+        command = [str(self._binary), *arguments, "--admin", self.admin, "--json"]
+        return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
     def sockets(self) -> set[tuple[Address, Address]]:
         assert self._process
@@ -79,12 +95,22 @@ class Proxy:
 
     def metric(self, name: str, **labels: str) -> float:
         """The sum of the samples of cql_throttle_NAME that carry these labels."""
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with opener.open(f"http://{self._admin}/metrics", timeout=30) as response:
-            families = text_string_to_metric_families(response.read().decode())
+        families = text_string_to_metric_families(get(f"http://{self.admin}/metrics"))
         return sum(
             sample.value
             for family in families
             for sample in family.samples
             if sample.name == f"cql_throttle_{name}" and labels.items() <= sample.labels.items()
         )
+
+
+def _end(process: subprocess.Popen[bytes], how: signal.Signals, log: Path) -> None:
+    process.send_signal(how)
+    try:
+        status = process.wait(60)
+    finally:
+        process.kill()
+    text = log.read_text()
+    print(text)
+    assert status == 0
+    assert "panicked" not in text

@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from ssl import SSLContext
 from typing import Any
 
 from cassandra.auth import PlainTextAuthProvider
@@ -38,10 +39,12 @@ JVM_OPTIONS = (
 class Ring:
     """A running cluster with the tests' roles and keyspaces. Only this object logs in as the administrator."""
 
-    def __init__(self, contact: Address, user: str, password: str, directory: Path | None = None) -> None:
+    def __init__(
+        self, contact: Address, user: str, password: str, directory: Path | None = None, tls: SSLContext | None = None
+    ) -> None:
         self._admin = user
         self._directory = directory
-        self._session = eventually(lambda: _log_in(contact, user, password), retry_on=NoHostAvailable)
+        self._session = eventually(lambda: _log_in(contact, user, password, tls), retry_on=NoHostAvailable)
         hosts = self._session.cluster.metadata.all_hosts()
         self._hosts = {Address(host.endpoint.address, host.endpoint.port): host for host in hosts}
         self.nodes = sorted(self._hosts)
@@ -98,10 +101,13 @@ class Ring:
 
 
 @contextmanager
-def own_ring(directory: Path, version: str, nodes: int, subnet: str) -> Iterator[Ring]:
+def own_ring(
+    directory: Path, version: str, nodes: int, subnet: str, *options: str, tls: SSLContext | None = None
+) -> Iterator[Ring]:
+    """`options` are further arguments of cassandra.sh."""
     try:
-        _script("start", directory, "--version", version, "--nodes", nodes, "--subnet", subnet)
-        with Ring(Address(f"{subnet}.1", 9042), "cassandra", "cassandra", directory).prepared() as ring:
+        _script("start", directory, "--version", version, "--nodes", nodes, "--subnet", subnet, *options)
+        with Ring(Address(f"{subnet}.1", 9042), "cassandra", "cassandra", directory, tls).prepared() as ring:
             ring.replicate_logins()
             yield ring
     finally:
@@ -125,13 +131,14 @@ def _replication(replicas: int) -> str:
     return f"{{'class': 'SimpleStrategy', 'replication_factor': {replicas}}}"
 
 
-def _log_in(contact: Address, user: str, password: str) -> Session:
+def _log_in(contact: Address, user: str, password: str, tls: SSLContext | None) -> Session:
     profile = ExecutionProfile(RoundRobinPolicy(), consistency_level=ConsistencyLevel.ALL, request_timeout=60)
     cluster = Cluster(
         [contact.host],
         port=contact.port,
         auth_provider=PlainTextAuthProvider(user, password),
         protocol_version=4,
+        ssl_context=tls,
         execution_profiles={EXEC_PROFILE_DEFAULT: profile},
         reconnection_policy=ConstantReconnectionPolicy(1, max_attempts=None),
         schema_metadata_enabled=False,

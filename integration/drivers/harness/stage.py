@@ -30,15 +30,15 @@ class Stage(ExitStack):
         proxy.start()
         return proxy
 
-    def colocated(self, node: Address, port: int = 0) -> Proxy:
-        return self.proxy([node], topology="colocated", listen=Address(node.host, port))
+    def colocated(self, node: Address, port: int = 0, **options: Any) -> Proxy:
+        return self.proxy([node], topology="colocated", listen=Address(node.host, port), **options)
 
-    def topology(self, topology: str) -> list[Proxy]:
+    def topology(self, topology: str, **options: Any) -> list[Proxy]:
         """Every proxy that a topology needs. The first is the contact point."""
         if topology != "colocated":
-            return [self.proxy(topology=topology)]
-        first = self.colocated(self.ring.nodes[0])
-        return [first, *(self.colocated(node, first.address.port) for node in self.ring.nodes[1:])]
+            return [self.proxy(topology=topology, **options)]
+        first = self.colocated(self.ring.nodes[0], **options)
+        return [first, *(self.colocated(node, first.address.port, **options) for node in self.ring.nodes[1:])]
 
     def client(self, driver: str, proxy: Proxy, **options: object) -> Client:
         client = Client(driver, proxy.address, self.ring.datacenter, **options)

@@ -111,6 +111,12 @@ impl Window {
         }
     }
 
+    pub fn update(&mut self, settings: Adaptive) {
+        if settings != self.settings {
+            *self = Self::new(settings, self.is_sidecar, self.rng.fork());
+        }
+    }
+
     /// `None` while it is open.
     pub fn size(&self) -> Option<f64> {
         self.size

@@ -6,7 +6,7 @@ use cassandra_protocol::frame::message_error::ErrorType;
 
 use super::{Need, Traffic};
 use crate::{
-    admission::{Limit, Mail, Permit, Refusal, Turn, Verdict},
+    admission::{Demand, Limit, Mail, Permit, Refusal, Turn, Verdict},
     moment::Moment,
     session::{Context, Intake, wires::Wires},
 };
@@ -17,7 +17,8 @@ const MAX_EXEMPT_IN_FLIGHT: usize = 128;
 /// What is to be done with a request, once the lock is free.
 #[derive(Debug)]
 pub(super) enum Submitted {
-    Send(i16, Option<Permit>),
+    /// With the limit that it waited for.
+    Send(i16, Option<Permit>, Option<Limit>),
     Keep(i16),
     Refuse(i16, Refusal),
 }
@@ -51,7 +52,7 @@ impl Traffic {
         if self.open_mail() {
             waits_for = Some(Intake::Busy);
         }
-        self.act(wires, now);
+        self.act(context, wires, now);
         if self.queued == 0
             && self.pending.is_empty()
             && let Some(stream) = self.barrier.take_use()
@@ -67,7 +68,9 @@ impl Traffic {
         let mut resumed = false;
         for mail in self.mail.drain(..) {
             self.submitted.push(match mail {
-                Mail::Forward(stream, permit) => Submitted::Send(stream, Some(permit)),
+                Mail::Forward(stream, permit, waited_for) => {
+                    Submitted::Send(stream, Some(permit), waited_for)
+                }
                 Mail::Refuse(stream, refusal) => Submitted::Refuse(stream, refusal),
                 Mail::Resume => {
                     (self.full_queue, resumed) = (None, true);
@@ -83,8 +86,8 @@ impl Traffic {
         while self.full_queue.is_none() {
             let (stream, need) = self.pending.pop_front()?;
             let submitted = match need {
-                Need::Admission(demand) => match turn.submit(stream, demand) {
-                    Verdict::Forward(permit) => Submitted::Send(stream, Some(permit)),
+                Need::Admission(demand) => match self.submit_watched(turn, stream, demand, now) {
+                    Verdict::Forward(permit) => Submitted::Send(stream, Some(permit), None),
                     Verdict::Refuse(refusal) => Submitted::Refuse(stream, refusal),
                     Verdict::Wait => {
                         self.queued += 1;
@@ -102,7 +105,7 @@ impl Traffic {
                 }
                 Need::Time(due) if due <= now => {
                     self.exempt_in_flight += 1;
-                    Submitted::Send(stream, None)
+                    Submitted::Send(stream, None, None)
                 }
                 Need::Allowance | Need::Time(_) => {
                     self.pending.push_front((stream, need));
@@ -114,11 +117,23 @@ impl Traffic {
         self.full_queue.filter(|_| !self.pending.is_empty()).map(Intake::Paused)
     }
 
-    fn act(&mut self, wires: &mut Wires, now: Moment) {
+    fn submit_watched(&mut self, turn: &mut Turn<'_>, stream: i16, demand: Demand, now: Moment) -> Verdict {
+        if let Some(sample) = self.watched.sample(stream) {
+            sample.remaining = turn.remaining(&demand);
+        }
+        let verdict = turn.submit(stream, demand);
+        if let Some(foreseen) = turn.foreseen.take() {
+            self.watched.note_foreseen(stream, foreseen, &self.membership.terms, now);
+        }
+        verdict
+    }
+
+    fn act(&mut self, context: &Context, wires: &mut Wires, now: Moment) {
         let mut submitted = mem::take(&mut self.submitted);
         for step in submitted.drain(..) {
             match step {
-                Submitted::Send(stream, permit) => {
+                Submitted::Send(stream, permit, waited_for) => {
+                    self.watched.note_sent(stream, waited_for, now);
                     if let Some(request) = self.streams.send(stream, permit, now) {
                         wires.to_node.push(&request);
                     }
@@ -126,7 +141,12 @@ impl Traffic {
                 Submitted::Keep(stream) => self.streams.keep(stream),
                 Submitted::Refuse(stream, refusal) => {
                     self.streams.refuse(stream);
-                    wires.error(stream, ErrorType::Overloaded, refusal.explain(&self.membership.tenant));
+                    self.watched.note_refused(stream, refusal.exceeded.limit, &context.sampler, now);
+                    wires.error(
+                        stream,
+                        ErrorType::Overloaded,
+                        refusal.explain(&self.membership.terms.tenant),
+                    );
                 }
             }
         }

@@ -10,7 +10,7 @@ use crate::{
         envelope::{CONNECTION_STREAM, Envelope, Header, flag},
         response::{self, Event, code, kind},
     },
-    session::{Context, ending::NodeFault, streams::Expect, wires::Wires},
+    session::{Context, ending::NodeFault, interpreter::learn_prepared, streams::Expect, wires::Wires},
     topology::rewrite::{Asked, Link},
 };
 
@@ -58,7 +58,7 @@ impl Traffic {
                     if let Some(Passing::Answer(header)) = self.passing {
                         wires.answer_piece(&bytes, first, last);
                         if last {
-                            self.end_request(&header, plain_signal(&header));
+                            self.end_request(&header, plain_signal(&header), at);
                         }
                     }
                 }
@@ -68,10 +68,18 @@ impl Traffic {
     }
 
     /// `None` if the node owed no answer on this stream.
-    fn end_request(&mut self, answer: &Header, signal: Signal) -> Option<Expect> {
-        let (expect, permit) = self.streams.answer(answer.stream)?;
+    fn end_request(&mut self, header: &Header, signal: Signal, at: Surroundings<'_>) -> Option<Expect> {
+        let (mut expect, permit) = self.streams.answer(header.stream)?;
+        let answer = Answer { bytes: header.size() as u64, signal };
+        // Protocol version 3 has no warnings.
+        if let Some(warning) = self.watched.note_answered(header.stream, answer, &at.context.sampler, at.now)
+            && matches!(expect, Expect::Plain)
+            && header.protocol() >= 4
+        {
+            expect = Expect::Warning(warning.into());
+        }
         match permit {
-            Some(permit) => self.released.push((permit, Answer { bytes: answer.size() as u64, signal })),
+            Some(permit) => self.released.push((permit, answer)),
             None => self.exempt_in_flight -= 1,
         }
         if matches!(expect, Expect::Use) {
@@ -87,9 +95,15 @@ impl Traffic {
         at: Surroundings<'_>,
     ) -> Result<bool, NodeFault> {
         let signal = read_signal(answer, wires, at.cap).unwrap_or(plain_signal(&answer.header));
-        match self.end_request(&answer.header, signal) {
+        match self.end_request(&answer.header, signal, at) {
             None => return take_unasked(answer, wires, at),
             Some(Expect::Plain) => wires.answer(&answer.bytes),
+            Some(Expect::Warning(warning)) => {
+                let body = wires.answer_body(answer, at.cap).ok();
+                let warned =
+                    body.and_then(|body| response::with_warning(answer.header, &body, &warning).ok());
+                wires.answer(&warned.as_ref().unwrap_or(answer).bytes);
+            }
             Some(Expect::Supported) => wires.answer_options(answer, at.cap.max(answer.bytes.len()))?,
             Some(expect) if answer.header.opcode() == Some(Opcode::Result) => {
                 return self.take_result(answer, expect, wires, at);
@@ -112,7 +126,7 @@ impl Traffic {
         match (result.bits()?, expect) {
             (kind::SET_KEYSPACE, _) => self.interpreter.keyspace = Some(result.string()?.into()),
             (kind::PREPARED, Expect::Prepared(statement)) => {
-                self.interpreter.learn_prepared(*statement, result, wires.version)?;
+                learn_prepared(&self.membership.terms, *statement, result, wires.version)?;
             }
             (kind::ROWS, Expect::Ring { selection, skip_metadata }) => {
                 let asked = Asked { selection: selection.as_deref().unwrap_or_default(), skip_metadata };

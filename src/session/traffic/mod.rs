@@ -3,12 +3,13 @@
 mod admit;
 mod answers;
 mod requests;
+mod watched;
 
 use std::collections::VecDeque;
 
-use self::answers::Passing;
 pub(super) use self::requests::MAX_UNREAD;
-use super::{Context, barrier::Barrier, interpreter::Interpreter, streams::Streams};
+use self::{answers::Passing, watched::Watched};
+use super::{Context, Ends, barrier::Barrier, interpreter::Interpreter, streams::Streams};
 use crate::{
     admission::{Answer, Demand, Limit, Mail, Membership, Permit},
     moment::Moment,
@@ -29,6 +30,7 @@ pub(super) struct Traffic {
     pub streams: Streams,
     interpreter: Interpreter,
     barrier: Barrier,
+    watched: Watched,
     /// Read and not yet submitted. The client is not read while there are any.
     pending: VecDeque<(i16, Need)>,
     /// The full queue for which the first of `pending` waits.
@@ -50,9 +52,10 @@ pub(super) struct Traffic {
 }
 
 impl Traffic {
-    pub fn new(membership: Membership, max_request_size: usize) -> Self {
+    pub fn new(membership: Membership, ends: &Ends) -> Self {
         Self {
-            interpreter: Interpreter::new(&membership, max_request_size),
+            interpreter: Interpreter::new(ends),
+            watched: Watched::default(),
             membership,
             streams: Streams::default(),
             barrier: Barrier::default(),
@@ -101,6 +104,12 @@ impl Traffic {
         }
     }
 
+    /// When it is to close, once the proxy is stopping. A driver's control connection goes first, since a sidecar
+    /// that takes this one's place learns the ring from it.
+    pub fn closes_at(&self) -> Option<Moment> {
+        self.membership.terms.closes.map(|(first, own)| if self.interpreter.registered { first } else { own })
+    }
+
     /// Whether requests that are not yet submitted lie in the read buffer.
     pub fn pins_buffer(&self) -> bool {
         !self.pending.is_empty()
@@ -109,6 +118,8 @@ impl Traffic {
     /// Bytes of memory held.
     pub fn held(&self) -> usize {
         self.streams.held()
+            + self.membership.held()
+            + self.watched.held()
             + self.barrier.held()
             + self.pending.capacity() * size_of::<(i16, Need)>()
             + self.released.capacity() * size_of::<(Permit, Answer)>()
@@ -118,6 +129,7 @@ impl Traffic {
 
     pub fn trim(&mut self) {
         self.streams.trim();
+        self.watched.trim();
         self.pending.shrink_to_fit();
         self.released.shrink_to_fit();
         self.refused.shrink_to_fit();

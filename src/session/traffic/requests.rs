@@ -1,5 +1,7 @@
 //! Takes requests from the client's bytes, a batch at a time.
 
+use std::time::Duration;
+
 use cassandra_protocol::frame::message_error::ErrorType;
 
 use super::{Need, Traffic};
@@ -13,9 +15,10 @@ use crate::{
         response,
     },
     session::{
-        Intake,
+        Context, Intake,
         ending::Violation,
         interpreter::{Rejection, Request},
+        samples::{Sample, Sampler},
         streams::Expect,
         wires::Wires,
     },
@@ -27,10 +30,16 @@ const BATCH: usize = 256;
 /// A client is not read while it has this many bytes of answers to take.
 pub(in crate::session) const MAX_UNREAD: usize = 1 << 20;
 
+/// How long a connection that is to close may wait for a moment with nothing in flight. After that its new
+/// requests are turned away.
+const PATIENCE: Duration = Duration::from_millis(500);
+const STOPPING: &str = "cql-throttle: this proxy is stopping; the request was not executed";
+
 impl Traffic {
     /// Also says whether a message has ended.
     pub fn take_requests(
         &mut self,
+        context: &Context,
         wires: &mut Wires,
         memory: &mut Account,
         now: Moment,
@@ -62,7 +71,7 @@ impl Traffic {
                 None => return Ok((Intake::Hungry, ended)),
                 Some(Frame::Whole(envelope)) => {
                     ended = true;
-                    self.take_whole(envelope, wires, now)?;
+                    self.take_whole(envelope, &context.sampler, wires, now)?;
                 }
                 Some(Frame::Large(header)) => {
                     if !self.take_large(&header, wires, memory, now)? {
@@ -76,13 +85,28 @@ impl Traffic {
         Ok((Intake::Busy, ended))
     }
 
-    fn take_whole(&mut self, envelope: Envelope, wires: &mut Wires, now: Moment) -> Result<(), Violation> {
+    fn take_whole(
+        &mut self,
+        envelope: Envelope,
+        sampler: &Sampler,
+        wires: &mut Wires,
+        now: Moment,
+    ) -> Result<(), Violation> {
         if self.barrier.is_closed() && envelope.header.opcode() != Some(Opcode::Options) {
             self.barrier.hold(&envelope);
             return Ok(());
         }
         let stream = envelope.header.stream;
-        match self.interpreter.read(envelope, wires, now) {
+        let request = self.interpreter.read(envelope, &self.membership.terms, sampler, wires, now);
+        let sample = self.interpreter.sample.take();
+        match request {
+            Ok(Request { demand: Some(_), .. })
+                if self.closes_at().is_some_and(|at| now >= at + PATIENCE) =>
+            {
+                self.streams.check_free(stream)?;
+                // The one error after which drivers send any statement to another node.
+                wires.error(stream, ErrorType::IsBootstrapping, STOPPING.into());
+            }
             Ok(Request { bytes, expect: Expect::Use, .. }) => {
                 self.streams.open(stream, bytes, 0, Expect::Use)?;
                 self.streams.keep(stream);
@@ -91,8 +115,14 @@ impl Traffic {
             Ok(Request { bytes, demand, expect }) => {
                 self.streams.open(stream, bytes, demand.as_ref().map_or(0, Demand::held), expect)?;
                 self.pending.push_back((stream, demand.map_or(Need::Allowance, Need::Admission)));
+                sample.into_iter().for_each(|sample| self.watched.add(stream, sample));
             }
-            Err(rejection) => self.reject(stream, rejection, wires)?,
+            Err(rejection) => {
+                if let (Some(sample), Rejection::Rules(Objection::Denied(scope))) = (sample, &rejection) {
+                    sampler.end(Sample { limit: Some(Limit::Deny(*scope)), ..sample });
+                }
+                self.reject(stream, rejection, wires)?;
+            }
         }
         Ok(())
     }
@@ -106,12 +136,12 @@ impl Traffic {
         now: Moment,
     ) -> Result<bool, Violation> {
         let waited = now - *self.announced.get_or_insert(now);
-        if header.size() > self.interpreter.max_size {
+        if header.size() > self.membership.terms.max_request_size {
             self.reject(header.stream, Rejection::TooLarge, wires)?;
             wires.from_client.stream();
         } else if memory.try_grow(header.size()) {
             wires.from_client.collect();
-        } else if waited >= self.membership.max_wait {
+        } else if waited >= self.membership.terms.max_wait {
             self.streams.check_free(header.stream)?;
             let exceeded = Exceeded::new(Limit::Memory, Setting::Bytes(memory.max() as u64));
             let refusal = Refusal { exceeded, waited: Some(waited) };
@@ -126,7 +156,7 @@ impl Traffic {
 
     fn reject(&mut self, stream: i16, rejection: Rejection, wires: &mut Wires) -> Result<(), Violation> {
         self.streams.check_free(stream)?;
-        let max_size = Setting::Bytes(self.interpreter.max_size as u64);
+        let max_size = Setting::Bytes(self.membership.terms.max_request_size as u64);
         // Invalid, since Overloaded would invite a retry.
         let mut invalid = |limit, setting, wires: &mut Wires| {
             self.refuse(stream, ErrorType::Invalid, Exceeded::new(limit, setting).into(), wires);
@@ -136,8 +166,9 @@ impl Traffic {
             Rejection::Unexpected => wires.protocol_error(stream, "unexpected message after the login"),
             Rejection::Unprepared(id) => wires.answer(&response::unprepared(wires.version, stream, &id)),
             Rejection::TooLarge => invalid(Limit::RequestSize, max_size, wires),
-            Rejection::Rules(Objection::Denied(rule)) => {
-                invalid(Limit::Deny(rule), Setting::Words("this statement is not allowed"), wires)
+            Rejection::Rules(Objection::Denied(scope)) => {
+                let Exceeded { limit, setting, .. } = Exceeded::denied(scope);
+                invalid(limit, setting, wires);
             }
             Rejection::Rules(Objection::TooVaried) => {
                 invalid(
@@ -152,6 +183,6 @@ impl Traffic {
 
     fn refuse(&mut self, stream: i16, ty: ErrorType, refusal: Refusal, wires: &mut Wires) {
         self.refused.push(refusal.exceeded.limit);
-        wires.error(stream, ty, refusal.explain(&self.membership.tenant));
+        wires.error(stream, ty, refusal.explain(&self.membership.terms.tenant));
     }
 }

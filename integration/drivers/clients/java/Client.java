@@ -13,6 +13,7 @@ import java.io.InputStreamReader;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.nio.charset.StandardCharsets;
+import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
@@ -24,6 +25,17 @@ public final class Client {
   private Client() {}
 
   public static void main(String[] args) throws IOException {
+    String stem = System.getenv("CQL_TLS");
+    if (stem != null) {
+      Map.of(
+              "class", "DefaultSslEngineFactory",
+              "hostname-validation", "true",
+              "keystore-path", stem + ".p12",
+              "truststore-path", Path.of(stem).resolveSibling("ca.p12").toString(),
+              "keystore-password", "not-secret",
+              "truststore-password", "not-secret")
+          .forEach((key, value) -> System.setProperty("datastax-java-driver.advanced.ssl-engine-factory." + key, value));
+    }
     try (CqlSession session =
         CqlSession.builder()
             .addContactPoint(new InetSocketAddress(args[0], Integer.parseInt(args[1])))

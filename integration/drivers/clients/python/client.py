@@ -2,6 +2,7 @@
 
 import json
 import os
+import ssl
 import sys
 from functools import cache
 from typing import Any
@@ -32,6 +33,9 @@ def main() -> None:
         options["protocol_version"] = int(protocol)
     if compression := os.environ.get("CQL_COMPRESSION"):
         options["compression"] = False if compression == "none" else compression
+    if stem := os.environ.get("CQL_TLS"):
+        options["ssl_context"] = ssl.create_default_context(cafile=f"{os.path.dirname(stem)}/ca.pem")
+        options["ssl_context"].load_cert_chain(f"{stem}.pem", f"{stem}.key")
     cluster = Cluster([host], port=int(port), auth_provider=PlainTextAuthProvider(user, password), **options)
     session = cluster.connect(wait_for_all_pools=True)
 

@@ -1,0 +1,166 @@
+//! `limit`: sets, lists and removes temporary limits.
+
+use std::io::{self, Write};
+
+use clap::Args;
+use serde::Serialize;
+use ureq::http::Method;
+
+use super::{
+    Failure, print_json,
+    proxies::{Addresses, Answers, Proxies, Unanswered, merge},
+    table::{span, table},
+};
+use crate::{
+    admission::{Order, Subject},
+    config::orders,
+};
+
+const ON: &str = "What to limit; all that is given must fit";
+const HOW: &str = "How";
+
+#[derive(Debug, Args)]
+pub(super) struct Limit {
+    #[command(flatten)]
+    proxies: Addresses,
+    /// List the temporary limits
+    #[arg(long, conflicts_with_all = ["New", "remove"])]
+    list: bool,
+    /// Remove the limit with this id
+    #[arg(long, value_name = "ID", conflicts_with = "New")]
+    remove: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    new: New,
+}
+
+#[derive(Debug, Args)]
+struct New {
+    /// A tenant's name, with wildcards
+    #[arg(long, value_name = "NAME", help_heading = ON)]
+    tenant: Option<String>,
+    /// A client's IP address or network
+    #[arg(long, value_name = "IP", help_heading = ON)]
+    address: Option<String>,
+    #[arg(long, value_name = "KEYSPACE.TABLE", help_heading = ON)]
+    table: Option<String>,
+    /// A digest from `top`, or a statement with its keyspace
+    #[arg(long, value_name = "DIGEST", value_parser = orders::statement, help_heading = ON)]
+    statement: Option<String>,
+    /// An id from `top`
+    #[arg(long, value_name = "ID", help_heading = ON)]
+    partition: Option<String>,
+    /// In each proxy, such as 100/s
+    #[arg(long, help_heading = HOW)]
+    rate: Option<String>,
+    /// In each proxy
+    #[arg(long, value_name = "COUNT", help_heading = HOW)]
+    max_in_flight: Option<u64>,
+    /// backpressure, queue or reject [default: the tenant's]
+    #[arg(long, value_name = "MODE", help_heading = HOW, conflicts_with = "deny")]
+    on_limit: Option<String>,
+    /// Answer with Invalid
+    #[arg(long, help_heading = HOW)]
+    deny: bool,
+    /// How long it lasts, up to 24h
+    #[arg(long = "for", value_name = "DURATION", default_value = "15m", value_parser = orders::seconds, help_heading = HOW)]
+    seconds: u64,
+}
+
+/// A limit, and how many proxies have it.
+#[derive(Debug, Default, Serialize)]
+pub(super) struct Listed {
+    #[serde(flatten)]
+    order: Order,
+    proxies: usize,
+}
+
+impl Listed {
+    pub fn merge(orders: impl IntoIterator<Item = Order>) -> Vec<Self> {
+        let each = orders.into_iter().map(|order| Self { order, proxies: 1 });
+        merge(each, |one| one.order.id.clone(), |sum, one| *sum = Self { proxies: sum.proxies + 1, ..one })
+    }
+
+    pub fn table(all: &[Self]) -> String {
+        let rows = all.iter().map(|Self { order, proxies }| {
+            let partition = order.on.partition.as_ref().map(|id| format!(" ({id})")).unwrap_or_default();
+            [order.id.clone(), span(order.seconds), proxies.to_string(), format!("{order}{partition}")]
+        });
+        table(["LIMIT", "ENDS IN", "PROXIES", ""], rows, |column| column == 2)
+    }
+}
+
+#[derive(Debug, Serialize)]
+struct Outcome {
+    limits: Vec<Listed>,
+    unanswered: Vec<Unanswered>,
+}
+
+impl<T: IntoIterator<Item = Order>> From<Answers<T>> for Outcome {
+    fn from(Answers { answered, unanswered }: Answers<T>) -> Self {
+        Self { limits: Listed::merge(answered.into_iter().flat_map(|(_, orders)| orders)), unanswered }
+    }
+}
+
+impl Limit {
+    pub fn run(self) -> Result<(), Failure> {
+        let proxies = self.proxies.open()?;
+        let outcome: Outcome = match &self.remove {
+            Some(id) => {
+                let id = orders::id(id).map_err(Failure::usage)?;
+                proxies.ask::<Option<Order>>(&Method::DELETE, &format!("/limits/{id}"), "").into()
+            }
+            None if self.list => proxies.get::<Vec<Order>>("/limits").into(),
+            None => self.new.send(&proxies)?,
+        };
+        let mut out = io::stdout();
+        match (&self.remove, outcome.limits.as_slice()) {
+            _ if self.json => print_json(&outcome)?,
+            (Some(id), [Listed { proxies, .. }]) => {
+                writeln!(out, "removed {id} from {proxies} of the proxies")?
+            }
+            (None, []) if self.list => writeln!(out, "no temporary limits")?,
+            (_, []) => {}
+            (_, limits) => write!(out, "{}", Listed::table(limits))?,
+        }
+        Unanswered::check(&outcome.unanswered)?;
+        match self.remove {
+            Some(id) if outcome.limits.is_empty() => {
+                Err(Failure::other(format!("no proxy has the limit {id}")))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl New {
+    fn send(self, proxies: &Proxies) -> Result<Outcome, Failure> {
+        let Self {
+            tenant,
+            address,
+            table,
+            statement,
+            partition,
+            rate,
+            max_in_flight,
+            on_limit,
+            deny,
+            seconds,
+        } = self;
+        let on = Subject { tenant, address, table, statement, partition };
+        let order = Order {
+            id: format!("{:08x}", fastrand::u32(..)),
+            on,
+            rate,
+            max_in_flight,
+            on_limit,
+            deny,
+            seconds,
+        };
+        orders::rule(&order).map_err(Failure::usage)?;
+        let json = serde_json::to_string(&order).map_err(Failure::other)?;
+        Ok(proxies.ask::<Option<Order>>(&Method::POST, "/limits", &json).into())
+    }
+}

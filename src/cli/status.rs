@@ -1,0 +1,139 @@
+//! `status`: one look at the tenants and nodes of many proxies, added up.
+
+use std::{
+    fmt,
+    io::{self, Write},
+};
+
+use clap::Args;
+use serde::Serialize;
+
+use super::{
+    Failure,
+    limit::Listed,
+    print_json,
+    proxies::{Addresses, Answers, Unanswered, merge},
+    table::{millis, plain, rate, span, table},
+};
+use crate::telemetry::status::{self, About, Row};
+
+#[derive(Debug, Args)]
+pub(super) struct Status {
+    #[command(flatten)]
+    proxies: Addresses,
+    /// Print JSON in place of tables
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Debug, Serialize)]
+struct Member {
+    admin: String,
+    #[serde(flatten)]
+    about: About,
+}
+
+#[derive(Debug, Serialize)]
+struct Merged {
+    proxies: Vec<Member>,
+    unanswered: Vec<Unanswered>,
+    tenants: Vec<Row>,
+    nodes: Vec<Row>,
+    limits: Vec<Listed>,
+}
+
+impl Status {
+    pub fn run(self) -> Result<(), Failure> {
+        let merged = Merged::of(self.proxies.open()?.get("/status"));
+        if self.json { print_json(&merged) } else { write!(io::stdout(), "{merged}") }?;
+        Unanswered::check(&merged.unanswered)
+    }
+}
+
+impl Merged {
+    fn of(Answers { answered, unanswered }: Answers<status::Status>) -> Self {
+        let (mut proxies, mut tenants, mut nodes, mut limits) =
+            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        for (admin, status) in answered {
+            proxies.push(Member { admin, about: status.proxy });
+            tenants.extend(status.tenants);
+            nodes.extend(status.nodes);
+            limits.extend(status.limits);
+        }
+        let [mut tenants, nodes] = [tenants, nodes].map(|rows| merge(rows, |row| row.name.clone(), Row::add));
+        tenants.sort_by(|a, b| b.rate.total_cmp(&a.rate));
+        Self { proxies, unanswered, tenants, nodes, limits: Listed::merge(limits) }
+    }
+}
+
+impl About {
+    fn state(&self) -> &'static str {
+        match self {
+            Self { stopping: true, .. } => "stopping",
+            Self { ready: false, .. } => "not ready",
+            Self { observing: true, .. } => "observing",
+            _ => "ready",
+        }
+    }
+
+    /// What an operator should know.
+    fn notes(&self) -> Vec<String> {
+        let config = &self.config;
+        let notes = [
+            config.error.as_ref().map(|error| format!("the last reload failed: {error}")),
+            config.rolled_back.as_ref().map(|cause| format!("the policy was rolled back: {cause}")),
+            (!config.needs_restart.is_empty())
+                .then(|| format!("a restart is needed for {}", config.needs_restart.join(", "))),
+            self.canary.as_ref().map(|canary| {
+                format!(
+                    "a canary has {}% of the connections for {} more; refused there {:.1}%, elsewhere {:.1}%",
+                    canary.connections_percent,
+                    span(canary.seconds_left),
+                    canary.refused_percent,
+                    canary.others_refused_percent
+                )
+            }),
+        ];
+        notes.into_iter().flatten().collect()
+    }
+}
+
+impl fmt::Display for Merged {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let up = self.proxies.iter().map(|Member { admin, about }| {
+            [admin.clone(), about.state().into(), about.version.clone(), span(about.uptime_seconds)]
+        });
+        let down = self
+            .unanswered
+            .iter()
+            .map(|one| [one.admin.clone(), "no answer".into(), String::new(), String::new()]);
+        f.write_str(&table(["PROXY", "STATE", "VERSION", "UP"], up.chain(down), |_| false))?;
+        for Member { admin, about } in &self.proxies {
+            about.notes().iter().try_for_each(|note| writeln!(f, "! {admin}: {}", plain(note)))?;
+        }
+        for (title, rows) in [("TENANT", &self.tenants), ("NODE", &self.nodes)]
+            .into_iter()
+            .filter(|_| !self.proxies.is_empty())
+        {
+            let heading = [title, "RATE/s", "QUEUED", "IN FLIGHT", "REFUSED 1m", "P99", "CONNECTIONS", ""];
+            let rows = rows.iter().map(|row| {
+                let [queued, in_flight, refused, connections] =
+                    [row.queued, row.in_flight, row.refused_last_minute, row.connections]
+                        .map(|count| count.to_string());
+                let trouble = row.trouble.clone().unwrap_or_default();
+                [
+                    row.name.clone(),
+                    rate(row.rate),
+                    queued,
+                    in_flight,
+                    refused,
+                    millis(row.p99_ms),
+                    connections,
+                    trouble,
+                ]
+            });
+            write!(f, "\n{}", table(heading, rows, |column| (1..=6).contains(&column)))?;
+        }
+        if self.limits.is_empty() { Ok(()) } else { write!(f, "\n{}", Listed::table(&self.limits)) }
+    }
+}

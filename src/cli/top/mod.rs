@@ -1,0 +1,98 @@
+//! `top`: the rankings of many proxies, added up, once or live.
+
+mod board;
+#[cfg(test)]
+mod tests;
+mod view;
+
+use std::{
+    io::{self, IsTerminal, Write},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+        mpsc,
+    },
+    thread,
+    time::Duration,
+};
+
+use clap::Args;
+use ratatui::{
+    DefaultTerminal,
+    crossterm::event::{self, KeyCode, KeyModifiers},
+};
+
+use self::board::{Board, Look};
+use super::{
+    Failure, print_json,
+    proxies::{Addresses, Proxies, Unanswered},
+};
+use crate::telemetry::rankings::Measure;
+
+const REFRESH: Duration = Duration::from_secs(1);
+
+/// How long a new look can wait to be drawn.
+const KEY_POLL: Duration = Duration::from_millis(100);
+
+#[derive(Debug, Args)]
+pub(super) struct Top {
+    #[command(flatten)]
+    proxies: Addresses,
+    /// What to rank by
+    #[arg(long, value_enum, default_value_t)]
+    sort: Measure,
+    /// Show partition keys and customers, which are users' data
+    #[arg(long)]
+    keys: bool,
+    /// Print the rankings once, as is done when the output is no terminal
+    #[arg(long)]
+    once: bool,
+    /// Print the rankings once, as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+fn look(proxies: &Proxies, keys: bool) -> Look {
+    Look::of(proxies.get(&format!("/top?keys={keys}")))
+}
+
+impl Top {
+    pub fn run(self) -> Result<(), Failure> {
+        let (proxies, mut board) = (self.proxies.open()?, Board::new(self.sort, self.keys));
+        if io::stdout().is_terminal() && !(self.once || self.json) {
+            let outcome = watch(&mut ratatui::try_init()?, proxies, board);
+            ratatui::restore();
+            return Ok(outcome?);
+        }
+        board.show(look(&proxies, self.keys));
+        if self.json { print_json(&board.look) } else { write!(io::stdout(), "{}", view::as_text(&board)) }?;
+        Unanswered::check(&board.look.unanswered)
+    }
+}
+
+fn watch(terminal: &mut DefaultTerminal, proxies: Proxies, mut board: Board) -> io::Result<()> {
+    let (sender, looks) = mpsc::sync_channel(1);
+    let keys = Arc::new(AtomicBool::new(board.keys));
+    let wanted = Arc::clone(&keys);
+    // In a thread of its own, so that a proxy that does not answer holds up no key.
+    thread::spawn(move || {
+        while sender.send(look(&proxies, wanted.load(Relaxed))).is_ok() {
+            thread::sleep(REFRESH);
+        }
+    });
+    loop {
+        looks.try_iter().for_each(|look| board.show(look));
+        terminal.draw(|frame| view::draw(frame, &board))?;
+        if !event::poll(KEY_POLL)? {
+            continue;
+        }
+        match event::read()?.as_key_press_event().map(|key| (key.code, key.modifiers)) {
+            Some((KeyCode::Char('q') | KeyCode::Esc, _) | (KeyCode::Char('c'), KeyModifiers::CONTROL)) => {
+                return Ok(());
+            }
+            Some((KeyCode::Char(key), _)) => board.press(key),
+            _ => {}
+        }
+        keys.store(board.keys, Relaxed);
+    }
+}

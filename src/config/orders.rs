@@ -1,0 +1,85 @@
+//! Temporary limits. Their values are written as in the file.
+
+use std::{num::NonZeroU64, time::Duration};
+
+use super::{
+    addresses,
+    rules::{digest, table_name},
+    tenants::pattern,
+    units, words,
+};
+use crate::admission::{
+    Order, Subject,
+    policy::{Enforcement, Limits, RateLimit, Strategy},
+    rules::{Per, Rule, RuleId, RuleMatcher},
+};
+
+/// Longer than any name of a tenant or table.
+const MAX_VALUE: usize = 512;
+
+fn read<T>(
+    flag: &str,
+    text: Option<&str>,
+    parse: impl FnOnce(&str) -> Result<T, String>,
+) -> Result<Option<T>, String> {
+    let parse =
+        |text: &str| if text.len() > MAX_VALUE { Err("the value is too long".into()) } else { parse(text) };
+    text.map(parse).transpose().map_err(|problem| format!("--{flag}: {problem}"))
+}
+
+pub fn id(text: &str) -> Result<RuleId, String> {
+    let number = u32::from_str_radix(text, 16).ok().filter(|_| text.len() == 8);
+    number
+        .map(RuleId::Temporary)
+        .ok_or_else(|| format!("{text:?} is not the id of a limit, which has 8 hexadecimal digits"))
+}
+
+pub fn seconds(text: &str) -> Result<u64, String> {
+    units::duration(text).map(|span| (span + Duration::from_nanos(999_999_999)).as_secs())
+}
+
+/// The digest of a statement, so that its values go no further.
+pub fn statement(text: &str) -> Result<String, String> {
+    digest(text).map(|digest| digest.to_string())
+}
+
+/// The rule that an order stands for.
+pub fn rule(order: &Order) -> Result<Rule, String> {
+    let Subject { tenant, address, table, statement, partition } = &order.on;
+    let hex =
+        |text: &str| text.parse().map_err(|()| "write the 16 hexadecimal digits that `top` shows".to_owned());
+    let matcher = RuleMatcher {
+        tenant: read("tenant", tenant.as_deref(), pattern)?.into_iter().collect(),
+        table: read("table", table.as_deref(), table_name)?.into_iter().collect(),
+        statement: read("statement", statement.as_deref(), hex)?.into_iter().collect(),
+        address: read("address", address.as_deref(), addresses::network)?,
+        partition: read("partition", partition.as_deref(), hex)?,
+        ..RuleMatcher::default()
+    };
+    let rate = read("rate", order.rate.as_deref(), units::rate)?;
+    let in_flight = order.max_in_flight.map(|count| count.to_string());
+    let limits = Limits {
+        rate: rate
+            .map(|rate| RateLimit { rate, strategy: Strategy::TokenBucket { burst: rate.default_burst() } }),
+        max_in_flight: read("max-in-flight", in_flight.as_deref(), units::count)?.map(NonZeroU64::get),
+        ..Limits::NONE
+    };
+    read("for", Some(&format!("{}s", order.seconds)), units::duration)?;
+    if matcher == RuleMatcher::default() {
+        return Err("say what to limit, with --tenant, --address, --table, --statement or --partition".into());
+    }
+    if order.deny == limits.meter_anything() {
+        return Err("give either a limit, such as --rate 100/s, or --deny".into());
+    }
+    Ok(Rule {
+        id: id(&order.id)?,
+        mode: Some(Enforcement::Enforce),
+        // Its requests must leave room in their tenant's queue for other keys.
+        per: if matcher.partition.is_some() { Per::Partition } else { Per::Rule },
+        matcher,
+        limits,
+        on_limit: read("on-limit", order.on_limit.as_deref(), words::parse)?,
+        priority: None,
+        deny: order.deny,
+    })
+}

@@ -1,0 +1,85 @@
+//! A connection with or without TLS.
+
+use std::{
+    io, mem,
+    pin::Pin,
+    task::{Context, Poll, Waker, ready},
+};
+
+use bytes::BytesMut;
+use tokio::{io::AsyncWrite, net::TcpStream};
+use tokio_rustls::TlsStream;
+use tokio_util::io::poll_read_buf;
+
+use crate::admission::memory::Account;
+
+/// What TLS usually holds for one socket: its keys, and a record that has begun to arrive.
+pub(super) const TLS_MEMORY: usize = 16 * 1024;
+
+#[derive(Debug)]
+pub(super) enum Socket {
+    Plain(TcpStream),
+    Tls(Box<Secured>),
+}
+
+#[derive(Debug)]
+pub(super) struct Secured {
+    stream: TlsStream<TcpStream>,
+    /// Bytes that have been encrypted and not yet sent. They count as written only then, so that the session
+    /// does not close the socket on them.
+    unflushed: usize,
+    _memory: Account,
+}
+
+impl Drop for Secured {
+    fn drop(&mut self) {
+        // Tells the peer that nothing was cut off, if the socket takes that at once.
+        _ = Pin::new(&mut self.stream).poll_shutdown(&mut Context::from_waker(Waker::noop()));
+    }
+}
+
+impl Socket {
+    pub fn secured(stream: TlsStream<TcpStream>, memory: Account) -> Self {
+        Self::Tls(Box::new(Secured { stream, unflushed: 0, _memory: memory }))
+    }
+
+    pub fn tcp(&self) -> &TcpStream {
+        match self {
+            Self::Plain(socket) => socket,
+            Self::Tls(secured) => secured.stream.get_ref().0,
+        }
+    }
+
+    /// If it is not, the task is woken when it may be.
+    pub fn is_readable(&self, cx: &mut Context<'_>) -> bool {
+        matches!(self, Self::Tls(secured) if !secured.stream.get_ref().1.wants_read())
+            || self.tcp().poll_read_ready(cx).is_ready()
+    }
+
+    pub fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut BytesMut) -> Poll<io::Result<usize>> {
+        match self {
+            Self::Plain(socket) => poll_read_buf(Pin::new(socket), cx, buffer),
+            Self::Tls(secured) => poll_read_buf(Pin::new(&mut secured.stream), cx, buffer),
+        }
+    }
+
+    /// After `Pending`, the next call must offer bytes that start with the same ones.
+    pub fn poll_write(&mut self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        let Secured { stream, unflushed, .. } = match self {
+            Self::Plain(socket) => return Pin::new(socket).poll_write(cx, bytes),
+            Self::Tls(secured) => &mut **secured,
+        };
+        if *unflushed == 0 {
+            *unflushed = ready!(Pin::new(&mut *stream).poll_write(cx, bytes))?;
+        }
+        ready!(Pin::new(stream).poll_flush(cx))?;
+        Poll::Ready(Ok(mem::take(unflushed)))
+    }
+
+    pub fn poll_shutdown(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        match self {
+            Self::Plain(socket) => Pin::new(socket).poll_shutdown(cx),
+            Self::Tls(secured) => Pin::new(&mut secured.stream).poll_shutdown(cx),
+        }
+    }
+}

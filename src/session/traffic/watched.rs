@@ -1,0 +1,84 @@
+//! The few requests of a connection that are followed to their end: samples, and one that is owed a warning.
+
+use foldhash::HashMap;
+
+use crate::{
+    admission::{Answer, Foreseen, Limit, Terms},
+    moment::Moment,
+    session::samples::{Sample, Sampler},
+};
+
+#[derive(Debug, Default)]
+pub(super) struct Watched {
+    /// By stream. Nearly always empty.
+    samples: HashMap<i16, Sample>,
+    warning: Option<(i16, String)>,
+    last_warned: Option<Moment>,
+}
+
+impl Watched {
+    pub fn add(&mut self, stream: i16, sample: Sample) {
+        self.samples.insert(stream, sample);
+    }
+
+    pub fn sample(&mut self, stream: i16) -> Option<&mut Sample> {
+        if self.samples.is_empty() { None } else { self.samples.get_mut(&stream) }
+    }
+
+    pub fn note_foreseen(&mut self, stream: i16, foreseen: Foreseen, terms: &Terms, now: Moment) {
+        self.sample(stream).into_iter().for_each(|sample| sample.foreseen = Some(foreseen));
+        if terms.warn_every.is_some_and(|period| self.last_warned.is_none_or(|last| now - last >= period))
+            && self.warning.is_none()
+        {
+            (self.warning, self.last_warned) = (Some((stream, foreseen.explain(&terms.tenant))), Some(now));
+        }
+    }
+
+    pub fn note_sent(&mut self, stream: i16, waited_for: Option<Limit>, now: Moment) {
+        self.sample(stream)
+            .into_iter()
+            .for_each(|sample| (sample.sent, sample.limit) = (Some(now), waited_for));
+    }
+
+    pub fn note_refused(&mut self, stream: i16, limit: Limit, sampler: &Sampler, now: Moment) {
+        self.end(stream, sampler, now, |sample| sample.limit = Some(limit));
+    }
+
+    /// Gives the warning that the answer is to carry.
+    pub fn note_answered(
+        &mut self,
+        stream: i16,
+        answer: Answer,
+        sampler: &Sampler,
+        now: Moment,
+    ) -> Option<String> {
+        self.end(stream, sampler, now, |sample| {
+            (sample.bytes, sample.signal) = (sample.bytes + answer.bytes, Some(answer.signal));
+        })
+    }
+
+    fn end(
+        &mut self,
+        stream: i16,
+        sampler: &Sampler,
+        now: Moment,
+        finish: impl FnOnce(&mut Sample),
+    ) -> Option<String> {
+        if !self.samples.is_empty()
+            && let Some(mut sample) = self.samples.remove(&stream)
+        {
+            finish(&mut sample);
+            sampler.end(Sample { ended: now, ..sample });
+        }
+        self.warning.take_if(|(owed, _)| *owed == stream).map(|(_, text)| text)
+    }
+
+    /// Bytes of memory held.
+    pub fn held(&self) -> usize {
+        self.samples.capacity() * size_of::<(i16, Sample)>()
+    }
+
+    pub fn trim(&mut self) {
+        self.samples.shrink_to_fit();
+    }
+}

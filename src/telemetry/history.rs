@@ -1,0 +1,107 @@
+//! The last minute of each tenant or node that has been active in it.
+
+use std::{collections::VecDeque, sync::Arc, time::Duration};
+
+use foldhash::HashMap;
+use hdrhistogram::Histogram;
+
+use super::{Spread, status::Row};
+use crate::moment::Moment;
+
+const KEPT: Duration = Duration::from_secs(60);
+
+/// Rates and latencies are taken over about this long.
+pub(super) const RECENT: Duration = Duration::from_secs(5);
+
+/// What was collected in one second, at the end of the time that it covers.
+#[derive(Debug, Default)]
+struct Second {
+    ended: Moment,
+    answered: u64,
+    refused: u64,
+    times: Option<Box<Spread>>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct History {
+    by_name: HashMap<Arc<str>, VecDeque<Second>>,
+    /// When each recent second was last collected. The first is where the recent ones begin.
+    collected: VecDeque<Moment>,
+}
+
+fn is_same_second(a: Moment, b: Moment) -> bool {
+    (a - Moment::START).as_secs() == (b - Moment::START).as_secs()
+}
+
+impl History {
+    /// Begins a collection, and forgets what is too old.
+    pub fn advance(&mut self, now: Moment) {
+        self.collected.pop_back_if(|last| is_same_second(*last, now));
+        self.collected.push_back(now);
+        while self.collected.get(1).is_some_and(|next| now - *next >= RECENT) {
+            self.collected.pop_front();
+        }
+        let since = self.recent_since(now);
+        self.by_name.retain(|_, seconds| {
+            while seconds.pop_front_if(|second| now - second.ended > KEPT).is_some() {}
+            seconds.iter_mut().filter(|second| second.ended <= since).for_each(|second| second.times = None);
+            !seconds.is_empty()
+        });
+    }
+
+    fn recent_since(&self, now: Moment) -> Moment {
+        self.collected.front().copied().filter(|first| now - *first >= RECENT).unwrap_or(Moment::START)
+    }
+
+    pub fn add(&mut self, name: &Arc<str>, times: Option<&Histogram<u32>>, refused: u64, now: Moment) {
+        let seconds = self.by_name.entry(Arc::clone(name)).or_default();
+        let mut second = seconds.pop_back_if(|last| is_same_second(last.ended, now)).unwrap_or_default();
+        (second.ended, second.refused) = (now, second.refused + refused);
+        if let Some(times) = times {
+            second.answered += times.len();
+            second.times.get_or_insert_default().record_all(times);
+        }
+        seconds.push_back(second);
+    }
+
+    /// The row of a tenant or node, but for its gauges.
+    pub fn row(&self, name: &str, now: Moment) -> Row {
+        let (mut row, since) = (Row { name: name.into(), ..Row::default() }, self.recent_since(now));
+        for second in self.by_name.get(name).into_iter().flatten() {
+            row.refused_last_minute += second.refused;
+            if let Some(times) = &second.times {
+                row.rate += second.answered as f64 / (now - since).as_secs_f64().max(1.0);
+                row.latency_us.add(times);
+            }
+        }
+        Row { p99_ms: row.latency_us.p99_ms(), ..row }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rate_is_recent_and_refusals_last_a_minute_however_often_they_are_collected() {
+        for every_ms in [1000, 250] {
+            let (mut history, name) = (History::default(), Arc::from("a"));
+            let mut times = Histogram::new(1).unwrap();
+            times.record_n(1000, every_ms as u32).unwrap();
+            let mut rows = Vec::new();
+            for millis in (every_ms..=85_000).step_by(every_ms) {
+                let now = Moment(millis as u64 * 1_000_000);
+                history.advance(now);
+                if millis <= 20_000 {
+                    history.add(&name, Some(&times), every_ms as u64, now);
+                }
+                if [3000, 20_000, 30_000, 85_000].contains(&millis) {
+                    let row = history.row("a", now);
+                    rows.push((row.rate.round(), row.refused_last_minute));
+                }
+            }
+            assert_eq!(rows, [(1000.0, 3000), (1000.0, 20_000), (0.0, 20_000), (0.0, 0)]);
+            assert!(history.by_name.is_empty());
+        }
+    }
+}

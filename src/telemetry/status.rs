@@ -1,0 +1,86 @@
+//! What `/status` says. Fields are only ever added, and a reader fills in those that an older proxy lacks.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::Spread;
+use crate::admission::Order;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    #[serde(flatten)]
+    pub proxy: About,
+    pub limits: Vec<Order>,
+    pub tenants: Vec<Row>,
+    pub nodes: Vec<Row>,
+}
+
+/// What is not added up across proxies.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct About {
+    pub version: String,
+    pub uptime_seconds: u64,
+    pub observing: bool,
+    pub ready: bool,
+    pub stopping: bool,
+    pub config: ConfigStatus,
+    pub canary: Option<CanaryStatus>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ConfigStatus {
+    /// Why the last change is not in force.
+    pub error: Option<String>,
+    pub rolled_back: Option<String>,
+    pub needs_restart: Vec<String>,
+    /// By outcome.
+    pub reloads: BTreeMap<String, u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CanaryStatus {
+    pub connections_percent: u8,
+    pub seconds_left: u64,
+    pub refused_percent: f64,
+    pub others_refused_percent: f64,
+}
+
+/// A tenant or a node.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Row {
+    pub name: String,
+    /// Answers a second.
+    pub rate: f64,
+    pub queued: u64,
+    pub in_flight: u64,
+    pub connections: u64,
+    pub refused_last_minute: u64,
+    pub p99_ms: Option<f64>,
+    pub latency_us: Spread,
+    /// What is wrong with a node.
+    pub trouble: Option<String>,
+}
+
+impl Row {
+    /// Adds the same tenant's or node's row from another proxy.
+    pub fn add(&mut self, other: Self) {
+        self.rate += other.rate;
+        for (sum, more) in [
+            (&mut self.queued, other.queued),
+            (&mut self.in_flight, other.in_flight),
+            (&mut self.connections, other.connections),
+            (&mut self.refused_last_minute, other.refused_last_minute),
+        ] {
+            *sum = sum.saturating_add(more);
+        }
+        self.latency_us.add(&other.latency_us);
+        (self.name, self.p99_ms) = (other.name, self.latency_us.p99_ms());
+        self.trouble = self.trouble.take().or(other.trouble);
+    }
+}
