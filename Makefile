@@ -13,7 +13,7 @@ export PATH := $(CACHE)/conda-python/bin:$(CACHE)/conda-nodejs/bin:$(CACHE)/cond
 # $(call conda,NAME,VERSION) installs a tool that PATH lacks, or has in too old a version.
 conda = integration/cluster/conda-install.sh $(CACHE)/conda-$(1) $(1)=$(2) "put it on PATH"
 
-.PHONY: test test-rust test-sim test-drivers lint demo bench-limits bench-neighbours sim clients
+.PHONY: test test-rust test-sim test-drivers lint demo bench-fleet bench-limits bench-neighbours sim clients
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
@@ -32,6 +32,9 @@ test-drivers: clients
 demo:
 	cargo bench --locked --bench demo
 
+bench-fleet:
+	cargo bench --locked --bench fleet
+
 bench-limits:
 	cargo bench --locked --bench limits
 
@@ -45,6 +48,7 @@ sim:
 lint: $(CACHE)/venv/.installed $(CACHE)/node/.installed $(CACHE)/java/Client.class $(CACHE)/gocql-client
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
+	cargo clippy --locked --no-default-features -- -D warnings
 	cargo fmt --check $(SCYLLA)
 	cargo clippy $(SCYLLA_BUILD) -- -D warnings
 	cd $(SUITE) && $(VENV)/ruff check --no-cache && $(VENV)/ruff format --no-cache --check

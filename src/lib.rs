@@ -20,6 +20,9 @@ pub mod admission;
 pub mod cli;
 #[doc(hidden)]
 pub mod config;
+#[cfg(feature = "fleet")]
+#[doc(hidden)]
+pub mod fleet;
 #[doc(hidden)]
 pub mod moment;
 #[doc(hidden)]

@@ -5,8 +5,10 @@ mod controls;
 mod limiter;
 mod node;
 mod ours;
+mod quota;
 mod record;
 mod scenarios;
+mod store;
 mod world;
 
 use std::{
@@ -57,7 +59,8 @@ struct Row {
 
 impl Options {
     fn row(&self, scenario: Scenario, servers: usize, proxies: usize) -> Option<Row> {
-        let (gated, is_long) = (servers >= 16 && proxies <= 100, scenario.0 == scenarios::LONG);
+        let of_fleet = scenarios::OF_FLEETS.iter().any(|((name, _), _)| *name == scenario.0);
+        let (gated, is_long) = (of_fleet || (servers >= 16 && proxies <= 100), scenario.0 == scenarios::LONG);
         let chosen = self.words.is_empty() || self.words.iter().any(|word| scenario.0.contains(word));
         if !chosen || (is_long && (self.quick || servers != USUAL_SERVERS)) {
             return None;
@@ -65,7 +68,8 @@ impl Options {
         let setup = Setup { servers, proxies, rule: None, seed: self.first_seed };
         let seeds = if gated && !is_long { self.seeds } else { 1 };
         let ours = (0..seeds).map(|at| Setup { seed: self.first_seed + at, ..setup });
-        let controls = CONTROLS.into_iter().filter(|_| gated && servers == USUAL_SERVERS && !self.quick);
+        let controls =
+            CONTROLS.into_iter().filter(|_| gated && servers == USUAL_SERVERS && !self.quick && !of_fleet);
         let setups = ours.chain(controls.map(|rule| Setup { rule: Some(rule), ..setup }));
         Some(Row { scenario, gated, runs: setups.map(|setup| (setup, OnceLock::new())).collect() })
     }
@@ -119,10 +123,15 @@ fn main() -> ExitCode {
             );
         }
     }
+    for (scenario, sizes) in scenarios::OF_FLEETS {
+        rows.extend(sizes.iter().filter_map(|proxies| options.row(scenario, USUAL_SERVERS, *proxies)));
+    }
     if rows.is_empty() {
         eprintln!(
             "no scenario has such a name; there are: {}",
-            scenarios::ALL.map(|(name, _)| name).join(", ")
+            [&scenarios::ALL.map(|(name, _)| name)[..], &scenarios::OF_FLEETS.map(|((name, _), _)| name)]
+                .concat()
+                .join(", ")
         );
         return ExitCode::from(2);
     }

@@ -12,13 +12,18 @@ use std::{
 };
 
 use cql_throttle::{
-    admission::{Admission, Answer, Demand, Identity, Mail, Membership, Permit, Signal, Verdict},
+    admission::{Admission, Answer, Demand, Identity, Mail, Membership, Permit, Signal, Verdict, fleet},
     config::Config,
     moment::Moment,
     statement::Digest,
 };
 
-use super::limiter::{Decision, Limiter, MAX_WAIT, Request};
+use super::{
+    limiter::{Decision, Limiter, MAX_WAIT, Request},
+    store::Store,
+};
+
+const REPORT_EVERY: u64 = fleet::PERIOD.as_nanos() as u64;
 
 #[derive(Default)]
 struct Flag(AtomicBool);
@@ -48,29 +53,38 @@ pub struct Ours {
     alarm: Arc<Flag>,
     alarm_waker: Waker,
     mail: Vec<Mail>,
+    /// With this proxy's name there, and when it next reports.
+    store: Option<(Store, u64, u64)>,
+}
+
+pub fn identity(tenant: usize) -> Identity {
+    Identity {
+        user: Some(format!("t{tenant}")),
+        application: None,
+        address: Ipv4Addr::LOCALHOST.into(),
+        certificate: Vec::new(),
+    }
 }
 
 impl Ours {
     /// `clock` is what its wall clock shows at the start.
-    pub fn new(weights: &[u32], clock: Duration, seed: u64) -> Self {
+    pub fn new(weights: &[u32], clock: Duration, store: Option<Store>, seed: u64) -> Self {
         let mut text = format!(
             "[cassandra]\nnodes = ['127.0.0.1']\n[defaults]\nmax_wait = '{MAX_WAIT}ns'\n\
              max_queue = 'unlimited'\nmax_queue_bytes = 'unlimited'\n"
         );
+        if store.is_some() {
+            text += "[fleet]\nstore = 'redis://store'\n";
+        }
         for (tenant, weight) in weights.iter().enumerate() {
             text += &format!("[[tenants]]\nname = 't{tenant}'\nweight = {weight}\n");
         }
         let mut admission = Admission::new(Config::parse(&text, "sim").unwrap().policy, true, seed);
         admission.set_wall_clock(clock, Moment::START);
         let clients = (0..weights.len()).map(|tenant| {
-            let identity = Identity {
-                user: Some(format!("t{tenant}")),
-                application: None,
-                address: Ipv4Addr::LOCALHOST.into(),
-                certificate: Vec::new(),
-            };
             let has_mail = Arc::<Flag>::default();
-            let membership = admission.join(identity, "node", false, Arc::clone(&has_mail).into()).unwrap();
+            let membership =
+                admission.join(identity(tenant), "node", false, Arc::clone(&has_mail).into()).unwrap();
             Client { membership, has_mail, waiting: VecDeque::new() }
         });
         let alarm = Arc::new(Flag(true.into()));
@@ -80,6 +94,7 @@ impl Ours {
             alarm_waker: Arc::clone(&alarm).into(),
             alarm,
             mail: Vec::new(),
+            store: store.map(|store| (store, seed, seed % REPORT_EVERY)),
         }
     }
 
@@ -131,9 +146,14 @@ impl Limiter for Ours {
     fn poll(&mut self, due: bool, now: u64, out: &mut Vec<Decision<Permit>>) -> Option<u64> {
         let mut next = None;
         let mut rings = due;
+        if let Some((store, host, at)) = self.store.as_mut().filter(|(.., at)| *at <= now) {
+            store.serve(&mut self.admission, *host, true, now);
+            (*at, rings) = (now + REPORT_EVERY, true);
+        }
         loop {
             if self.alarm.take() || rings {
-                next = self.admission.ring_alarms(Moment(now), &self.alarm_waker).map(|at| at.0);
+                let alarm = self.admission.ring_alarms(Moment(now), &self.alarm_waker).map(|at| at.0);
+                next = alarm.into_iter().chain(self.store.as_ref().map(|(.., at)| *at)).min();
                 rings = false;
             }
             let Some(tenant) = self.clients.iter().position(|client| client.has_mail.take()) else {

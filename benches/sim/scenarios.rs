@@ -15,11 +15,11 @@ pub struct Figure {
     pub allowed: (f64, f64),
 }
 
-fn at_most(what: &'static str, value: f64, high: f64) -> Figure {
+pub fn at_most(what: &'static str, value: f64, high: f64) -> Figure {
     Figure { what, value, allowed: (f64::NEG_INFINITY, high) }
 }
 
-fn at_least(what: &'static str, value: f64, low: f64) -> Figure {
+pub fn at_least(what: &'static str, value: f64, low: f64) -> Figure {
     Figure { what, value, allowed: (low, f64::INFINITY) }
 }
 
@@ -67,6 +67,16 @@ pub const ALL: [Scenario; 18] = [
     ("bypass-half-load", Setup::beside_bypassing_half_load),
 ];
 
+/// Each with its numbers of proxies. All have thresholds.
+pub const OF_FLEETS: [(Scenario, &[usize]); 6] = [
+    (("quota-step", Setup::quota_step), &[10, 1000]),
+    (("quota-demand-moves", Setup::quota_moves), &[10, 1000]),
+    (("quota-80%", Setup::quota_under), &[10, 1000]),
+    (("quota-store-down", |setup| setup.quota_cut_off(1)), &[10, 1000]),
+    (("quota-half-cut-off", |setup| setup.quota_cut_off(2)), &[10, 1000]),
+    (("fleet-weights", Setup::many_pods_and_two), &[202]),
+];
+
 const MEASURED: Range<usize> = 30..60;
 const ALWAYS: Range<u64> = 0..3600;
 
@@ -81,6 +91,7 @@ impl Setup {
             weights: [1, 1],
             fault: None,
             pauses: true,
+            in_fleet: false,
             clock_error: 5 * MS,
         }
     }
@@ -170,6 +181,18 @@ impl Setup {
             value: heavy.total() / light.total(),
             allowed: (2.6, 3.4),
         }]
+    }
+
+    /// Two tenants of equal weight flood, one from two pods and the other from the rest.
+    fn many_pods_and_two(self) -> Vec<Figure> {
+        let few = Source { proxies: Some(0..2), ..self.source(Load::Closed(32 * self.servers)) };
+        let many = Source { tenant: 1, proxies: Some(2..self.proxies), ..self.flood() };
+        let record = self.run(&Plan { in_fleet: true, ..self.plan([few, many]) });
+        let value = record.tenants[1].total() / record.tenants[0].total();
+        vec![
+            Figure { what: "work, the many pods over the two", value, allowed: (0.67, 1.5) },
+            at_least("goodput, %", record.goodput(MEASURED), 90.0),
+        ]
     }
 
     fn capacity_halves(self, fault: Fault) -> Vec<Figure> {

@@ -11,6 +11,7 @@ use super::{
     node::{Fault, MS, Node, SECOND, TIMEOUT, Work},
     ours::Ours,
     record::Record,
+    store::Store,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -41,6 +42,8 @@ pub struct Plan {
     pub weights: [u32; 2],
     pub fault: Option<(Fault, Range<u64>)>,
     pub pauses: bool,
+    /// Whether the proxies report to a store.
+    pub in_fleet: bool,
     /// How far each proxy's clock may be off, either way.
     pub clock_error: u64,
 }
@@ -74,9 +77,10 @@ impl Plan {
     pub fn run(&self, rule: Option<Rule>, seed: u64) -> Record {
         let mut rng = Rng::with_seed(!seed);
         let wall_clock = 1_800_000_000 * SECOND + rng.u64(..600 * SECOND);
+        let store = self.in_fleet.then(Store::default);
         let mut ours = || {
             let clock = wall_clock - self.clock_error + rng.u64(..=2 * self.clock_error);
-            Ours::new(&self.weights, Duration::from_nanos(clock), rng.u64(..))
+            Ours::new(&self.weights, Duration::from_nanos(clock), store.clone(), rng.u64(..))
         };
         match rule {
             None => World::new(self, (0..self.proxies).map(|_| ours()).collect(), seed).run(),

@@ -22,7 +22,7 @@ def test_every_acknowledged_write_exists_exactly_once(stage: Stage, ring: Ring, 
         writers.await_progress()
         for proxy in proxies:
             proxy.upgrade()
-            writers.await_progress(300)
+            writers.await_progress()
 
     print(f"{topology}: {len(writers.acknowledged)} acknowledged; errors: {dict(writers.kinds_of_error())}")
     assert writers.stored() == dict.fromkeys(writers.acknowledged, 1)

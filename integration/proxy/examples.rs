@@ -54,7 +54,9 @@ fn every_example_passes_check() {
         for text in examples(&page) {
             fs::write(folder.path().join("example.toml"), &text).unwrap();
             let mut check = binary();
-            check.args(["check", "--config", "example.toml"]).current_dir(&folder);
+            let command =
+                if text.contains("[quota_server]") { &["quota-server", "--check"][..] } else { &["check"] };
+            check.args(command).args(["--config", "example.toml"]).current_dir(&folder);
             let (code, _, stderr) = run(check.envs([("POD_IP", "10.0.0.7"), ("NODE_IP", "10.0.0.1")]));
             assert_eq!(code, 0, "{}: {stderr}\n{text}", page.display());
             checked += 1;

@@ -16,6 +16,8 @@ mod discovery;
 mod environment;
 mod examples;
 mod exempt;
+#[cfg(feature = "fleet")]
+mod fleet;
 mod gateway;
 mod hang_ups;
 mod hard_limits;

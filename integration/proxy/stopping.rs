@@ -59,8 +59,9 @@ fn a_node_that_never_answers_does_not_keep_it_past_the_drain_time() {
 #[test]
 fn a_new_process_takes_over_the_ports_and_every_answered_write_ran_once() {
     let (node, ip) = (Node::start(), fresh_ip());
-    let config =
-        format!("listen = '{ip}:9043'\nadmin.listen = '{ip}:9180'\ncassandra.topology = 'colocated'");
+    let config = format!(
+        "listen = '{ip}:9043'\nadmin.listen = '{ip}:9180'\ncassandra.topology = 'colocated'\nshutdown.drain = '10s'"
+    );
     let old = Proxy::start(&node, &config);
     let (code, _, stderr) = run(binary().args(["run", "--config"]).arg(old.file()));
     assert!(code == 1 && stderr.contains("cannot listen on"), "{stderr}");

@@ -13,6 +13,7 @@ mod process;
 mod reply;
 mod request;
 mod ring;
+mod servers;
 mod tls;
 pub mod wire;
 
@@ -31,10 +32,11 @@ pub use self::{
     metrics::{Labels, Metrics},
     node::{Executed, Member, Node, Product, Stats},
     notation::ip_octets,
-    process::{Proxy, binary, run},
+    process::{Proxy, binary, run, signal},
     reply::{Reply, Rows, code},
     request::{Entry, HEAVY, Message, READ, Request, noise},
     ring::Ring,
+    servers::{Server, shard_of, tool, valkey_cluster},
     tls::{Authority, Tunnel},
     wire::{Compression, Dialect},
 };

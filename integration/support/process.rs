@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tempfile::TempDir;
 use toml::{Table, Value};
 
-use super::{Client, DEADLINE, Labels, Login, Metrics, Node, await_eq, eventually};
+use super::{Client, DEADLINE, Labels, Login, Metrics, Node, await_eq, eventually, fresh_ip};
 
 pub fn binary() -> Command {
     Command::new(env!("CARGO_BIN_EXE_cql-throttle"))
@@ -56,6 +56,25 @@ impl Proxy {
         let mut command = binary();
         command.args(["run", "--config"]).arg(file).args(arguments).env("XDG_STATE_HOME", folder.path());
         Self { folder, nodes, ..Self::spawn(&mut command) }
+    }
+
+    /// A quota server, whose file is `proxy.toml` in `folder`.
+    #[track_caller]
+    pub fn quota_server(folder: Arc<TempDir>, config: &str) -> Self {
+        let (file, ip) = (folder.path().join("proxy.toml"), fresh_ip());
+        fs::write(&file, config).unwrap();
+        let addresses = ["--listen", &format!("{ip}:9181"), "--admin", &format!("{ip}:9182")];
+        Self { folder, ..Self::spawn(binary().args(["quota-server", "--config"]).arg(file).args(addresses)) }
+    }
+
+    /// Runs a command such as `usage` with this proxy's file, and gives the exit code, stdout and stderr.
+    pub fn with_file(&self, arguments: &[&str]) -> (i32, String, String) {
+        run(binary()
+            .args(arguments)
+            .arg("--config")
+            .arg(self.file())
+            .env("XDG_STATE_HOME", self.folder.path())
+            .current_dir(self.folder.path()))
     }
 
     pub fn file(&self) -> PathBuf {
@@ -209,10 +228,8 @@ impl Proxy {
     }
 
     /// Sends a signal such as `TERM`.
-    pub fn signal(&self, signal: &str) {
-        assert!(
-            Command::new("kill").args(["-s", signal, &self.id().to_string()]).status().unwrap().success()
-        );
+    pub fn signal(&self, name: &str) {
+        signal(self.id(), name);
     }
 
     #[track_caller]
@@ -231,6 +248,10 @@ impl Proxy {
     }
 }
 
+pub fn signal(process: u32, name: &str) {
+    assert!(Command::new("kill").args(["-s", name, &process.to_string()]).status().unwrap().success());
+}
+
 /// Runs a command to its end, and gives the exit code, stdout and stderr.
 pub fn run(command: &mut Command) -> (i32, String, String) {
     let output = command.output().unwrap();
@@ -238,12 +259,13 @@ pub fn run(command: &mut Command) -> (i32, String, String) {
     (output.status.code().unwrap(), stdout, stderr)
 }
 
-/// Adds the nodes and, unless the settings say otherwise, free ports and no grace time.
+/// Adds the nodes and, unless the settings say otherwise, free ports and a quick stop.
 fn complete(config: &str, nodes: &[String]) -> String {
     let mut config: Table = config.parse().unwrap();
     config.entry("listen").or_insert("127.0.0.1:0".into());
     section(&mut config, "admin").entry("listen").or_insert("127.0.0.1:0".into());
     section(&mut config, "shutdown").entry("grace").or_insert("0s".into());
+    section(&mut config, "shutdown").entry("drain").or_insert("3s".into());
     section(&mut config, "cassandra").insert("nodes".into(), nodes.to_vec().into());
     config.to_string()
 }

@@ -9,7 +9,10 @@ use axum::{
 };
 
 use super::{Admin, Peer, Refusal};
-use crate::{admission::Order, config::orders};
+use crate::{
+    admission::{Order, policy::QuotaTerms},
+    config::orders,
+};
 
 fn bad_request(problem: String) -> Refusal {
     (StatusCode::BAD_REQUEST, problem + "\n")
@@ -35,9 +38,14 @@ pub(super) async fn add(
     Json(order): Json<Order>,
 ) -> Result<Json<Order>, Refusal> {
     admin.trusts(&headers)?;
-    let rule = orders::rule(&order).map_err(bad_request)?;
-    let added = admin.proxy.context.admission.lock().add_temporary(order.clone(), rule, admin.proxy.now());
-    added.map_err(|error| (StatusCode::CONFLICT, format!("{error}\n")))?;
+    let rule = orders::rule(&order, QuotaTerms::default()).map_err(bad_request)?;
+    if order.fleet_rate.is_some() {
+        tell_fleet(&admin, &order, true).await?;
+    } else {
+        let added =
+            admin.proxy.context.admission.lock().add_temporary(order.clone(), rule, admin.proxy.now());
+        added.map_err(|error| (StatusCode::CONFLICT, format!("{error}\n")))?;
+    }
     log(&order, by, "temporary limit set");
     Ok(Json(order))
 }
@@ -50,9 +58,32 @@ pub(super) async fn remove(
     Path(id): Path<String>,
 ) -> Result<Json<Option<Order>>, Refusal> {
     admin.trusts(&headers)?;
-    let id = orders::id(&id).map_err(bad_request)?;
-    let removed = admin.proxy.context.admission.lock().remove_temporary(id, admin.proxy.now());
-    Ok(Json(removed.inspect(|order| log(order, by, "temporary limit removed"))))
+    let rule_id = orders::id(&id).map_err(bad_request)?;
+    let mut orders = admin.proxy.context.admission.lock().temporaries(admin.proxy.now()).into_iter();
+    let Some(order) = orders.find(|order| orders::id(&order.id) == Ok(rule_id)) else {
+        return Ok(Json(None));
+    };
+    if order.fleet_rate.is_some() {
+        tell_fleet(&admin, &order, false).await?;
+    }
+    admin.proxy.context.admission.lock().remove_temporary(rule_id, admin.proxy.now());
+    log(&order, by, "temporary limit removed");
+    Ok(Json(Some(order)))
+}
+
+/// Puts the limit in the store, or takes it out, and has this proxy follow at once.
+#[cfg_attr(not(feature = "fleet"), expect(unused_variables, reason = "there is no fleet to tell"))]
+async fn tell_fleet(admin: &Admin, order: &Order, put: bool) -> Result<(), Refusal> {
+    #[cfg(feature = "fleet")]
+    if let Some(member) = admin.proxy.fleet.get() {
+        use crate::fleet::store::Change;
+        let change = if put { Change::Put(order.clone().into()) } else { Change::Remove(order.id.clone()) };
+        return member
+            .sync_limits(Some(change))
+            .await
+            .map_err(|problem| (StatusCode::BAD_GATEWAY, format!("the store: {problem}\n")));
+    }
+    Err(bad_request("--fleet-rate needs a proxy that has [fleet]".into()))
 }
 
 fn log(order: &Order, by: SocketAddr, what: &str) {

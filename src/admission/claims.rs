@@ -41,13 +41,7 @@ impl Admission {
         self.tables.rule(pen).and_then(|rule| rule.on_limit).unwrap_or(self.routes[route].key.on_limit)
     }
 
-    pub(super) fn check_claim(
-        &mut self,
-        claim: Claim,
-        bytes: u64,
-        route: RouteId,
-        now: Moment,
-    ) -> Result<(), Exceeded> {
+    fn check_claim(&mut self, claim: Claim, bytes: u64, route: RouteId, now: Moment) -> Result<(), Exceeded> {
         if claim.observed {
             return Ok(());
         }

@@ -102,7 +102,8 @@ impl Admission {
             _ => false,
         };
         if distress || signal == Signal::Result {
-            let weight = weight as f64 / Priority::Normal.weight() as f64;
+            let share = tenant.gate.meter.lease.as_ref().map_or(1.0, |lease| lease.weight_share());
+            let weight = share * weight as f64 / Priority::Normal.weight() as f64;
             let sample = Sample {
                 sent: permit.sent,
                 depth: permit.depth,

@@ -4,6 +4,7 @@ use std::{collections::VecDeque, time::Duration};
 
 use super::{
     ClientId, Exceeded, Limit, Scope, Setting,
+    fleet::Lease,
     line::Line,
     policy::{Limits, Rate, RateLimit},
     rate::{Bucket, RateLimiter, part},
@@ -79,6 +80,8 @@ pub(super) struct Meter {
     scope: Scope,
     rate: Option<(RateLimiter, RateLimit)>,
     bandwidth: Option<(Bucket, Rate)>,
+    /// Once it has one it keeps it, so that its share is given back and its last use is reported.
+    pub lease: Option<Box<Lease>>,
     pub in_flight: Budget,
     bytes: Budget,
     /// How much of each limit is in force, and how soon that will be more.
@@ -92,6 +95,7 @@ impl Meter {
             scope,
             rate: limits.rate.map(|limit| (RateLimiter::new(limit), limit)),
             bandwidth: limits.bandwidth.map(|rate| (byte_bucket(rate), rate)),
+            lease: limits.fleet_rate.map(|quota| Lease::new(Some(quota)).into()),
             in_flight: Budget::new(Limit::InFlight(scope), Setting::Count, limits.max_in_flight),
             bytes: Budget::new(Limit::BytesInFlight(scope), Setting::Bytes, limits.max_bytes_in_flight),
             percent: 100,
@@ -115,8 +119,16 @@ impl Meter {
             self.bandwidth.iter().for_each(|(old, _)| bucket.start_at(old.level(now), now));
             (bucket, rate)
         });
+        if self.lease.is_some() || limits.fleet_rate.is_some() {
+            self.lease.get_or_insert_with(|| Lease::new(None).into()).set_quota(limits.fleet_rate, now);
+        }
         self.in_flight.set_max(limits.max_in_flight);
         self.bytes.set_max(limits.max_bytes_in_flight);
+    }
+
+    /// Notes a request that has arrived, whatever becomes of it.
+    pub fn want(&mut self, tokens: u32) {
+        self.lease.iter_mut().for_each(|lease| lease.want(tokens));
     }
 
     /// How many more requests would pass at once, by each limit that counts requests.
@@ -165,7 +177,8 @@ impl Meter {
             bucket.check(charge.bytes, now).map_err(exceeded)?;
         }
         self.in_flight.check(1)?;
-        self.bytes.check(charge.bytes)
+        self.bytes.check(charge.bytes)?;
+        self.lease.as_mut().map_or(Ok(()), |lease| lease.check(self.scope, charge.tokens, now))
     }
 
     pub fn take(&mut self, charge: Charge, now: Moment) {
@@ -175,6 +188,7 @@ impl Meter {
         if let Some((bucket, _)) = &mut self.bandwidth {
             bucket.take(charge.bytes, now);
         }
+        self.lease.iter_mut().for_each(|lease| lease.take(charge.tokens));
         self.in_flight.used += 1;
         self.bytes.used += charge.bytes;
     }
@@ -196,12 +210,14 @@ impl Meter {
         if let Some((limiter, _)) = &mut self.rate {
             limiter.give_back(charge.tokens.into());
         }
+        self.lease.iter_mut().for_each(|lease| lease.give_back(charge.tokens));
         self.settle(charge, 0, now);
     }
 
     /// Whether a new meter would behave the same.
     pub fn is_rested(&self, now: Moment) -> bool {
         self.in_flight.used == 0
+            && self.lease.as_ref().is_none_or(|lease| lease.is_idle())
             && self.rate.as_ref().is_none_or(|(limiter, _)| limiter.is_full(now))
             && self.bandwidth.as_ref().is_none_or(|(bucket, _)| bucket.is_full(now))
     }

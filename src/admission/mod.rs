@@ -18,6 +18,7 @@ mod claims;
 mod clients;
 mod demand;
 mod dispatch;
+pub mod fleet;
 mod flow;
 mod health;
 mod identity;

@@ -3,8 +3,11 @@
 //! A request that would have waited spends at once, and leaves the pen in debt. The debt stands for the queue
 //! that there would have been. One that would have been refused spends nothing.
 
+use std::sync::Arc;
+
 use super::{
-    Admission, Demand, Exceeded, Limit, Outcome, RouteId, Scope, Setting, demand::Claim, policy::OnLimit,
+    Admission, Demand, Exceeded, Limit, Outcome, RouteId, Scope, Setting, demand::Claim, pens::Pen,
+    policy::OnLimit,
 };
 use crate::moment::Moment;
 
@@ -45,7 +48,11 @@ impl Admission {
         if let Some(rule) = self.tables.rule(claim.pen()).filter(|rule| rule.deny) {
             return refused(Exceeded::denied(rule.id.scope()));
         }
-        let meter = &mut self.open_pen(claim.pen(), id, now)?.meter;
+        self.open_pen(claim.pen(), id, now)?;
+        let Pen { meter, owner, .. } = self.tables.pen(claim.pen())?;
+        if meter.lease.is_some() && owner.is_none() {
+            *owner = Some(Arc::clone(&self.tenants[self.routes[id].key.tenant].name));
+        }
         let exceeded = meter.check(claim.charge(bytes), now).err()?;
         let wait = exceeded.retry_after.unwrap_or_default();
         let waiting = match exceeded.setting {

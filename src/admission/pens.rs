@@ -3,6 +3,8 @@
 //! A pen exists only while it differs from a new one, so keys that stay within their limits cost next to
 //! nothing. When a table is full all the same, it drops a pen that has not been used lately, never a hot one.
 
+use std::sync::Arc;
+
 use foldhash::HashMap;
 use slab::Slab;
 
@@ -31,6 +33,8 @@ pub(super) struct Pen {
     used_lately: bool,
     /// The revision of the policy that its meter follows.
     pub revision: u64,
+    /// If it is only observed and has a lease, the tenant that opened it.
+    pub owner: Option<Arc<str>>,
 }
 
 impl Pen {
@@ -96,6 +100,7 @@ impl Pens {
             queued_bytes: 0,
             used_lately: false,
             revision: 0,
+            owner: None,
         };
         let place = self.pens.insert(pen);
         self.places.insert(key, place);

@@ -23,6 +23,8 @@ pub struct Policy {
     pub canary: Canary,
     /// The first of these that is known about a connection names its tenant.
     pub identify_by: Vec<IdentifyBy>,
+    /// Whether tenants' use is reported to a fleet's store.
+    pub in_fleet: bool,
     /// Limits on all tenants together.
     pub global: Limits,
     pub max_memory: u64,
@@ -77,6 +79,7 @@ pub enum IdentifyBy {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Limits {
     pub rate: Option<RateLimit>,
+    pub fleet_rate: Option<Quota>,
     /// Bytes of requests and answers together.
     pub bandwidth: Option<Rate>,
     pub max_in_flight: Option<u64>,
@@ -89,6 +92,7 @@ pub struct Limits {
 impl Limits {
     pub const NONE: Self = Self {
         rate: None,
+        fleet_rate: None,
         bandwidth: None,
         max_in_flight: None,
         max_bytes_in_flight: None,
@@ -106,6 +110,37 @@ impl Limits {
     pub fn meter_anything(&self) -> bool {
         Self { max_connections: None, max_queue: None, max_queue_bytes: None, ..self.clone() } != Self::NONE
     }
+}
+
+/// A rate that all proxies of a fleet share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Quota {
+    pub rate: Rate,
+    pub terms: QuotaTerms,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct QuotaTerms {
+    pub on_failure: OnFailure,
+    /// A proxy that has no share yet takes one of this many.
+    pub expected_proxies: NonZeroU32,
+    /// Under `hold`, how long the store keeps a silent proxy's share for it.
+    pub reserve_for: Duration,
+}
+
+impl Default for QuotaTerms {
+    fn default() -> Self {
+        let expected_proxies = const { NonZeroU32::new(10).unwrap() };
+        Self { on_failure: OnFailure::Hold, expected_proxies, reserve_for: Duration::from_secs(120) }
+    }
+}
+
+/// What a quota does while the store does not answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnFailure {
+    Hold,
+    Open,
+    Closed,
 }
 
 /// So many requests, or bytes, in each period.

@@ -34,6 +34,7 @@ impl fmt::Display for Scope {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Limit {
     Rate(Scope),
+    FleetRate(Scope),
     Bandwidth(Scope),
     InFlight(Scope),
     BytesInFlight(Scope),
@@ -64,6 +65,7 @@ impl Limit {
     /// The name of the rule that it belongs to.
     pub fn rule(self) -> Option<&'static str> {
         let (Self::Rate(scope)
+        | Self::FleetRate(scope)
         | Self::Bandwidth(scope)
         | Self::InFlight(scope)
         | Self::Queue(scope)
@@ -80,6 +82,7 @@ impl fmt::Display for Limit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (scope, name) = match *self {
             Self::Rate(scope) => (scope, "rate"),
+            Self::FleetRate(scope) => (scope, "fleet_rate"),
             Self::Bandwidth(scope) => (scope, "bandwidth"),
             Self::InFlight(scope) => (scope, "max_in_flight"),
             Self::BytesInFlight(scope) => (scope, "max_bytes_in_flight"),

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    Admission, Identity, NodeId, RouteId, TenantId, UNKNOWN_TENANT, alarms::Alarm, node::Node,
+    Admission, Identity, NodeId, RouteId, TenantId, UNKNOWN_TENANT, alarms::Alarm, fleet::Lease, node::Node,
     policy::TenantPolicy, tenant::Tenant,
 };
 use crate::moment::Moment;
@@ -112,6 +112,9 @@ impl Admission {
         self.serial += 1;
         let mut tenant = Tenant::new(name.into(), self.serial, policy, self.prepared_total.clone());
         tenant.is_twin = is_twin;
+        if self.edition.policy.in_fleet {
+            tenant.gate.meter.lease.get_or_insert_with(|| Lease::new(None).into());
+        }
         let other = self.tenant_ids[usize::from(!is_twin)].get(name).map(|id| &self.tenants[*id]);
         if let Some(other) = other.filter(|other| other.policy.split_by == tenant.policy.split_by) {
             tenant.prepared = Arc::clone(&other.prepared);

@@ -32,6 +32,7 @@ pub struct Order {
     pub id: String,
     pub on: Subject,
     pub rate: Option<String>,
+    pub fleet_rate: Option<String>,
     pub max_in_flight: Option<u64>,
     pub on_limit: Option<String>,
     pub deny: bool,
@@ -48,6 +49,7 @@ impl fmt::Display for Order {
         };
         let effect = [
             named("rate", &self.rate),
+            named("fleet_rate", &self.fleet_rate),
             self.max_in_flight.map(|count| format!("max_in_flight {count}")),
             named("on_limit", &self.on_limit),
             self.deny.then(|| "deny".into()),
@@ -76,9 +78,13 @@ pub(super) struct Temporary {
 pub struct TooManyLimits;
 
 impl Admission {
-    /// `rule` is what `order` says. It takes the place of one with the same id or on the same subject.
+    /// `rule` is what `order` says. It takes the place of one with the same id or, unless either is the fleet's,
+    /// on the same subject.
     pub fn add_temporary(&mut self, order: Order, rule: Rule, now: Moment) -> Result<(), TooManyLimits> {
-        self.temporaries.retain(|other| other.rule.id != rule.id && other.rule.matcher != rule.matcher);
+        let is_own = |order: &Order| order.fleet_rate.is_none();
+        let same_subject =
+            |other: &Temporary| other.rule.matcher == rule.matcher && is_own(&order) && is_own(&other.order);
+        self.temporaries.retain(|other| other.rule.id != rule.id && !same_subject(other));
         if self.temporaries.len() >= MAX_TEMPORARY {
             return Err(TooManyLimits);
         }

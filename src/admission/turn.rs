@@ -135,6 +135,7 @@ impl Turn<'_> {
         let priority = demand.priority.unwrap_or(self.admission.tenants[self.key.tenant].policy.priority);
         self.check_load(priority)?;
         self.admission.check_breakers(self.route, self.now)?;
+        self.admission.tenants[self.key.tenant].gate.meter.want(demand.statements);
         let pen = self.check_claims(&demand)?;
         let flow_id = self.flow(priority);
 
@@ -148,6 +149,7 @@ impl Turn<'_> {
         if self.key.on_limit == OnLimit::Reject {
             tenant_check?;
         }
+        global.meter.want(charge.tokens);
         let global_check = global.check(charge, now);
         if pen.is_none() && flow.is_empty() && tenant_check.is_ok() && global_check.is_ok() {
             let in_turn = node.check_in_turn(now).is_ok();
@@ -185,7 +187,9 @@ impl Turn<'_> {
     fn check_claims(&mut self, demand: &Demand) -> Result<Option<PenId>, Exceeded> {
         let mut first = None;
         for claim in &demand.claims {
-            match self.admission.check_claim(*claim, demand.bytes, self.route, self.now) {
+            let Some(pen) = self.admission.open_pen(claim.pen(), self.route, self.now) else { continue };
+            pen.meter.want(claim.tokens);
+            match if claim.observed { Ok(()) } else { pen.check(claim.charge(demand.bytes), self.now) } {
                 Ok(()) => {}
                 Err(exceeded) if self.admission.on_limit_in(claim.pen(), self.route) == OnLimit::Reject => {
                     return Err(exceeded);

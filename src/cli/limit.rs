@@ -12,7 +12,7 @@ use super::{
     table::{span, table},
 };
 use crate::{
-    admission::{Order, Subject},
+    admission::{Order, Subject, policy::QuotaTerms},
     config::orders,
 };
 
@@ -55,6 +55,9 @@ struct New {
     /// In each proxy, such as 100/s
     #[arg(long, help_heading = HOW)]
     rate: Option<String>,
+    /// In all proxies of the fleet together; one proxy's --admin is enough
+    #[arg(long, value_name = "RATE", help_heading = HOW)]
+    fleet_rate: Option<String>,
     /// In each proxy
     #[arg(long, value_name = "COUNT", help_heading = HOW)]
     max_in_flight: Option<u64>,
@@ -144,6 +147,7 @@ impl New {
             statement,
             partition,
             rate,
+            fleet_rate,
             max_in_flight,
             on_limit,
             deny,
@@ -154,12 +158,13 @@ impl New {
             id: format!("{:08x}", fastrand::u32(..)),
             on,
             rate,
+            fleet_rate,
             max_in_flight,
             on_limit,
             deny,
             seconds,
         };
-        orders::rule(&order).map_err(Failure::usage)?;
+        orders::rule(&order, QuotaTerms::default()).map_err(Failure::usage)?;
         let json = serde_json::to_string(&order).map_err(Failure::other)?;
         Ok(proxies.ask::<Option<Order>>(&Method::POST, "/limits", &json).into())
     }

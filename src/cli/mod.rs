@@ -1,6 +1,8 @@
 //! The commands.
 
 mod check;
+#[cfg(feature = "fleet")]
+mod fleet;
 mod limit;
 mod proxies;
 mod run;
@@ -28,6 +30,9 @@ enum Command {
     Top(top::Top),
     /// Set, list or remove temporary limits
     Limit(Box<limit::Limit>),
+    #[cfg(feature = "fleet")]
+    #[command(flatten)]
+    Fleet(fleet::Command),
 }
 
 #[derive(Debug, Args)]
@@ -104,6 +109,8 @@ pub fn main() -> ExitCode {
         Command::Status(command) => command.run(),
         Command::Top(command) => command.run(),
         Command::Limit(command) => command.run(),
+        #[cfg(feature = "fleet")]
+        Command::Fleet(command) => command.run(),
     };
     let Err(Failure { code, text }) = outcome else { return ExitCode::SUCCESS };
     eprintln!("error: {text}");

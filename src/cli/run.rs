@@ -2,22 +2,22 @@
 
 use std::{
     io,
-    path::PathBuf,
     sync::{Arc, mpsc},
     thread,
 };
 
 use clap::Args;
 use tokio::{
+    net::TcpListener,
     runtime::{Builder, Runtime},
-    signal::unix::{SignalKind, signal},
+    signal::unix::{Signal, SignalKind, signal},
 };
 use tokio_util::sync::CancellationToken;
 
 use super::{Failure, Settings};
 use crate::{
     admin,
-    config::{Config, Secrets},
+    config::Log,
     proxy::{
         Proxy, bind,
         reload::{Prompt, Reloader},
@@ -42,8 +42,42 @@ impl Run {
     pub fn run(self) -> Result<(), Failure> {
         let file = self.settings.config.clone();
         let (config, secrets) = self.settings.load()?;
-        let (logger, runtime) = prepare(&config)?;
-        let outcome = runtime.block_on(serve(config, secrets, file, self.take_over, Arc::clone(&logger)));
+        let (logger, runtime) = prepare(config.log, config.threads.get())?;
+        #[cfg(feature = "fleet")]
+        let outreach = crate::proxy::fleet::Outreach::new(&config)?;
+        #[cfg(feature = "fleet")]
+        let first = file.as_ref().and_then(|file| outreach.first_policy(file, &config));
+        #[cfg(not(feature = "fleet"))]
+        let first = None;
+        let (published, config) = first.map_or((None, config), |(offer, config)| (Some(offer), config));
+
+        let inside = runtime.enter();
+        let signals = [
+            SignalKind::terminate(),
+            SignalKind::interrupt(),
+            SignalKind::user_defined2(),
+            SignalKind::hangup(),
+        ]
+        .map(signal);
+        let admin = bind(config.admin_listen, self.take_over)?;
+        let proxy = Proxy::start(&config, secrets, self.take_over)?;
+        drop(inside);
+        let (prompts, prompted) = mpsc::sync_channel(4);
+        #[cfg(feature = "fleet")]
+        outreach.join(&proxy, &config, prompts.clone());
+        let reloader = Reloader::new(Arc::clone(&proxy), Arc::clone(&logger), file, config, published);
+        let reloader = thread::Builder::new().name("reload".into()).spawn(move || reloader.run(&prompted))?;
+
+        let outcome = runtime.block_on(serve(&proxy, admin, signals, &prompts));
+        #[cfg(feature = "fleet")]
+        outreach.leave(&proxy);
+        _ = runtime.block_on(runtime.spawn_blocking(move || {
+            proxy.telemetry.tick(&proxy.context, proxy.now());
+            proxy.telemetry.traces.iter().for_each(|traces| traces.stop());
+        }));
+        // It shares the log, which is written out when its last holder ends.
+        _ = prompts.send(Prompt::Stop).map(|()| reloader.join());
+        tracing::info!("stopped");
         // A name that is being resolved must not delay the exit.
         runtime.shutdown_background();
         Ok(outcome?)
@@ -51,36 +85,29 @@ impl Run {
 }
 
 /// Sets up what a server needs.
-pub(super) fn prepare(config: &Config) -> io::Result<(Arc<Logger>, Runtime)> {
-    let logger = Logger::start(config.log);
+pub(super) fn prepare(log: Log, threads: usize) -> io::Result<(Arc<Logger>, Runtime)> {
+    let logger = Logger::start(log);
     // Each client takes two descriptors, and the usual soft limit is 1,024.
     if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
         tracing::warn!(%error, "cannot raise the limit on open files");
     }
-    let threads = config.threads.get();
     let mut builder = if threads == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
     Ok((logger.into(), builder.worker_threads(threads).event_interval(EVENT_INTERVAL).enable_all().build()?))
 }
 
 async fn serve(
-    config: Config,
-    secrets: Secrets,
-    file: Option<PathBuf>,
-    take_over: bool,
-    logger: Arc<Logger>,
+    proxy: &Arc<Proxy>,
+    admin: TcpListener,
+    signals: [io::Result<Signal>; 4],
+    prompts: &mpsc::SyncSender<Prompt>,
 ) -> io::Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let (mut hand_over, mut hang_up) = (signal(SignalKind::user_defined2())?, signal(SignalKind::hangup())?);
-    let admin = bind(config.admin_listen, take_over)?;
-    let proxy = Proxy::start(&config, secrets, take_over)?;
-
-    let (prompts, prompted) = mpsc::sync_channel(4);
-    let reloader = Reloader::new(Arc::clone(&proxy), logger, file, config);
-    let reloader = thread::Builder::new().name("reload".into()).spawn(move || reloader.run(&prompted))?;
+    let [terminate, interrupt, hand_over, hang_up] = signals;
+    let (mut terminate, mut interrupt, mut hand_over, mut hang_up) =
+        (terminate?, interrupt?, hand_over?, hang_up?);
     let version = env!("CARGO_PKG_VERSION");
     tracing::info!(listen = %proxy.listen, admin = %admin.local_addr()?, version, "listening");
     let stop_admin = CancellationToken::new();
-    tokio::spawn(admin::serve(admin, Arc::clone(&proxy), stop_admin.clone()));
+    tokio::spawn(admin::serve(admin, Arc::clone(proxy), stop_admin.clone()));
 
     let stop_gently = async {
         let notice = async {
@@ -108,13 +135,5 @@ async fn serve(
         () = reload => {}
         _ = interrupt.recv() => {}
     }
-    let last_words = move || {
-        proxy.telemetry.collect(&proxy.context, proxy.now());
-        proxy.telemetry.traces.iter().for_each(|traces| traces.stop());
-        // It shares the log, which is written out when its last holder ends.
-        _ = reloader.join();
-    };
-    tokio::task::spawn_blocking(last_words).await?;
-    tracing::info!("stopped");
     Ok(())
 }

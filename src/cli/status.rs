@@ -78,8 +78,11 @@ impl About {
 
     /// What an operator should know.
     fn notes(&self) -> Vec<String> {
-        let config = &self.config;
+        let (config, fleet) = (&self.config, self.fleet.clone().unwrap_or_default());
         let notes = [
+            fleet.store_error.map(|error| format!("the fleet's store is unreachable: {error}")),
+            fleet.spool_error.map(|error| format!("the spool is not on disk: {error}")),
+            config.etcd_error.as_ref().map(|error| format!("etcd is unreachable: {error}")),
             config.error.as_ref().map(|error| format!("the last reload failed: {error}")),
             config.rolled_back.as_ref().map(|cause| format!("the policy was rolled back: {cause}")),
             (!config.needs_restart.is_empty())

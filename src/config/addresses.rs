@@ -34,7 +34,7 @@ pub(super) fn literal(host: &str) -> Option<IpAddr> {
     host.parse().ok().map(|ip: IpAddr| ip.to_canonical())
 }
 
-pub(super) fn listener(text: &str, usual_port: u16) -> Result<SocketAddr, String> {
+pub fn listener(text: &str, usual_port: u16) -> Result<SocketAddr, String> {
     let (host, port) = match text.trim().parse() {
         Ok(port) => ("", Some(port)),
         Err(_) => split_port(text)?,

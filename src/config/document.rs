@@ -20,7 +20,15 @@ use super::{
 /// Where the settings came from, which decides how an error names its place.
 #[derive(Clone, Copy)]
 pub(super) enum Source<'a> {
-    File { name: &'a str, text: &'a str },
+    File {
+        name: &'a str,
+        text: &'a str,
+    },
+    /// A policy for many proxies, whose environments it must not read.
+    Published {
+        name: &'a str,
+        text: &'a str,
+    },
     Flags,
 }
 
@@ -28,25 +36,43 @@ impl Source<'_> {
     /// The line, counted from 1, of the byte at `offset`.
     fn line(self, offset: usize) -> usize {
         match self {
-            Self::File { text, .. } => 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count(),
+            Self::File { text, .. } | Self::Published { text, .. } => {
+                1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
+            }
             Self::Flags => 1,
         }
     }
 
     fn error(self, offset: Option<usize>, path: &str, problem: impl Into<String>) -> ConfigError {
         let place = match (self, offset) {
-            (Self::File { name, .. }, Some(offset)) => format!("{name}:{}: {path}", self.line(offset)),
-            (Self::File { name, .. }, None) => format!("{name}: {path}"),
+            (Self::File { name, .. } | Self::Published { name, .. }, Some(offset)) => {
+                format!("{name}:{}: {path}", self.line(offset))
+            }
+            (Self::File { name, .. } | Self::Published { name, .. }, None) => format!("{name}: {path}"),
             (Self::Flags, _) => flag_for(path).to_owned(),
         };
         ConfigError::new(place, problem)
     }
 
+    /// Parses its text, and hands the top table to `read`.
+    pub(super) fn read<T>(
+        self,
+        read: impl FnOnce(&Table<'_>) -> Result<T, ConfigError>,
+    ) -> Result<T, ConfigError> {
+        let (Self::File { text, .. } | Self::Published { text, .. }) = self else {
+            return read(&Table::top(self, &DeTable::new())?);
+        };
+        let document = DeTable::parse(text).map_err(|error| self.syntax_error(&error))?;
+        read(&Table::top(self, document.get_ref())?)
+    }
+
     /// Quotes the line, since a broken one has no key to name.
-    pub(super) fn syntax_error(self, error: &toml::de::Error) -> ConfigError {
+    fn syntax_error(self, error: &toml::de::Error) -> ConfigError {
         let offset = error.span().map(|span| span.start);
         let line = match (self, offset) {
-            (Self::File { text, .. }, Some(offset)) => text.lines().nth(self.line(offset) - 1),
+            (Self::File { text, .. } | Self::Published { text, .. }, Some(offset)) => {
+                text.lines().nth(self.line(offset) - 1)
+            }
             _ => None,
         };
         let line = line.unwrap_or_default().trim();
@@ -132,17 +158,20 @@ impl<'a> Table<'a> {
         }
     }
 
+    /// Refuses the keys that are not `allowed`.
+    pub(super) fn allow_only(&self, allowed: &[&str], problem: &str) -> Result<(), ConfigError> {
+        let other = self.section.keys().find(|key| !allowed.contains(key) && self.get(key).is_some());
+        other.map_or(Ok(()), |key| {
+            Err(self.error(key, format!("{problem}; it may hold only {}", allowed.join(", "))))
+        })
+    }
+
     /// Whether its heading is in the file.
     pub(super) fn is_written(&self) -> bool {
         self.entries.is_some()
     }
 
-    pub(super) fn takes(&self, key: &str) -> bool {
-        self.section.has(key)
-    }
-
     pub(super) fn get(&self, key: &'static str) -> Option<Entry<'a>> {
-        debug_assert!(self.takes(key), "{key} is not listed for its section");
         let value = self.entries?.get(key)?;
         Some(Entry { source: self.source, section: self.section, key, value })
     }
@@ -196,7 +225,9 @@ impl<'a> Table<'a> {
     /// How to give `key` the example value: as a flag, or as a line of this table.
     pub(super) fn how_to_set(&self, key: &str, example: &str) -> String {
         match self.source {
-            Source::File { .. } => format!("{key} = {example:?} {}", self.section.place),
+            Source::File { .. } | Source::Published { .. } => {
+                format!("{key} = {example:?} {}", self.section.place)
+            }
             Source::Flags => format!("{} {example}", flag_for(&self.section.path_of(key))),
         }
     }
@@ -256,14 +287,15 @@ impl<'a> Entry<'a> {
     }
 
     fn expand(self, text: &'a str) -> Result<Cow<'a, str>, ConfigError> {
-        if !variables::has_any(text) || matches!(self.source, Source::Flags) {
+        if !variables::has_any(text) || !matches!(self.source, Source::File { .. }) {
             return Ok(text.into());
         }
         variables::expand(text).map(Cow::Owned).map_err(|problem| self.error(problem))
     }
 
     fn has_variable(self) -> bool {
-        self.value.get_ref().as_str().is_some_and(variables::has_any)
+        matches!(self.source, Source::File { .. })
+            && self.value.get_ref().as_str().is_some_and(variables::has_any)
     }
 
     pub(super) fn boolean(self) -> Result<bool, ConfigError> {
@@ -278,7 +310,7 @@ impl<'a> Entry<'a> {
     pub(super) fn path(self) -> Result<PathBuf, ConfigError> {
         let folder = match self.source {
             Source::File { name, .. } => Path::new(name).parent(),
-            Source::Flags => None,
+            Source::Published { .. } | Source::Flags => None,
         };
         self.text(|text| match text.trim() {
             "" => Err("the path is empty; write one, or remove the key".into()),

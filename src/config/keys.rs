@@ -14,6 +14,7 @@ pub(super) struct Section {
 /// The limits that a rule or a customer can have.
 const PEN_LIMITS: &[&str] = &["rate", "burst", "strategy", "bandwidth", "max_in_flight", "max_queue"];
 const MORE_LIMITS: &[&str] = &["max_bytes_in_flight", "max_connections", "max_queue_bytes"];
+const QUOTA: &[&str] = &["fleet_rate", "on_failure"];
 const TREATMENT: &[&str] = &[
     "mode",
     "preset",
@@ -35,6 +36,7 @@ pub(super) const TOP: Section = Section {
         &["listen", "advertise_address", "advertise_port", "threads", "mode", "identify_by"],
         &["cassandra", "admin", "log", "timeouts", "adaptive", "breaker", "shedding"],
         &["tls", "shutdown", "observe", "canary", "traces"],
+        &["state_dir", "fleet", "etcd", "quota_server"],
         &["global", "priorities", "defaults", "tenants", "rules"],
     ],
 };
@@ -46,9 +48,29 @@ pub(super) const CASSANDRA: Section = Section {
 pub(super) const ADMIN: Section =
     Section { path: "admin", place: "under [admin]", groups: &[&["listen", "token_file"]] };
 /// The keys of every table that says how the proxy dials with TLS.
-const DIAL_TLS: &[&str] = &["ca_file", "cert_file", "key_file", "server_name", "verify"];
-pub(super) const CASSANDRA_TLS: Section =
-    Section { path: "cassandra.tls", place: "under [cassandra.tls]", groups: &[DIAL_TLS] };
+const DIAL_TLS: &[&str] = &["ca_file", "cert_file", "key_file"];
+const LOGIN: &[&str] = &["user", "password_file", "tls"];
+pub(super) const FLEET: Section = Section {
+    path: "fleet",
+    place: "under [fleet]",
+    groups: &[&["name", "store", "on_failure", "expected_proxies", "reserve_for", "max_spool_size"], LOGIN],
+};
+pub(super) const FLEET_TLS: Section =
+    Section { path: "fleet.tls", place: "under [fleet.tls]", groups: &[DIAL_TLS] };
+pub(super) const ETCD: Section =
+    Section { path: "etcd", place: "under [etcd]", groups: &[&["endpoints", "prefix"], LOGIN] };
+pub(super) const ETCD_TLS: Section =
+    Section { path: "etcd.tls", place: "under [etcd.tls]", groups: &[DIAL_TLS] };
+pub(super) const QUOTA_SERVER: Section =
+    Section { path: "quota_server", place: "under [quota_server]", groups: &[&["listen"]] };
+/// What a published policy may hold. It takes the place of these keys in each proxy's file.
+pub(super) const PUBLISHED: &[&str] =
+    &["mode", "identify_by", "observe", "canary", "defaults", "tenants", "rules"];
+pub(super) const CASSANDRA_TLS: Section = Section {
+    path: "cassandra.tls",
+    place: "under [cassandra.tls]",
+    groups: &[DIAL_TLS, &["server_name", "verify"]],
+};
 pub(super) const TLS: Section = Section {
     path: "tls",
     place: "under [tls]",
@@ -82,16 +104,20 @@ pub(super) const GLOBAL: Section = Section {
     place: "under [global]",
     groups: &[
         PEN_LIMITS,
+        QUOTA,
         MORE_LIMITS,
         &["max_memory", "max_tenants", "max_request_size", "max_logins_in_flight"],
     ],
 };
-pub(super) const DEFAULTS: Section =
-    Section { path: "defaults", place: "under [defaults]", groups: &[PEN_LIMITS, MORE_LIMITS, TREATMENT] };
+pub(super) const DEFAULTS: Section = Section {
+    path: "defaults",
+    place: "under [defaults]",
+    groups: &[PEN_LIMITS, QUOTA, MORE_LIMITS, TREATMENT],
+};
 pub(super) const TENANTS: Section = Section {
     path: "tenants",
     place: "under [[tenants]]",
-    groups: &[&["name", "match"], PEN_LIMITS, MORE_LIMITS, TREATMENT],
+    groups: &[&["name", "match"], PEN_LIMITS, QUOTA, MORE_LIMITS, TREATMENT],
 };
 pub(super) const MATCH: Section = Section {
     path: "tenants.match",
@@ -103,7 +129,7 @@ pub(super) const EACH: Section =
 pub(super) const RULES: Section = Section {
     path: "rules",
     place: "under [[rules]]",
-    groups: &[&["name", "match", "mode", "per", "on_limit", "priority", "deny"], PEN_LIMITS],
+    groups: &[&["name", "match", "mode", "per", "on_limit", "priority", "deny"], PEN_LIMITS, QUOTA],
 };
 pub(super) const RULE_MATCH: Section = Section {
     path: "rules.match",
@@ -152,6 +178,9 @@ pub(super) const SECTIONS: &[&Section] = &[
     &OBSERVE,
     &CANARY,
     &TRACES,
+    &FLEET,
+    &ETCD,
+    &QUOTA_SERVER,
 ];
 
 /// The Jaro-Winkler similarity that a slip or two keeps, and that different words do not reach.

@@ -5,12 +5,14 @@
 mod addresses;
 mod document;
 mod error;
+pub mod fleet;
 mod keys;
 pub mod orders;
 mod policy;
 mod presets;
 mod print;
 mod protection;
+pub mod quota_server;
 mod rules;
 mod secrets;
 mod tenants;
@@ -29,13 +31,14 @@ use std::{
     time::Duration,
 };
 
-use toml::de::DeTable;
-
-use self::document::{Entry, Source, Table};
 pub use self::{
-    addresses::server,
+    addresses::{listener, server},
     error::ConfigError,
     secrets::{Secret, Secrets},
+};
+use self::{
+    document::{Entry, Source, Table},
+    fleet::{Etcd, Fleet},
 };
 use crate::{
     admission::policy::{Policy, Rate},
@@ -64,6 +67,9 @@ const NEED_RESTART: &[&str] = &[
     "log.format",
     "global.max_memory",
     "traces",
+    "state_dir",
+    "fleet",
+    "etcd",
 ];
 
 /// The settings in force. `Display` writes them as a file that reads back to an equal value.
@@ -77,6 +83,10 @@ pub struct Config {
     pub shutdown: Shutdown,
     pub tls: Option<tls::Server>,
     pub node_tls: Option<tls::Client>,
+    /// `None` is the user's own folder for state.
+    pub state_dir: Option<PathBuf>,
+    pub fleet: Option<Fleet>,
+    pub etcd: Option<Etcd>,
     pub topology: Settings,
     pub timeouts: Timeouts,
     pub policy: Policy,
@@ -120,28 +130,55 @@ pub struct Flags {
     pub admin: Option<String>,
 }
 
+/// The text of a policy that takes the place of a file's tenants and rules.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Published {
+    /// What errors call it.
+    pub name: String,
+    pub text: String,
+}
+
+pub fn read_file(path: &Path) -> Result<String, ConfigError> {
+    fs::read_to_string(path).map_err(|error| match error.kind() {
+        io::ErrorKind::InvalidData => {
+            ConfigError::new(path.display().to_string(), "the file is not UTF-8 text; save it as UTF-8")
+        }
+        _ => ConfigError::new(path.display().to_string(), format!("cannot read the file: {error}")),
+    })
+}
+
 impl Config {
     pub fn load(path: &Path) -> Result<Self, ConfigError> {
-        let name = path.display().to_string();
-        match fs::read_to_string(path) {
-            Ok(text) => Self::parse(&text, &name),
-            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-                Err(ConfigError::new(name, "the file is not UTF-8 text; save it as UTF-8"))
-            }
-            Err(error) => Err(ConfigError::new(name, format!("cannot read the file: {error}"))),
-        }
+        Self::load_with(path, None)
     }
 
-    /// Reads the text of a file. `file_name` is only for errors.
+    pub fn load_with(path: &Path, published: Option<&Published>) -> Result<Self, ConfigError> {
+        let source = Source::File { name: &path.display().to_string(), text: &read_file(path)? };
+        let Some(Published { name, text }) = published else {
+            return source.read(|top| Self::read(top, top));
+        };
+        source.read(|top| {
+            Source::Published { name, text }.read(|clients| {
+                clients.allow_only(keys::PUBLISHED, "a published policy cannot set this")?;
+                if keys::PUBLISHED.iter().all(|key| clients.get(key).is_none()) {
+                    return Err(ConfigError::new(
+                        name,
+                        "the policy is empty; to lift every limit, write [defaults] alone",
+                    ));
+                }
+                Self::read(top, clients)
+            })
+        })
+    }
+
+    /// Reads the text of a file. `file_name` is for errors, and says where relative paths start.
     pub fn parse(text: &str, file_name: &str) -> Result<Self, ConfigError> {
-        let source = Source::File { name: file_name, text };
-        let document = DeTable::parse(text).map_err(|error| source.syntax_error(&error))?;
-        Self::read(&Table::top(source, document.get_ref())?)
+        Source::File { name: file_name, text }.read(|top| Self::read(top, top))
     }
 
     /// Reads the flags as the file that they stand for, so that both get the same checks.
     pub fn from_flags(flags: &Flags) -> Result<Self, ConfigError> {
-        Self::read(&Table::top(Source::Flags, &document::of_flags(flags))?)
+        Table::top(Source::Flags, &document::of_flags(flags)).and_then(|top| Self::read(&top, &top))
     }
 
     /// The settings that differ in `other` and that a reload does not change.
@@ -158,7 +195,23 @@ impl Config {
             .collect()
     }
 
-    fn read(top: &Table<'_>) -> Result<Self, ConfigError> {
+    fn read(top: &Table<'_>, clients: &Table<'_>) -> Result<Self, ConfigError> {
+        if top.get("quota_server").is_some() {
+            return Err(top.error(
+                "quota_server",
+                "this is a quota server's file; give it to `cql-throttle quota-server [--check]`",
+            ));
+        }
+        let fleet = fleet::read_fleet(top)?;
+        if fleet.as_ref().is_some_and(|fleet| fleet.store.is_none()) {
+            let problem = "a fleet needs a store; add one such as store = \"redis://127.0.0.1:6379\"";
+            return Err(top.section(&keys::FLEET)?.error("store", problem));
+        }
+        if let Some(key) =
+            ["fleet", "etcd"].into_iter().find(|key| !cfg!(feature = "fleet") && top.get(key).is_some())
+        {
+            return Err(top.error(key, "this binary was built without the `fleet` feature"));
+        }
         let topology = topology::read(top)?;
         Ok(Self {
             threads: top.read("threads", |entry| entry.up_to(MAX_THREADS))?.unwrap_or(NonZeroUsize::MIN),
@@ -170,7 +223,10 @@ impl Config {
             tls: secrets::read_server(top)?,
             node_tls: secrets::read_client(&top.section(&keys::CASSANDRA)?.section(&keys::CASSANDRA_TLS)?)?,
             timeouts: read_timeouts(&top.section(&keys::TIMEOUTS)?)?,
-            policy: policy::read(top)?,
+            policy: policy::read(top, clients, fleet.as_ref().map(|fleet| fleet.terms))?,
+            state_dir: top.read("state_dir", Entry::path)?,
+            etcd: fleet::read_etcd(top)?,
+            fleet,
             topology,
         })
     }

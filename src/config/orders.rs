@@ -10,7 +10,7 @@ use super::{
 };
 use crate::admission::{
     Order, Subject,
-    policy::{Enforcement, Limits, RateLimit, Strategy},
+    policy::{Enforcement, Limits, Quota, QuotaTerms, RateLimit, Strategy},
     rules::{Per, Rule, RuleId, RuleMatcher},
 };
 
@@ -44,7 +44,7 @@ pub fn statement(text: &str) -> Result<String, String> {
 }
 
 /// The rule that an order stands for.
-pub fn rule(order: &Order) -> Result<Rule, String> {
+pub fn rule(order: &Order, terms: QuotaTerms) -> Result<Rule, String> {
     let Subject { tenant, address, table, statement, partition } = &order.on;
     let hex =
         |text: &str| text.parse().map_err(|()| "write the 16 hexadecimal digits that `top` shows".to_owned());
@@ -61,6 +61,8 @@ pub fn rule(order: &Order) -> Result<Rule, String> {
     let limits = Limits {
         rate: rate
             .map(|rate| RateLimit { rate, strategy: Strategy::TokenBucket { burst: rate.default_burst() } }),
+        fleet_rate: read("fleet-rate", order.fleet_rate.as_deref(), units::rate)?
+            .map(|rate| Quota { rate, terms }),
         max_in_flight: read("max-in-flight", in_flight.as_deref(), units::count)?.map(NonZeroU64::get),
         ..Limits::NONE
     };

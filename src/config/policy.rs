@@ -5,11 +5,11 @@ use std::num::NonZeroU64;
 use super::{
     ConfigError,
     document::Table,
-    keys, protection, rules, tenants,
+    fleet, keys, protection, rules, tenants,
     units::{self, bounded, or_unlimited},
     words::{self, StrategyName, Word},
 };
-use crate::admission::policy::{Canary, IdentifyBy, Limits, Policy, RateLimit, Size, Strategy};
+use crate::admission::policy::{Canary, IdentifyBy, Limits, Policy, QuotaTerms, RateLimit, Size, Strategy};
 
 const MIB: u64 = 1 << 20;
 
@@ -23,26 +23,32 @@ const MAX_MAX_REQUEST_SIZE: u64 = 256 * MIB;
 /// Enough to keep the four threads busy on which Cassandra checks passwords.
 const DEFAULT_MAX_LOGINS: u64 = 8;
 
-pub(super) fn read(top: &Table<'_>) -> Result<Policy, ConfigError> {
+/// `clients` has the keys that can be published. It is `top` itself unless they have been.
+pub(super) fn read(
+    top: &Table<'_>,
+    clients: &Table<'_>,
+    fleet: Option<QuotaTerms>,
+) -> Result<Policy, ConfigError> {
     let global = top.section(&keys::GLOBAL)?;
     let built_in =
         Limits { max_bytes_in_flight: Some(128 * MIB), max_connections: Some(10_000), ..Limits::default() };
-    let limits = read_limits(&global, &built_in, StrategyName::default())?;
-    refuse_idle_strategy(&global, &limits)?;
+    let limits = read_limits(&global, &built_in, StrategyName::default(), fleet)?;
+    refuse_idle_manner(&global, &limits)?;
     let max_memory = read_max_memory(&global)?;
     let max_tenants = global.text("max_tenants", bounded(units::count, "10000"))?;
     let max_logins = global.text("max_logins_in_flight", or_unlimited(units::count))?;
-    let identify_by = top.read("identify_by", |entry| entry.list(words::parse))?;
-    let mode = top.text("mode", words::parse)?.unwrap_or_default();
-    let (defaults, tenants) = tenants::read(top, mode)?;
+    let identify_by = clients.read("identify_by", |entry| entry.list(words::parse))?;
+    let mode = clients.text("mode", words::parse)?.unwrap_or_default();
+    let (defaults, tenants) = tenants::read(clients, mode, fleet)?;
     Ok(Policy {
         mode,
-        warn_every: top
+        warn_every: clients
             .section(&keys::OBSERVE)?
             .text("warn_every", units::or_none(units::duration))?
             .flatten(),
-        canary: read_canary(&top.section(&keys::CANARY)?)?,
+        canary: read_canary(&clients.section(&keys::CANARY)?)?,
         identify_by: identify_by.unwrap_or_else(|| vec![IdentifyBy::User, IdentifyBy::Address]),
+        in_fleet: fleet.is_some(),
         global: limits,
         max_memory,
         max_tenants: max_tenants.map_or(DEFAULT_MAX_TENANTS, NonZeroU64::get),
@@ -52,7 +58,7 @@ pub(super) fn read(top: &Table<'_>) -> Result<Policy, ConfigError> {
         breaker: protection::read_breaker(top)?,
         shedding: protection::read_shedding(top)?,
         max_queues: protection::read_max_queues(top)?,
-        rules: rules::read(top)?,
+        rules: rules::read(clients, fleet)?,
         defaults,
         tenants,
     })
@@ -111,16 +117,14 @@ pub(super) fn read_limits(
     table: &Table<'_>,
     base: &Limits,
     base_strategy: StrategyName,
+    fleet: Option<QuotaTerms>,
 ) -> Result<Limits, ConfigError> {
     let limit = |key, parse: fn(&str) -> Result<NonZeroU64, String>, base| {
-        // Rules and customers have only some of the limits.
-        if !table.takes(key) {
-            return Ok(base);
-        }
         Ok(table.text(key, or_unlimited(parse))?.map_or(base, |limit| limit.map(NonZeroU64::get)))
     };
     Ok(Limits {
         rate: read_rate(table, base.rate, base_strategy)?,
+        fleet_rate: fleet::read_quota(table, base.fleet_rate, fleet)?,
         bandwidth: table.text("bandwidth", or_unlimited(units::bandwidth))?.unwrap_or(base.bandwidth),
         max_in_flight: limit("max_in_flight", units::count, base.max_in_flight)?,
         max_bytes_in_flight: limit("max_bytes_in_flight", units::size, base.max_bytes_in_flight)?,
@@ -165,10 +169,15 @@ fn read_rate(
     Ok(Some(RateLimit { rate, strategy }))
 }
 
-/// Not for `[defaults]`, whose strategy also serves the tenants that set a rate of their own.
-pub(super) fn refuse_idle_strategy(table: &Table<'_>, limits: &Limits) -> Result<(), ConfigError> {
+/// Not for `[defaults]`, whose `strategy` and `on_failure` also serve the tenants that set a rate of their own.
+pub(super) fn refuse_idle_manner(table: &Table<'_>, limits: &Limits) -> Result<(), ConfigError> {
     if limits.rate.is_none() && table.get("strategy").is_some() {
         return Err(needs_rate(table, "strategy"));
+    }
+    if limits.fleet_rate.is_none() && table.get("on_failure").is_some() {
+        return Err(
+            table.error("on_failure", "this has no effect without a fleet_rate; remove it, or set one")
+        );
     }
     Ok(())
 }

@@ -8,6 +8,7 @@ use std::{
 
 use super::{
     Config,
+    fleet::{Etcd, Fleet, Remote},
     units::{NONE, UNLIMITED},
     variables,
     words::{StrategyName, Word},
@@ -32,6 +33,9 @@ impl Display for Config {
             shutdown,
             tls,
             node_tls,
+            state_dir,
+            fleet,
+            etcd,
             topology,
             timeouts,
             policy,
@@ -46,8 +50,15 @@ impl Display for Config {
         writeln!(f, "threads = {threads}")?;
         writeln!(f, "mode = {}", quoted(policy.mode.word()))?;
         writeln!(f, "identify_by = {}", list(policy.identify_by.iter().map(|by| by.word())))?;
+        write_path(f, "state_dir", state_dir.as_deref())?;
         write_cassandra(f, topology)?;
-        write_client_tls(f, "cassandra.tls", node_tls.as_ref())?;
+        if let Some(tls) = node_tls {
+            write_client_tls(f, "cassandra", tls)?;
+            tls.server_name
+                .iter()
+                .try_for_each(|name| writeln!(f, "server_name = {}", quoted(name.to_str())))?;
+            writeln!(f, "verify = {}", quoted(tls.verify.word()))?;
+        }
         if let Some(tls) = tls {
             writeln!(f, "\n[tls]")?;
             write_keys(f, Some(&tls.keys))?;
@@ -79,6 +90,11 @@ impl Display for Config {
         writeln!(f, "handshake = {}", duration(timeouts.handshake))?;
         writeln!(f, "message = {}", duration(timeouts.message))?;
         writeln!(f, "answer = {}", duration(timeouts.answer))?;
+        fleet.iter().try_for_each(|fleet| write_fleet(f, fleet))?;
+        if let Some(Etcd { remote, prefix }) = etcd {
+            writeln!(f, "\n[etcd]\nprefix = {}", quoted(prefix))?;
+            write_remote(f, "etcd", "endpoints", remote)?;
+        }
         write_policy(f, policy)
     }
 }
@@ -98,13 +114,29 @@ fn write_cassandra(f: &mut Formatter<'_>, topology: &Settings) -> fmt::Result {
     Ok(())
 }
 
-fn write_client_tls(f: &mut Formatter<'_>, heading: &str, tls: Option<&tls::Client>) -> fmt::Result {
-    let Some(tls::Client { ca_file, keys, server_name, verify }) = tls else { return Ok(()) };
-    writeln!(f, "\n[{heading}]")?;
-    write_path(f, "ca_file", ca_file.as_deref())?;
-    write_keys(f, keys.as_ref())?;
-    server_name.iter().try_for_each(|name| writeln!(f, "server_name = {}", quoted(name.to_str())))?;
-    writeln!(f, "verify = {}", quoted(verify.word()))
+fn write_client_tls(f: &mut Formatter<'_>, section: &str, tls: &tls::Client) -> fmt::Result {
+    writeln!(f, "\n[{section}.tls]")?;
+    write_path(f, "ca_file", tls.ca_file.as_deref())?;
+    write_keys(f, tls.keys.as_ref())
+}
+
+fn write_fleet(f: &mut Formatter<'_>, Fleet { name, store, terms, max_spool_size }: &Fleet) -> fmt::Result {
+    writeln!(f, "\n[fleet]\nname = {}\non_failure = {}", quoted(name), quoted(terms.on_failure.word()))?;
+    writeln!(
+        f,
+        "expected_proxies = {}\nreserve_for = {}",
+        terms.expected_proxies,
+        duration(terms.reserve_for)
+    )?;
+    writeln!(f, "max_spool_size = {}", size(*max_spool_size))?;
+    store.iter().try_for_each(|store| write_remote(f, "fleet", "store", store))
+}
+
+fn write_remote(f: &mut Formatter<'_>, section: &str, key: &str, remote: &Remote) -> fmt::Result {
+    writeln!(f, "{key} = {}", list(&remote.urls))?;
+    remote.user.iter().try_for_each(|user| writeln!(f, "user = {}", quoted(user)))?;
+    write_path(f, "password_file", remote.password_file.as_deref())?;
+    remote.tls.iter().try_for_each(|tls| write_client_tls(f, section, tls))
 }
 
 fn write_keys(f: &mut Formatter<'_>, keys: Option<&tls::KeyFiles>) -> fmt::Result {
@@ -127,14 +159,14 @@ fn write_policy(f: &mut Formatter<'_>, policy: &Policy) -> fmt::Result {
     writeln!(f, "duration = {}\nmax_refused = \"{max_refused}%\"", duration(lasts))?;
     write_protection(f, policy)?;
     writeln!(f, "\n[global]")?;
-    write_limits(f, &policy.global)?;
+    write_limits(f, &policy.global, policy.in_fleet)?;
     writeln!(f, "max_memory = {}", size(policy.max_memory))?;
     writeln!(f, "max_tenants = {}", policy.max_tenants)?;
     writeln!(f, "max_request_size = {}", size(policy.max_request_size))?;
     writeln!(f, "max_logins_in_flight = {}", limit(policy.max_logins_in_flight))?;
 
     writeln!(f, "\n[defaults]")?;
-    write_tenant_policy(f, &policy.defaults)?;
+    write_tenant_policy(f, &policy.defaults, policy.in_fleet)?;
 
     for tenant in &policy.tenants {
         writeln!(f, "\n[[tenants]]\nname = {}", quoted(&tenant.name))?;
@@ -149,7 +181,7 @@ fn write_policy(f: &mut Formatter<'_>, policy: &Policy) -> fmt::Result {
                 ],
             )?;
         }
-        write_tenant_policy(f, &tenant.policy)?;
+        write_tenant_policy(f, &tenant.policy, policy.in_fleet)?;
     }
     policy.rules.iter().try_for_each(|rule| write_rule(f, rule))
 }
@@ -182,7 +214,7 @@ fn write_protection(
     Ok(())
 }
 
-fn write_tenant_policy(f: &mut Formatter<'_>, policy: &TenantPolicy) -> fmt::Result {
+fn write_tenant_policy(f: &mut Formatter<'_>, policy: &TenantPolicy, in_fleet: bool) -> fmt::Result {
     writeln!(f, "mode = {}", quoted(policy.mode.word()))?;
     writeln!(f, "weight = {}", policy.weight)?;
     writeln!(f, "priority = {}", quoted(policy.priority.word()))?;
@@ -190,7 +222,7 @@ fn write_tenant_policy(f: &mut Formatter<'_>, policy: &TenantPolicy) -> fmt::Res
     writeln!(f, "max_wait = {}", duration(policy.max_wait))?;
     writeln!(f, "pause_early = {}", policy.pause_early)?;
     writeln!(f, "ramp_up = {}", or_none(policy.ramp_up.map(duration)))?;
-    write_limits(f, &policy.limits)?;
+    write_limits(f, &policy.limits, in_fleet)?;
     writeln!(f, "split_by = {}", or_none(policy.split_by.as_ref().map(quoted)))?;
     if policy.split_by.is_some() || policy.each != Limits::default() {
         writeln!(f, "each = {{ {} }}", set_limits(&policy.each).collect::<Vec<_>>().join(", "))?;
@@ -227,8 +259,9 @@ fn write_match<const N: usize>(f: &mut Formatter<'_>, keys: [Option<String>; N])
     if keys.is_empty() { Ok(()) } else { writeln!(f, "match = {{ {} }}", keys.join(", ")) }
 }
 
-fn write_limits(f: &mut Formatter<'_>, limits: &Limits) -> fmt::Result {
-    limit_keys(limits).try_for_each(|(key, value)| writeln!(f, "{key} = {}", limit(value)))
+fn write_limits(f: &mut Formatter<'_>, limits: &Limits, in_fleet: bool) -> fmt::Result {
+    let mut keys = limit_keys(limits).filter(|(key, _)| in_fleet || *key != "fleet_rate");
+    keys.try_for_each(|(key, value)| writeln!(f, "{key} = {}", limit(value)))
 }
 
 /// The lines for those that are not unlimited.
@@ -244,6 +277,8 @@ fn limit_keys(limits: &Limits) -> impl Iterator<Item = (&'static str, Option<Str
             keys.push(("burst", Some(burst.to_string())));
         }
     }
+    keys.push(("fleet_rate", limits.fleet_rate.map(|quota| quoted(quota.rate))));
+    keys.extend(limits.fleet_rate.map(|quota| ("on_failure", Some(quoted(quota.terms.on_failure.word())))));
     let count = |limit: Option<u64>| limit.map(|count| count.to_string());
     keys.into_iter().chain([
         (

@@ -9,13 +9,13 @@ use super::{
     ConfigError,
     document::{Entry, Table},
     keys,
-    policy::{read_limits, refuse_idle_strategy},
+    policy::{read_limits, refuse_idle_manner},
     tenants::pattern,
     words::{self, StrategyName},
 };
 use crate::{
     admission::{
-        policy::Limits,
+        policy::{Limits, QuotaTerms},
         rules::{MAX_RULES, Per, Rule, RuleId, RuleMatcher},
     },
     statement::{Digest, Statement},
@@ -28,7 +28,7 @@ const MAX_NAME_BYTES: usize = 64;
 static NAMES: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
 const MAX_NAMES: usize = 16_384;
 
-pub(super) fn read(top: &Table<'_>) -> Result<Vec<Rule>, ConfigError> {
+pub(super) fn read(top: &Table<'_>, fleet: Option<QuotaTerms>) -> Result<Vec<Rule>, ConfigError> {
     let tables = top.repeated(&keys::RULES)?;
     if let Some(excess) = tables.get(MAX_RULES) {
         return Err(excess
@@ -36,7 +36,7 @@ pub(super) fn read(top: &Table<'_>) -> Result<Vec<Rule>, ConfigError> {
     }
     let mut rules: Vec<Rule> = Vec::new();
     for table in &tables {
-        let rule = read_rule(table)?;
+        let rule = read_rule(table, fleet)?;
         if let Some((_, earlier)) = rules.iter().zip(&tables).find(|(earlier, _)| earlier.id == rule.id) {
             let problem = format!(
                 "\"{}\" is already the name of the rule on line {}; rename one",
@@ -50,7 +50,7 @@ pub(super) fn read(top: &Table<'_>) -> Result<Vec<Rule>, ConfigError> {
     Ok(rules)
 }
 
-fn read_rule(table: &Table<'_>) -> Result<Rule, ConfigError> {
+fn read_rule(table: &Table<'_>, fleet: Option<QuotaTerms>) -> Result<Rule, ConfigError> {
     let Some(name) = table.text("name", name)? else {
         return Err(table.error("name", "every rule needs a name; add one such as name = \"scans\""));
     };
@@ -59,12 +59,12 @@ fn read_rule(table: &Table<'_>) -> Result<Rule, ConfigError> {
         mode: table.text("mode", words::parse)?,
         matcher: table.read("match", read_matcher)?.unwrap_or_default(),
         per: table.text("per", words::parse)?.unwrap_or(Per::Rule),
-        limits: read_limits(table, &Limits::default(), StrategyName::default())?,
+        limits: read_limits(table, &Limits::default(), StrategyName::default(), fleet)?,
         on_limit: table.text("on_limit", words::parse)?,
         priority: table.text("priority", words::parse)?,
         deny: table.read("deny", Entry::boolean)?.unwrap_or(false),
     };
-    refuse_idle_strategy(table, &rule.limits)?;
+    refuse_idle_manner(table, &rule.limits)?;
     let is_limited = rule.limits.meter_anything();
     let idle =
         ["per", "on_limit", "max_queue"].into_iter().find(|key| !is_limited && table.get(key).is_some());
@@ -72,6 +72,10 @@ fn read_rule(table: &Table<'_>) -> Result<Rule, ConfigError> {
         Some(key) => {
             (key, "this has no effect without a limit; remove it, or set rate, bandwidth or max_in_flight")
         }
+        None if rule.limits.fleet_rate.is_some() && rule.per != Per::Rule => (
+            "per",
+            "a fleet_rate counts for the whole rule; remove this, or give the fleet_rate a rule of its own",
+        ),
         None if rule.deny && (is_limited || rule.priority.is_some()) => {
             ("deny", "what is denied has no limit or priority; remove those, or this")
         }

@@ -10,6 +10,7 @@ use rustls::pki_types::ServerName;
 use super::{
     Config, ConfigError,
     document::{Entry, Table},
+    fleet::Remote,
     keys, words,
 };
 use crate::tls::{self, Acceptor, Connector, KeyFiles};
@@ -53,9 +54,20 @@ impl Secret {
     }
 }
 
+impl Remote {
+    pub fn check_files(&self) -> Result<(), String> {
+        self.password_file.as_deref().map(Secret::read).transpose()?;
+        self.tls.as_ref().map(Connector::load).transpose().map(drop)
+    }
+}
+
 impl Config {
     pub fn load_secrets(&self) -> Result<Secrets, ConfigError> {
         let at = |place| move |problem| ConfigError::new(place, problem);
+        // These are read again for each connection.
+        let store = self.fleet.as_ref().and_then(|fleet| fleet.store.as_ref());
+        store.map_or(Ok(()), Remote::check_files).map_err(at("[fleet]"))?;
+        self.etcd.as_ref().map_or(Ok(()), |etcd| etcd.remote.check_files()).map_err(at("[etcd]"))?;
         Ok(Secrets {
             acceptor: self.tls.as_ref().map(Acceptor::load).transpose().map_err(at("[tls]"))?,
             connector: self

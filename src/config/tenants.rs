@@ -7,14 +7,14 @@ use wildmatch::WildMatch;
 use super::{
     ConfigError, addresses,
     document::{Entry, Table},
-    keys,
-    policy::{read_limits, refuse_idle_strategy},
+    fleet, keys,
+    policy::{read_limits, refuse_idle_manner},
     presets::Preset,
     units,
     words::{self, StrategyName},
 };
 use crate::admission::policy::{
-    Enforcement, Limits, ListedTenant, Matcher, OnLimit, Priority, SplitBy, TenantPolicy,
+    Enforcement, Limits, ListedTenant, Matcher, OnLimit, Priority, QuotaTerms, SplitBy, TenantPolicy,
 };
 
 /// Names go into every error text, log line and metric label.
@@ -28,12 +28,13 @@ struct Base {
     policy: TenantPolicy,
     /// Kept beside the limits, since it also applies where those have no rate.
     strategy: StrategyName,
+    fleet: Option<QuotaTerms>,
     /// `None` until someone writes it, so that it follows each tenant's own `on_limit`.
     max_wait: Option<Duration>,
 }
 
 impl Base {
-    fn built_in(mode: Enforcement) -> Self {
+    fn built_in(mode: Enforcement, fleet: Option<QuotaTerms>) -> Self {
         let on_limit = OnLimit::Backpressure;
         let policy = TenantPolicy {
             mode,
@@ -47,7 +48,7 @@ impl Base {
             split_by: None,
             each: Limits::default(),
         };
-        Self { policy, strategy: StrategyName::default(), max_wait: None }
+        Self { policy, strategy: StrategyName::default(), fleet, max_wait: None }
     }
 
     fn overridden_by(mut self, table: &Table<'_>) -> Result<Self, ConfigError> {
@@ -61,7 +62,7 @@ impl Base {
         let max_wait = table.text("max_wait", units::duration)?.or(self.max_wait);
         let policy = TenantPolicy {
             mode: table.text("mode", words::parse)?.unwrap_or(base.mode),
-            limits: read_limits(table, &base.limits, self.strategy)?,
+            limits: read_limits(table, &base.limits, self.strategy, self.fleet)?,
             weight: table.read("weight", |entry| entry.up_to(MAX_WEIGHT))?.unwrap_or(base.weight),
             on_limit,
             max_wait: max_wait.unwrap_or(on_limit.default_max_wait()),
@@ -74,6 +75,7 @@ impl Base {
         Ok(Self {
             policy,
             strategy: table.text("strategy", words::parse)?.unwrap_or(self.strategy),
+            fleet: fleet::read_terms(table, self.fleet)?,
             max_wait,
         })
     }
@@ -92,13 +94,14 @@ fn split_by(text: &str) -> Result<Option<SplitBy>, String> {
 
 fn read_each(entry: Entry<'_>) -> Result<Limits, ConfigError> {
     let table = entry.table(&keys::EACH, "each = { rate = \"200/s\" }")?;
-    let limits = read_limits(&table, &Limits::default(), StrategyName::default())?;
-    refuse_idle_strategy(&table, &limits).map(|()| limits)
+    let limits = read_limits(&table, &Limits::default(), StrategyName::default(), None)?;
+    refuse_idle_manner(&table, &limits).map(|()| limits)
 }
 
 /// A key that can have no effect is an error where it is written, and is dropped where it is inherited.
 fn drop_idle_keys(table: &Table<'_>, policy: &mut TenantPolicy) -> Result<(), ConfigError> {
-    if !policy.limits.meter_anything() && policy.ramp_up.take().is_some() && table.get("ramp_up").is_some() {
+    let can_ramp = Limits { fleet_rate: None, ..policy.limits.clone() }.meter_anything();
+    if !can_ramp && policy.ramp_up.take().is_some() && table.get("ramp_up").is_some() {
         return Err(table.error(
             "ramp_up",
             "there is no limit to ramp up to; remove it, or set one such as rate = \"1000/s\"",
@@ -111,14 +114,15 @@ fn drop_idle_keys(table: &Table<'_>, policy: &mut TenantPolicy) -> Result<(), Co
         return Err(table
             .error("each", "nothing tells the customers apart; add a key such as split_by = \"keyspace\""));
     }
-    refuse_idle_strategy(table, &policy.limits)
+    refuse_idle_manner(table, &policy.limits)
 }
 
 pub(super) fn read(
     top: &Table<'_>,
     mode: Enforcement,
+    fleet: Option<QuotaTerms>,
 ) -> Result<(TenantPolicy, Vec<ListedTenant>), ConfigError> {
-    let defaults = Base::built_in(mode).overridden_by(&top.section(&keys::DEFAULTS)?)?;
+    let defaults = Base::built_in(mode, fleet).overridden_by(&top.section(&keys::DEFAULTS)?)?;
     let tables = top.repeated(&keys::TENANTS)?;
     let mut tenants: Vec<ListedTenant> = Vec::new();
     for table in &tables {

@@ -337,6 +337,41 @@ fn a_section_that_lacks_what_it_needs_is_refused() {
     );
 }
 
+#[cfg(feature = "fleet")]
+#[test]
+fn a_quota_takes_its_terms_from_the_fleet_the_defaults_and_itself() {
+    use crate::admission::policy::OnFailure::*;
+    let text = r#"state_dir = "/s"
+        global.fleet_rate = "9/s"
+        defaults.on_failure = "closed"
+        tenants = [{ name = "a", fleet_rate = "1/min" }, { name = "b", fleet_rate = "2/s", on_failure = "hold" }]
+        rules = [{ name = "r", fleet_rate = "3/h" }]
+        etcd = { endpoints = "https://e", user = "u", password_file = "/p", prefix = "x/", tls.ca_file = "/c" }
+        fleet = { name = "eu", store = ["rediss://a", "REDISS://b:1/"], on_failure = "open", expected_proxies = 3 }"#;
+    let Config { policy, fleet, .. } = config(text);
+    let [a, b] = [0, 1].map(|at| &policy.tenants[at].policy.limits);
+    let terms =
+        [&policy.global, a, b, &policy.rules[0].limits].map(|limits| limits.fleet_rate.unwrap().terms);
+    assert_eq!(
+        terms.map(|terms| (terms.on_failure, terms.expected_proxies.get())),
+        [(Open, 3), (Closed, 3), (Hold, 3), (Open, 3)]
+    );
+    assert_eq!(fleet.unwrap().store.unwrap().urls, ["rediss://a:6379", "rediss://b:1"]);
+
+    let fleet = "fleet.store = 'redis://a'\n";
+    refused("defaults.fleet_rate = '1/s'", "2: defaults.fleet_rate", "add [fleet]");
+    refused("[fleet]\nname = 'a'", "2: fleet.store", "needs a store");
+    refused("fleet.store = ['redis://a', 'grpc://b']", "2: fleet.store", "all must start with redis://");
+    refused(&format!("{fleet}fleet.tls.ca_file = 'c'"), "2: fleet.store", "write rediss://");
+    refused(&format!("{fleet}fleet.name = '../x'"), "3: fleet.name", "cannot name a fleet");
+    refused(&format!("{fleet}global.on_failure = 'open'"), "3: global.on_failure", "without a fleet_rate");
+    refused(
+        &format!("{fleet}rules = [{{ name = 'r', per = 'table', fleet_rate = '1/s' }}]"),
+        "3: rules.per",
+        "whole rule",
+    );
+}
+
 #[test]
 fn the_settings_that_need_a_restart_are_named() {
     let changed =

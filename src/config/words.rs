@@ -5,7 +5,7 @@ use tracing::Level;
 use super::{LogFormat, keys};
 use crate::{
     admission::{
-        policy::{Enforcement, IdentifyBy, OnLimit, Priority, Strategy},
+        policy::{Enforcement, IdentifyBy, OnFailure, OnLimit, Priority, Strategy},
         rules::Per,
     },
     statement::Kind,
@@ -78,6 +78,11 @@ impl Word for IdentifyBy {
 
 impl Word for Enforcement {
     const ALL: &'static [(&'static str, Self)] = &[("enforce", Self::Enforce), ("observe", Self::Observe)];
+}
+
+impl Word for OnFailure {
+    const ALL: &'static [(&'static str, Self)] =
+        &[("hold", Self::Hold), ("open", Self::Open), ("closed", Self::Closed)];
 }
 
 impl Word for Verify {

@@ -2,6 +2,8 @@
 
 mod client;
 mod dial;
+#[cfg(feature = "fleet")]
+pub mod fleet;
 mod greet;
 mod listeners;
 mod relay;
@@ -37,6 +39,8 @@ pub struct Proxy {
     pub context: Arc<Context>,
     pub telemetry: Telemetry,
     pub listen: SocketAddr,
+    #[cfg(feature = "fleet")]
+    pub fleet: std::sync::OnceLock<Arc<crate::fleet::member::Member>>,
     secrets: RwLock<Arc<Secrets>>,
     config_status: Mutex<ConfigStatus>,
     shutdown: Mutex<Shutdown>,
@@ -60,6 +64,8 @@ impl Proxy {
         context.sampler = Sampler::new(config.traces.as_ref().map(|traces| traces.sample));
         let proxy = Arc::new(Self {
             listen,
+            #[cfg(feature = "fleet")]
+            fleet: std::sync::OnceLock::new(),
             context: Arc::new(context),
             telemetry: Telemetry::new(config.traces.as_ref())?,
             secrets: RwLock::new(secrets.into()),

@@ -23,8 +23,13 @@ impl Proxy {
 
     fn about(&self, now: Moment) -> About {
         let (ready, config) = (self.readiness().is_ok(), self.config_status.lock().clone());
+        #[cfg(feature = "fleet")]
+        let fleet = self.fleet.get().map(|member| member.status());
+        #[cfg(not(feature = "fleet"))]
+        let fleet = None;
         let admission = self.context.admission.lock();
         About {
+            fleet,
             version: env!("CARGO_PKG_VERSION").into(),
             uptime_seconds: (now - Moment::START).as_secs(),
             observing: admission.policy().mode == Enforcement::Observe,
@@ -60,6 +65,8 @@ impl Proxy {
             let help = "When the proxy's certificate expires, in seconds since 1970.";
             page.gauge("certificate_expiry_timestamp_seconds", help, &[("section", section)], expires as f64);
         }
+        #[cfg(feature = "fleet")]
+        self.fleet.get().into_iter().for_each(|member| member.add_metrics(&page));
         self.telemetry.render(&self.context, &page, now)
     }
 }

@@ -6,8 +6,9 @@ use tokio::time::{sleep, timeout};
 
 use super::Proxy;
 
-/// Connections close at least this far apart on average, if there is time, so that drivers reconnect a few at a time.
-const SPACING: Duration = Duration::from_millis(100);
+/// Connections close this far apart on average, if there is time. A driver waits about a second to reconnect, and
+/// needs its other connections meanwhile.
+const SPACING: Duration = Duration::from_secs(2);
 
 const POLL: Duration = Duration::from_millis(20);
 
@@ -25,7 +26,7 @@ impl Proxy {
         self.closed.cancel();
         let (limit, open) = (self.shutdown.lock().drain, || self.context.admission.lock().connections());
         // The last ones need time for their answers.
-        let span = SPACING.saturating_mul(open().try_into().unwrap_or(u32::MAX)).min(limit / 2);
+        let span = SPACING.saturating_mul(open().try_into().unwrap_or(u32::MAX)).min(limit / 4 * 3);
         tracing::info!(connections = open(), "draining");
         self.context.admission.lock().close_connections(span, self.now());
         let emptied = timeout(limit, async {

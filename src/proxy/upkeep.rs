@@ -58,8 +58,7 @@ impl Proxy {
             let proxy = Arc::clone(&self);
             // With many tenants this takes long enough to show in the latency of requests.
             let work = tokio::task::spawn_blocking(move || {
-                proxy.context.sampler.next_round();
-                proxy.telemetry.collect(&proxy.context, proxy.now());
+                proxy.telemetry.tick(&proxy.context, proxy.now());
                 proxy.read_wall_clock();
                 proxy.context.admission.lock().tick_breakers(proxy.now());
                 proxy.context.admission.lock().forget_idle(proxy.now());

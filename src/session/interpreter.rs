@@ -129,7 +129,7 @@ impl Interpreter {
         let message = request::message(&header, &body)?;
         let payload = |key: &str| request::payload(&header, &body, key.as_bytes());
         let parent =
-            if sampler.traces() { payload("traceparent")?.and_then(TraceParent::parse) } else { None };
+            if sampler.traces() { payload(TraceParent::KEY)?.and_then(TraceParent::parse) } else { None };
         let mut reading = Reading {
             terms,
             demand: Demand::new(1, header.size().max(HEADER_LEN + body.len()) as u64, Digest::EMPTY),

@@ -3,7 +3,7 @@
 //! Each request is taken with the same chance, which falls as the load rises, so the cost is the same at any load.
 
 use std::{
-    mem,
+    fmt, mem,
     net::IpAddr,
     sync::{
         Arc,
@@ -36,7 +36,16 @@ pub struct TraceParent {
     pub sampled: bool,
 }
 
+impl fmt::Display for TraceParent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "00-{:032x}-{:016x}-{:02x}", self.trace, self.span, u8::from(self.sampled))
+    }
+}
+
 impl TraceParent {
+    /// What it is sent under.
+    pub const KEY: &str = "traceparent";
+
     /// Reads the text of a W3C `traceparent`.
     pub fn parse(text: &[u8]) -> Option<Self> {
         let mut fields = str::from_utf8(text).ok()?.split('-');

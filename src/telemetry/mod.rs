@@ -9,6 +9,7 @@ mod histograms;
 mod history;
 pub mod logs;
 pub mod rankings;
+mod refusals;
 mod snapshot;
 mod spread;
 pub mod status;
@@ -18,6 +19,7 @@ use std::{
     collections::VecDeque,
     hash::{BuildHasher, RandomState},
     io,
+    sync::Arc,
     time::Duration,
 };
 
@@ -31,19 +33,17 @@ use self::{
     histograms::Histograms,
     history::{History, RECENT},
     rankings::{Disclosure, Rankings},
+    refusals::Refusals,
     status::Row,
     traces::Traces,
 };
 use crate::{
-    admission::{Activity, BreakerState, policy::Rate},
+    admission::{BreakerState, policy::Rate},
     config,
     moment::Moment,
     session::{Context, samples::Sample},
     topology::Health,
 };
-
-/// A flood from many tenants must not become a flood of log lines.
-const MAX_REFUSAL_LINES: usize = 100;
 
 /// More samples than the sampler takes in the time that rankings cover.
 const MAX_SAMPLES: usize = 16_384;
@@ -57,6 +57,7 @@ struct Recent {
     nodes: History,
     samples: VecDeque<Sample>,
     decisions: DecisionLog,
+    refusals: Refusals,
 }
 
 #[derive(Debug)]
@@ -64,7 +65,7 @@ pub struct Telemetry {
     histograms: Histograms,
     closed: ClosedCounts,
     recent: Mutex<Recent>,
-    pub traces: Option<Traces>,
+    pub traces: Option<Arc<Traces>>,
     disguise: RandomState,
 }
 
@@ -74,7 +75,7 @@ impl Telemetry {
             histograms: Histograms::new().map_err(io::Error::other)?,
             closed: ClosedCounts::default(),
             recent: Mutex::default(),
-            traces: traces.map(Traces::start).transpose().map_err(io::Error::other)?,
+            traces: traces.map(Traces::start).transpose().map_err(io::Error::other)?.map(Arc::new),
             disguise: RandomState::new(),
         })
     }
@@ -91,15 +92,22 @@ impl Telemetry {
         self.histograms.add_lag(lag);
     }
 
-    /// Records and logs what has happened since the last call.
-    pub fn collect(&self, context: &Context, now: Moment) {
+    /// Collects, and writes the log lines that count things. It is called once a second, however often others ask.
+    pub fn tick(&self, context: &Context, now: Moment) {
+        context.sampler.next_round();
+        self.collect(context, now);
+        self.recent.lock().refusals.log();
+        self.closed.log();
+    }
+
+    /// Records what has happened since the last call.
+    fn collect(&self, context: &Context, now: Moment) {
         let recent = &mut *self.recent.lock();
         let activity = context.admission.lock().take_activity();
         self.histograms.add(&activity);
-        log_refusals(&activity);
-        self.closed.log();
 
-        let Recent { tenants, nodes, samples, decisions } = recent;
+        let Recent { tenants, nodes, samples, decisions, refusals } = recent;
+        refusals.add(&activity);
         tenants.advance(now);
         nodes.advance(now);
         activity.times.iter().for_each(|(name, times)| tenants.add(name, Some(times), 0, now));
@@ -171,18 +179,5 @@ impl Telemetry {
             !row.name.starts_with('(') || *row != Row { name: row.name.clone(), ..Row::default() }
         };
         (tenants.filter(is_shown).collect(), nodes.collect())
-    }
-}
-
-fn log_refusals(activity: &Activity) {
-    let refusals = activity
-        .refusals
-        .iter()
-        .flat_map(|(tenant, limits)| limits.iter().map(move |(limit, count)| (&**tenant, limit, *count)));
-    for (tenant, limit, count) in refusals.take(MAX_REFUSAL_LINES) {
-        tracing::warn!(tenant, %limit, count, "refused");
-    }
-    for (tenant, outcome, limit, count) in activity.observed.iter().take(MAX_REFUSAL_LINES) {
-        tracing::info!(tenant = &**tenant, outcome = outcome.name(), %limit, count, "observed");
     }
 }

@@ -193,6 +193,15 @@ impl Page {
         ] {
             self.gauge(name, help, &[], u8::from(is_so).into());
         }
+        if let Some(version) = config.policy_version {
+            self.gauge("policy_version", "The published policy that is in force, or 0.", &[], version as f64);
+            self.gauge(
+                "etcd_up",
+                "0 while etcd cannot be followed.",
+                &[],
+                u8::from(config.etcd_error.is_none()).into(),
+            );
+        }
         self.gauge(
             "temporary_limits",
             "Limits set by `limit` that have not expired.",

@@ -28,6 +28,16 @@ pub struct About {
     pub stopping: bool,
     pub config: ConfigStatus,
     pub canary: Option<CanaryStatus>,
+    pub fleet: Option<FleetStatus>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct FleetStatus {
+    pub name: String,
+    pub store_error: Option<String>,
+    pub spool_error: Option<String>,
+    pub spool_bytes: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,6 +47,9 @@ pub struct ConfigStatus {
     pub error: Option<String>,
     pub rolled_back: Option<String>,
     pub needs_restart: Vec<String>,
+    /// With `[etcd]`: the version of the published policy that is in force, or zero, and why etcd is not followed.
+    pub policy_version: Option<u64>,
+    pub etcd_error: Option<String>,
     /// By outcome.
     pub reloads: BTreeMap<String, u64>,
 }

@@ -30,7 +30,9 @@ const MAX_QUEUED_SPANS: usize = 6144;
 #[derive(Debug)]
 pub struct Traces {
     provider: SdkTracerProvider,
-    pub tracer: SdkTracer,
+    tracer: SdkTracer,
+    #[cfg(feature = "fleet")]
+    sample: f64,
 }
 
 impl Traces {
@@ -50,10 +52,35 @@ impl Traces {
             .with_span_processor(processor)
             .with_resource(resource.build())
             .build();
-        Ok(Self { tracer: provider.tracer(env!("CARGO_PKG_NAME")), provider })
+        Ok(Self {
+            tracer: provider.tracer(env!("CARGO_PKG_NAME")),
+            provider,
+            #[cfg(feature = "fleet")]
+            sample: settings.sample,
+        })
     }
 
-    pub fn context(parent: Option<TraceParent>) -> Context {
+    /// A span that lasts until it is dropped, if its trace is sampled, and what its children name it by.
+    #[cfg(feature = "fleet")]
+    pub fn begin(
+        &self,
+        name: &'static str,
+        kind: SpanKind,
+        parent: Option<TraceParent>,
+    ) -> Option<(impl Span + use<>, TraceParent)> {
+        parent.map_or_else(|| fastrand::f64() * 100.0 < self.sample, |parent| parent.sampled).then_some(())?;
+        let span = SpanBuilder::from_name(name)
+            .with_kind(kind)
+            .start_with_context(&self.tracer, &Self::context(parent));
+        let (trace, id) =
+            (span.span_context().trace_id().to_bytes(), span.span_context().span_id().to_bytes());
+        Some((
+            span,
+            TraceParent { trace: u128::from_be_bytes(trace), span: u64::from_be_bytes(id), sampled: true },
+        ))
+    }
+
+    fn context(parent: Option<TraceParent>) -> Context {
         parent.map_or_else(Context::new, |TraceParent { trace, span, .. }| {
             let parent =
                 SpanContext::new(trace.into(), span.into(), TraceFlags::SAMPLED, true, TraceState::NONE);

@@ -1,0 +1,284 @@
+//! One proxy's share of one quota: a local bucket whose rate the store's grants set.
+
+use std::{mem, time::Duration};
+
+use super::{
+    LeaseReport, PERIOD,
+    pool::{Grant, Report, capacity},
+};
+use crate::{
+    admission::{
+        Exceeded, Limit, Scope, Setting,
+        policy::{OnFailure, Quota},
+    },
+    moment::Moment,
+};
+
+/// Demand is averaged over this many seconds.
+const DEMAND_SPAN: f64 = 0.25;
+
+/// The fleet repays a debt over this many seconds.
+const REPAY_OVER: f64 = 0.5;
+
+/// The local bucket holds this many seconds of its rate and at least so many tokens. The second pair is for
+/// when the fleet is well within its quota, so that a burst in one proxy is not refused.
+const BURST: [(f64, f64); 2] = [(0.1, 2.0), (0.2, 6.0)];
+
+/// How long the store may be silent before `on_failure` takes over.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+/// How often it reports while the fleet wants under half of the quota.
+const SLOW_PERIOD: Duration = Duration::from_secs(1);
+
+/// It gives its share back after this long with no request.
+const IDLE_AFTER: Duration = Duration::from_secs(3);
+
+/// In tokens. It bounds what a limit that is only observed can run up.
+const MAX_DEBT: f64 = 65_536.0;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Link {
+    /// The store has no seat for it.
+    Idle,
+    Due(Moment),
+    Asked,
+}
+
+#[derive(Debug)]
+pub(in crate::admission) struct Lease {
+    /// `None` if it only counts use and finds its share.
+    quota: Option<Quota>,
+    grant: Option<Grant>,
+    /// Tokens a second, and how many it holds at most.
+    rate: f64,
+    burst: f64,
+    tokens: f64,
+    filled: Moment,
+    link: Link,
+    unanswered_since: Option<Moment>,
+    is_failing: bool,
+    seat: u64,
+    sequence: u64,
+    /// Since the last look: requests that came, and whether any met an empty bucket.
+    wanted: u64,
+    starved: bool,
+    /// Requests sent in all, as of the last look, and as of the last report.
+    admitted: u64,
+    looked: (Moment, u64),
+    reported: u64,
+    demand: f64,
+    last_wanted: Moment,
+}
+
+impl Lease {
+    pub fn new(quota: Option<Quota>) -> Self {
+        let mut lease = Self {
+            quota,
+            grant: None,
+            rate: 0.0,
+            burst: 0.0,
+            tokens: 0.0,
+            filled: Moment::START,
+            link: Link::Idle,
+            unanswered_since: None,
+            is_failing: false,
+            seat: 0,
+            sequence: 0,
+            wanted: 0,
+            starved: false,
+            admitted: 0,
+            looked: (Moment::START, 0),
+            reported: 0,
+            demand: 0.0,
+            last_wanted: Moment::START,
+        };
+        lease.tune(Moment::START);
+        lease.tokens = lease.burst;
+        lease
+    }
+
+    pub fn set_quota(&mut self, quota: Option<Quota>, now: Moment) {
+        let had_none = mem::replace(&mut self.quota, quota).is_none();
+        self.tune(now);
+        if had_none {
+            self.tokens = self.burst;
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.link == Link::Idle && self.wanted == 0 && self.admitted <= self.reported
+    }
+
+    pub fn is_failing(&self) -> bool {
+        self.is_failing
+    }
+
+    /// How much of its tenant's weight is this proxy's.
+    pub fn weight_share(&self) -> f64 {
+        self.grant.map_or(1.0, |grant| grant.share.max(1e-6))
+    }
+
+    fn share(&self, quota: Quota) -> f64 {
+        self.grant.map_or(1.0 / f64::from(quota.terms.expected_proxies.get()), |grant| grant.share)
+    }
+
+    /// Sets the local bucket by the last grant.
+    fn tune(&mut self, now: Moment) {
+        self.fill(now);
+        let Some(quota) = self.quota else { return };
+        let whole = quota.rate.per_second();
+        let level = self.grant.filter(|_| !self.is_failing).map(|grant| grant.level / capacity(whole));
+        // A full bucket adds a fifth, which makes up for the shares that others leave unused.
+        let pace = (1.0 + level.unwrap_or(0.0) * 0.1 / REPAY_OVER).max(0.0);
+        let [tight, roomy] = BURST;
+        let (seconds, least) = if level.is_some_and(|level| level > 0.5) { roomy } else { tight };
+        self.rate = whole * self.share(quota) * pace;
+        self.burst = (self.rate * seconds).max(least.min(capacity(whole)));
+        self.tokens = self.tokens.min(self.burst);
+    }
+
+    fn fill(&mut self, now: Moment) {
+        self.tokens = (self.tokens + self.rate * (now - self.filled).as_secs_f64()).min(self.burst);
+        self.filled = self.filled.max(now);
+    }
+
+    pub fn want(&mut self, count: u32) {
+        self.wanted += u64::from(count);
+    }
+
+    /// Its share can change with each grant, so nobody is told to wait longer than until the next.
+    pub fn check(&mut self, scope: Scope, count: u32, now: Moment) -> Result<(), Exceeded> {
+        let Some(quota) = self.quota else { return Ok(()) };
+        let exceeded = |setting, wait| {
+            Err(Exceeded { limit: Limit::FleetRate(scope), setting, retry_after: Some(wait) })
+        };
+        match quota.terms.on_failure {
+            OnFailure::Open if self.is_failing => return Ok(()),
+            OnFailure::Closed if self.is_failing => {
+                return exceeded(Setting::Words("closed while the store is unreachable"), PERIOD);
+            }
+            _ => self.fill(now),
+        }
+        let missing = f64::from(count).min(self.burst) - self.tokens;
+        if missing <= 0.0 {
+            return Ok(());
+        }
+        self.starved = true;
+        let wait = Duration::try_from_secs_f64(missing / self.rate).unwrap_or(PERIOD);
+        exceeded(Setting::Rate(quota.rate), wait.clamp(Duration::from_micros(1), PERIOD))
+    }
+
+    pub fn take(&mut self, count: u32) {
+        self.admitted += u64::from(count);
+        if self.quota.is_some_and(|quota| !(self.is_failing && quota.terms.on_failure == OnFailure::Open)) {
+            self.tokens = (self.tokens - f64::from(count)).max(-MAX_DEBT);
+        }
+    }
+
+    pub fn give_back(&mut self, count: u32) {
+        self.admitted -= u64::from(count);
+        self.tokens += f64::from(count);
+    }
+
+    /// Clients that wait for their answers ask for no more than they get, so a starved lease claims double.
+    fn follow_demand(&mut self, now: Moment) -> bool {
+        let (at, admitted) = mem::replace(&mut self.looked, (now, self.admitted));
+        let (starved, came) = (mem::take(&mut self.starved), mem::take(&mut self.wanted));
+        let wanted = if starved { came.max(2 * self.admitted.saturating_sub(admitted)).max(1) } else { came };
+        let seconds = (now - at)
+            .clamp(PERIOD / 2, if self.link == Link::Idle { PERIOD } else { SLOW_PERIOD })
+            .as_secs_f64();
+        self.demand += (wanted as f64 / seconds - self.demand) * (1.0 - (-seconds / DEMAND_SPAN).exp());
+        if wanted > 0 {
+            self.last_wanted = now;
+        }
+        starved
+    }
+
+    fn set_failing(&mut self, is_failing: bool, now: Moment) {
+        if mem::replace(&mut self.is_failing, is_failing) != is_failing {
+            self.tune(now);
+        }
+    }
+
+    /// The report, if one is due, and the requests that have been sent since the last.
+    pub fn take_report(
+        &mut self,
+        store_is_down: bool,
+        leaving: bool,
+        rng: &mut fastrand::Rng,
+        now: Moment,
+    ) -> Option<(Report, u64)> {
+        if self.is_idle() {
+            self.set_failing(store_is_down, now);
+            return None;
+        }
+        let starved = self.follow_demand(now);
+        if self.unanswered_since.is_some_and(|since| now - since >= PATIENCE) {
+            self.set_failing(true, now);
+        }
+        let is_due = match self.link {
+            Link::Idle => true,
+            Link::Due(at) => now >= at || (starved && self.unanswered_since.is_none()),
+            Link::Asked => false,
+        };
+        if !(is_due || leaving) {
+            return None;
+        }
+        if self.seat == 0 {
+            self.seat = rng.u64(1..);
+        }
+        let used = self.admitted.saturating_sub(self.reported);
+        (self.link, self.sequence, self.reported) = (Link::Asked, self.sequence + 1, self.reported + used);
+        self.unanswered_since.get_or_insert(now);
+        let holds = self.quota.map(|quota| quota.terms).filter(|terms| terms.on_failure == OnFailure::Hold);
+        let report = Report {
+            seat: self.seat,
+            sequence: self.sequence,
+            host: 0,
+            quota: self.quota.map_or(0.0, |quota| quota.rate.per_second()),
+            // What was used while the store was away is not charged to the bucket, or its return would stop everyone.
+            admitted: if self.is_failing { 0 } else { used },
+            demand: self.demand,
+            next_in: self.period().as_secs_f64(),
+            reserve_for: holds.map_or(0.0, |terms| terms.reserve_for.as_secs_f64()),
+            holds: self.grant.map_or(0.0, |grant| grant.share),
+            leaving: leaving || now - self.last_wanted >= IDLE_AFTER,
+        };
+        Some((report, used))
+    }
+
+    fn period(&self) -> Duration {
+        let is_slack =
+            |quota: Quota| self.grant.is_some_and(|grant| grant.demand < quota.rate.per_second() / 2.0);
+        if self.quota.is_none_or(is_slack) { SLOW_PERIOD } else { PERIOD }
+    }
+
+    pub fn note_grant(&mut self, report: &Report, grant: Option<Grant>, now: Moment) {
+        if (report.seat, report.sequence) != (self.seat, self.sequence) {
+            return;
+        }
+        let next_in = match grant {
+            Some(_) => self.period().min(Duration::from_secs_f64(report.next_in)) - PERIOD,
+            // Each lease has a pause of its own, so that they do not all come back at once.
+            None => Duration::from_millis(200 + self.seat % 600),
+        };
+        self.link = if report.leaving { Link::Idle } else { Link::Due(now + next_in) };
+        if grant.is_some() || report.leaving {
+            self.grant = grant.filter(|_| !report.leaving);
+            (self.unanswered_since, self.is_failing) = (None, self.is_failing && grant.is_none());
+            self.tune(now);
+        }
+    }
+
+    pub fn describe(&self, name: &dyn Fn() -> String) -> Option<LeaseReport> {
+        let (quota, Self { reported, is_failing, .. }) = (self.quota?, self);
+        Some(LeaseReport {
+            name: name(),
+            quota: quota.rate,
+            admitted: *reported,
+            share: self.share(quota),
+            is_failing: *is_failing,
+        })
+    }
+}

@@ -1,0 +1,221 @@
+//! Policies in etcd: `PREFIX/policy` is the one in force, and `PREFIX/history/VERSION` are the last ones.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use futures_util::{StreamExt, stream};
+use serde::{Deserialize, Serialize};
+use tokio::time::{sleep, timeout};
+use tonic::{Request, Response, Status, metadata::AsciiMetadataValue, transport::Channel};
+
+use super::{
+    channel::{self, describe},
+    replace_file, state_dir,
+    wire::etcd::{self as wire, auth_client::AuthClient, kv_client::KvClient, watch_client::WatchClient},
+};
+use crate::{
+    config::{Config, Published, Secret, fleet::Etcd},
+    statement::Digest,
+};
+
+const FORMAT: u32 = 1;
+
+/// Two copies must fit in one request, of which etcd takes 1.5 MiB.
+const MAX_STORED: usize = 700 << 10;
+const HISTORY: u64 = 100;
+
+const TIMEOUT: Duration = Duration::from_secs(3);
+const RETRY_AFTER: Duration = Duration::from_millis(500);
+
+/// What `Compare::target` is for a key's last revision.
+const MOD_REVISION: i32 = 2;
+
+/// One policy, as etcd and a proxy's cache hold it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Version {
+    pub format: u32,
+    pub version: u64,
+    /// RFC 3339.
+    pub published: String,
+    pub comment: String,
+    pub text: String,
+}
+
+impl Version {
+    fn parse(bytes: &[u8]) -> Result<Self, String> {
+        match serde_json::from_slice::<Self>(bytes) {
+            Ok(version) if version.format == FORMAT => Ok(version),
+            _ => Err(
+                "it is not a policy that this version can read; publish with `cql-throttle policy publish`"
+                    .into(),
+            ),
+        }
+    }
+
+    pub fn to_published(&self) -> Published {
+        Published { name: format!("policy {}", self.version), text: self.text.clone() }
+    }
+
+    /// `None` if nothing is cached.
+    pub fn read_cache(path: &Path) -> Result<Option<Self>, String> {
+        match fs::read(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            bytes => Self::parse(&bytes.map_err(|error| error.to_string())?).map(Some),
+        }
+    }
+
+    pub fn write_cache(&self, path: &Path) -> io::Result<()> {
+        replace_file(path, &serde_json::to_vec(self)?)
+    }
+}
+
+pub fn cache_path(config: &Config, etcd: &Etcd) -> PathBuf {
+    state_dir(config).join(format!("policy-{}.json", Digest::of(etcd.prefix.as_bytes())))
+}
+
+#[derive(Debug)]
+pub struct Client {
+    channel: Channel,
+    token: Option<AsciiMetadataValue>,
+    prefix: String,
+}
+
+async fn answer<T>(call: impl Future<Output = Result<Response<T>, Status>>) -> Result<T, String> {
+    timeout(TIMEOUT, call)
+        .await
+        .map_err(|_| "etcd does not answer")?
+        .map(Response::into_inner)
+        .map_err(describe)
+}
+
+impl Client {
+    pub async fn connect(Etcd { remote, prefix }: &Etcd) -> Result<Self, String> {
+        let (channel, mut token) = (channel::open(remote, fastrand::usize(..)).await?, None);
+        if let Some((name, path)) = remote.user.clone().zip(remote.password_file.as_ref()) {
+            let request = wire::AuthenticateRequest { name, password: Secret::read(path)?.0 };
+            token = answer(AuthClient::new(channel.clone()).authenticate(request)).await?.token.parse().ok();
+        }
+        Ok(Self { channel, token, prefix: prefix.clone() })
+    }
+
+    fn request<T>(&self, message: T) -> Request<T> {
+        let mut request = Request::new(message);
+        self.token.iter().for_each(|token| drop(request.metadata_mut().insert("token", token.clone())));
+        request
+    }
+
+    fn policy_key(&self) -> Vec<u8> {
+        format!("{}/policy", self.prefix).into()
+    }
+
+    fn history_key(&self, version: u64) -> Vec<u8> {
+        format!("{}/history/{version:020}", self.prefix).into()
+    }
+
+    fn history_range(&self, before: u64) -> wire::RangeRequest {
+        wire::RangeRequest { key: self.history_key(0), range_end: self.history_key(before) }
+    }
+
+    async fn range(&self, range: wire::RangeRequest) -> Result<wire::RangeResponse, String> {
+        let mut client = KvClient::new(self.channel.clone()).max_decoding_message_size(128 << 20);
+        answer(client.range(self.request(range))).await
+    }
+
+    async fn read_policy(&self) -> Result<wire::RangeResponse, String> {
+        self.range(wire::RangeRequest { key: self.policy_key(), range_end: Vec::new() }).await
+    }
+
+    pub async fn current(&self) -> Result<Option<Version>, String> {
+        self.read_policy().await?.kvs.first().map(|kv| Version::parse(&kv.value)).transpose()
+    }
+
+    /// From the oldest.
+    pub async fn history(&self) -> Result<Vec<Version>, String> {
+        Ok(self
+            .range(self.history_range(u64::MAX))
+            .await?
+            .kvs
+            .iter()
+            .filter_map(|kv| Version::parse(&kv.value).ok())
+            .collect())
+    }
+
+    /// `text` must be valid. Gives its version.
+    pub async fn publish(&self, text: String, comment: String) -> Result<u64, String> {
+        let revision = self.read_policy().await?.kvs.first().map_or(0, |kv| kv.mod_revision);
+        let version = self.history().await?.last().map_or(0, |last| last.version).saturating_add(1);
+        let published = humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string();
+        let value = serde_json::json!(Version { format: FORMAT, version, published, comment, text })
+            .to_string()
+            .into_bytes();
+        if value.len() > MAX_STORED {
+            return Err(format!(
+                "the policy takes {} KiB, and may take {}",
+                value.len() >> 10,
+                MAX_STORED >> 10
+            ));
+        }
+        let put =
+            |key| wire::Operation { put: Some(wire::PutRequest { key, value: value.clone() }), delete: None };
+        let forget = wire::Operation {
+            put: None,
+            delete: Some(self.history_range(version.saturating_sub(HISTORY) + 1)),
+        };
+        let request = wire::TxnRequest {
+            compare: vec![wire::Compare {
+                target: MOD_REVISION,
+                key: self.policy_key(),
+                mod_revision: Some(revision),
+            }],
+            success: vec![put(self.policy_key()), put(self.history_key(version)), forget],
+        };
+        let succeeded =
+            answer(KvClient::new(self.channel.clone()).txn(self.request(request))).await?.succeeded;
+        succeeded
+            .then_some(version)
+            .ok_or_else(|| "somebody else has just published; look at the history, and try again".into())
+    }
+
+    /// Tells of the policy and of each change, until the connection fails.
+    async fn watch(&self, tell: &(impl Fn(News) + Sync)) -> Result<(), String> {
+        let first = self.read_policy().await?;
+        let create = wire::watch_request::Create {
+            key: self.policy_key(),
+            start_revision: first.header.map_or(0, |header| header.revision + 1),
+        };
+        let mut request = self
+            .request(stream::iter([wire::WatchRequest { create: Some(create) }]).chain(stream::pending()));
+        // A member that is cut off from the others would otherwise say nothing for ever.
+        request.metadata_mut().insert("hasleader", AsciiMetadataValue::from_static("true"));
+        let mut changes = answer(WatchClient::new(self.channel.clone()).watch(request)).await?;
+        tell(News::Policy(first.kvs.first().map(|kv| Version::parse(&kv.value))));
+        while let Some(change) = changes.message().await.map_err(describe)?.filter(|change| !change.canceled)
+        {
+            if let Some(kv) = change.events.last().and_then(|event| event.kv.as_ref()) {
+                tell(News::Policy((!kv.value.is_empty()).then(|| Version::parse(&kv.value))));
+            }
+        }
+        Err("etcd ended the watch".into())
+    }
+}
+
+#[derive(Debug)]
+pub enum News {
+    /// `None` if none is published.
+    Policy(Option<Result<Version, String>>),
+    Unreachable(String),
+}
+
+/// Never ends.
+pub async fn follow(etcd: Etcd, tell: impl Fn(News) + Sync) {
+    loop {
+        let outcome = async { Client::connect(&etcd).await?.watch(&tell).await };
+        if let Err(problem) = outcome.await {
+            tell(News::Unreachable(problem));
+        }
+        sleep(RETRY_AFTER.mul_f64(1.0 + fastrand::f64())).await;
+    }
+}

@@ -1,0 +1,294 @@
+//! A proxy's part in its fleet: it reports use, takes grants, and spools what it cannot deliver.
+
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    mem,
+    net::SocketAddr,
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use futures_util::future::join_all;
+use opentelemetry::trace::SpanKind;
+use parking_lot::Mutex;
+use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
+
+use super::{
+    hour_now,
+    spool::Spool,
+    store::{Entry, MAX_ENTRIES, Store, Use},
+    usage::Usage,
+};
+use crate::{
+    admission::fleet::{Outgoing, PERIOD, Report, TENANT},
+    config::fleet::Fleet,
+    moment::Moment,
+    session::Context,
+    telemetry::{Page, status::FleetStatus, traces::Traces},
+};
+
+/// Under a lease's patience, and over the time that a quota server gives its own store.
+const TIMEOUT: Duration = Duration::from_millis(800);
+
+/// How often the fleet's limits are fetched, and the spool is written and replayed.
+const UPKEEP: Duration = Duration::from_secs(1);
+
+/// Why something fails, if it does. A change is logged once.
+#[derive(Debug, Default)]
+struct Trouble(Mutex<Option<String>>);
+
+impl Trouble {
+    fn note(&self, problem: Option<String>, failing: &str, mended: &str) {
+        match (mem::replace(&mut *self.0.lock(), problem.clone()), problem) {
+            (None, Some(error)) => tracing::error!(error, "{failing}"),
+            (Some(_), None) => tracing::info!("{mended}"),
+            _ => {}
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Member {
+    pub settings: Fleet,
+    pub(super) store: Store,
+    pub(super) context: Arc<Context>,
+    pub(super) syncing: tokio::sync::Mutex<()>,
+    traces: Option<Arc<Traces>>,
+    started: Instant,
+    host: u64,
+    usage: Mutex<Usage>,
+    spool: Mutex<Spool>,
+    /// Whether the last two looks at the store have failed.
+    is_down: AtomicBool,
+    has_left: AtomicBool,
+    /// Of a report since the last upkeep.
+    last_error: Mutex<Option<String>>,
+    store_trouble: Trouble,
+    spool_trouble: Trouble,
+}
+
+impl Member {
+    /// Runs in the current runtime. `started` is when the proxy's clock began.
+    pub fn start(
+        settings: Fleet,
+        spool_folder: &Path,
+        listen: SocketAddr,
+        context: Arc<Context>,
+        traces: Option<Arc<Traces>>,
+        started: Instant,
+    ) -> Arc<Self> {
+        let (run, mut host) = (fastrand::u64(..), DefaultHasher::new());
+        (gethostname::gethostname(), listen).hash(&mut host);
+        let member = Arc::new(Self {
+            store: Store::open(settings.store.as_ref(), TIMEOUT),
+            spool: Mutex::new(Spool::new(spool_folder, run, settings.max_spool_size)),
+            settings,
+            context,
+            syncing: tokio::sync::Mutex::default(),
+            traces,
+            started,
+            host: host.finish(),
+            usage: Mutex::new(Usage::new(run)),
+            is_down: AtomicBool::new(false),
+            has_left: AtomicBool::new(false),
+            last_error: Mutex::default(),
+            store_trouble: Trouble::default(),
+            spool_trouble: Trouble::default(),
+        });
+        tokio::spawn(Arc::clone(&member).report_in_turn());
+        tokio::spawn(Arc::clone(&member).keep_up());
+        member
+    }
+
+    pub(super) fn now(&self) -> Moment {
+        Moment::START + self.started.elapsed()
+    }
+
+    /// Each proxy has a phase of its own, so that the store's load is even.
+    async fn report_in_turn(self: Arc<Self>) {
+        let mut ticks = interval_at(Instant::now() + PERIOD.mul_f64(fastrand::f64()), PERIOD);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        loop {
+            ticks.tick().await;
+            if self.has_left.load(Relaxed) {
+                return;
+            }
+            // A lease has one report under way at a time, which bounds these tasks.
+            self.take_batches(false)
+                .into_iter()
+                .for_each(|batch| drop(tokio::spawn(Arc::clone(&self).send(batch))));
+        }
+    }
+
+    /// Retries travel apart, so that a shard that is down does not hold up the others' grants.
+    fn take_batches(&self, leaving: bool) -> Vec<Vec<(Outgoing, Entry)>> {
+        let reports =
+            self.context.admission.lock().take_reports(self.is_down.load(Relaxed), leaving, self.now());
+        let (mut usage, hour) = (self.usage.lock(), hour_now());
+        let entries = reports.into_iter().map(|sent| {
+            let used = sent.tenant.as_ref().and_then(|tenant| usage.add(tenant, sent.used, hour));
+            let entry = Entry {
+                name: sent.name.clone(),
+                report: Some(Report { host: self.host, ..sent.report }),
+                used,
+            };
+            (sent, entry)
+        });
+        let (retries, others): (Vec<_>, Vec<_>) = entries.partition(|(sent, _)| sent.is_retry);
+        others.chunks(MAX_ENTRIES).chain(retries.chunks(MAX_ENTRIES)).map(<[_]>::to_vec).collect()
+    }
+
+    async fn send(self: Arc<Self>, batch: Vec<(Outgoing, Entry)>) {
+        let (sent, entries): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
+        let span = self.traces.as_ref().and_then(|traces| traces.begin("report", SpanKind::Client, None));
+        let grants =
+            self.store.report(&self.settings.name, &entries, span.as_ref().map(|(_, own)| *own)).await;
+        let (mut admission, now) = (self.context.admission.lock(), self.now());
+        sent.iter()
+            .zip(&grants)
+            .for_each(|(sent, grant)| admission.note_grant(sent, grant.as_ref().ok().copied(), now));
+        drop(admission);
+        let mut usage = self.usage.lock();
+        for ((sent, entry), grant) in sent.iter().zip(&entries).zip(&grants) {
+            sent.tenant
+                .iter()
+                .zip(entry.used)
+                .for_each(|(tenant, used)| usage.note_outcome(tenant, used, grant.is_ok()));
+        }
+        if let Some(error) = grants.into_iter().find_map(Result::err) {
+            *self.last_error.lock() = Some(error);
+        }
+    }
+
+    async fn keep_up(self: Arc<Self>) {
+        let mut failed_before = false;
+        loop {
+            let looked = self.sync_limits(None).await;
+            self.is_down.store(mem::replace(&mut failed_before, looked.is_err()) && looked.is_err(), Relaxed);
+            let problem = self.last_error.lock().take().or(looked.err());
+            self.store_trouble.note(problem, "the fleet's store is unreachable", "the fleet's store is back");
+            Arc::clone(&self).write_spool(false).await;
+            if !failed_before {
+                self.replay().await;
+            }
+            sleep(UPKEEP.mul_f64(0.75 + fastrand::f64() / 2.0)).await;
+        }
+    }
+
+    async fn write_spool(self: Arc<Self>, is_last: bool) {
+        let write = tokio::task::spawn_blocking(move || {
+            let (mut spool, hour) = (self.spool.lock(), hour_now());
+            let (counts, dropped) = (self.usage.lock().take_undelivered(is_last), spool.dropped);
+            let outcome = spool.add(counts, hour).and_then(|()| spool.adopt(hour));
+            self.spool_trouble.note(
+                outcome.err().map(|error| error.to_string()),
+                "the spool cannot be kept on disk",
+                "the spool is on disk again",
+            );
+            if spool.dropped > dropped {
+                tracing::error!(requests = spool.dropped - dropped, "the spool has dropped counts of use");
+            }
+        });
+        if let Err(error) = write.await {
+            tracing::error!(%error, "writing the spool failed");
+        }
+    }
+
+    /// One batch each time, so that a store that has just come back is not flooded. It carries no report, and so
+    /// leaves the live bucket alone.
+    async fn replay(&self) {
+        let mut counts: Vec<_> = self
+            .spool
+            .lock()
+            .counts
+            .iter()
+            .take(MAX_ENTRIES)
+            .map(|(key, count)| (key.clone(), *count))
+            .collect();
+        if counts.is_empty() {
+            return;
+        }
+        let entries = counts.iter().map(|(key, count)| Entry {
+            name: format!("{TENANT}{}", key.tenant),
+            report: None,
+            used: Some(Use { run: key.run, hour: key.hour, total: count.total }),
+        });
+        let mut outcomes =
+            self.store.report(&self.settings.name, &entries.collect::<Vec<_>>(), None).await.into_iter();
+        counts.retain(|_| outcomes.next().is_some_and(|outcome| outcome.is_ok()));
+        self.spool.lock().remove(&counts);
+    }
+
+    /// Gives its shares back, and leaves no use uncounted.
+    pub async fn leave(self: Arc<Self>) {
+        self.has_left.store(true, Relaxed);
+        join_all(self.take_batches(true).into_iter().map(|batch| Arc::clone(&self).send(batch))).await;
+        self.write_spool(true).await;
+    }
+
+    pub fn status(&self) -> FleetStatus {
+        let [store_error, spool_error] =
+            [&self.store_trouble, &self.spool_trouble].map(|trouble| trouble.0.lock().clone());
+        FleetStatus {
+            name: self.settings.name.clone(),
+            store_error,
+            spool_error,
+            spool_bytes: self.spool.lock().size,
+        }
+    }
+
+    pub fn add_metrics(&self, page: &Page) {
+        let leases = self.context.admission.lock().lease_reports();
+        for lease in &leases {
+            let quota = [("quota", lease.name.as_str())];
+            page.counter(
+                "fleet_admitted_total",
+                "Requests that a quota has passed in this proxy.",
+                &quota,
+                lease.admitted,
+            );
+            page.gauge(
+                "fleet_quota",
+                "Requests a second that the whole fleet may send.",
+                &quota,
+                lease.quota.per_second(),
+            );
+            page.gauge("fleet_share_ratio", "This proxy's share of the quota.", &quota, lease.share);
+        }
+        let FleetStatus { store_error, spool_error, spool_bytes, .. } = self.status();
+        let is_up = store_error.is_none() && !leases.iter().any(|lease| lease.is_failing);
+        for (name, help, value) in [
+            ("fleet_store_up", "0 while any part of the store does not answer.", u8::from(is_up).into()),
+            (
+                "fleet_spool_ok",
+                "0 while the spool cannot be kept on disk.",
+                u8::from(spool_error.is_none()).into(),
+            ),
+            ("fleet_spool_bytes", "The size of the spool.", spool_bytes as f64),
+            (
+                "fleet_spool_fill_ratio",
+                "How full the spool is, from 0 to 1.",
+                spool_bytes as f64 / self.settings.max_spool_size as f64,
+            ),
+        ] {
+            page.gauge(name, help, &[], value);
+        }
+        let spool = self.spool.lock();
+        page.counter(
+            "fleet_spool_dropped_total",
+            "Requests that may be missing from the totals.",
+            &[],
+            spool.dropped,
+        );
+        page.counter(
+            "fleet_spool_damaged_total",
+            "Lines of spools that could not be read.",
+            &[],
+            spool.damaged,
+        );
+    }
+}

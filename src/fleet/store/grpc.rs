@@ -1,0 +1,163 @@
+//! A quota server, as a proxy's store.
+
+use std::time::Duration;
+
+use tonic::{Request, transport::Channel};
+
+use super::{Change, Entry, Hour, Use};
+use crate::{
+    admission::{
+        Order,
+        fleet::{Grant, Report},
+    },
+    config::fleet::Remote,
+    fleet::{
+        channel::{self, describe},
+        link::Link,
+        wire::quota::{self as wire, limits_request, quotas_client::QuotasClient},
+    },
+    session::samples::TraceParent,
+};
+
+/// A week of 10,000 tenants.
+const MAX_ANSWER: usize = 128 << 20;
+
+/// Longer than a quota's name with the longest tenant's.
+const MAX_NAME: usize = 200;
+
+fn entry_to_wire(Entry { name, report, used }: &Entry) -> wire::Entry {
+    wire::Entry {
+        name: name.clone(),
+        lease: report.map(
+            |Report {
+                 seat,
+                 sequence,
+                 host,
+                 quota,
+                 admitted,
+                 demand,
+                 next_in,
+                 reserve_for,
+                 holds,
+                 leaving,
+             }| {
+                wire::Lease {
+                    seat,
+                    sequence,
+                    host,
+                    quota,
+                    admitted,
+                    demand,
+                    next_in,
+                    reserve_for,
+                    holds,
+                    leaving,
+                }
+            },
+        ),
+        used: used.map(|Use { run, hour, total }| wire::Use { run, hour, total }),
+    }
+}
+
+/// `None` if it holds what no proxy would send.
+pub(in crate::fleet) fn entry_from_wire(wire::Entry { name, lease, used }: wire::Entry) -> Option<Entry> {
+    let report = lease.map(
+        |wire::Lease {
+             seat,
+             sequence,
+             host,
+             quota,
+             admitted,
+             demand,
+             next_in,
+             reserve_for,
+             holds,
+             leaving,
+         }| {
+            Report { seat, sequence, host, quota, admitted, demand, next_in, reserve_for, holds, leaving }
+        },
+    );
+    let used = used.map(|wire::Use { run, hour, total }| Use { run, hour, total });
+    let amounts = report.iter().flat_map(|report| {
+        [report.quota, report.demand, report.holds, report.admitted as f64, report.sequence as f64]
+    });
+    let mut amounts = amounts.chain(used.iter().flat_map(|used| [used.hour as f64, used.total as f64]));
+    let mut times = report.iter().flat_map(|report| [report.next_in, report.reserve_for]);
+    let is_sound = (1..=MAX_NAME).contains(&name.len())
+        && amounts.all(|amount| (0.0..1e15).contains(&amount))
+        && times.all(|time| (0.0..=86_400.0).contains(&time));
+    is_sound.then_some(Entry { name, report, used })
+}
+
+#[derive(Debug)]
+pub(super) struct Grpc(Link<QuotasClient<Channel>>);
+
+impl Grpc {
+    pub fn open(remote: Remote, timeout: Duration) -> Self {
+        Self(Link::start(timeout, move |turn| {
+            let remote = remote.clone();
+            async move {
+                Ok(QuotasClient::new(channel::open(&remote, turn).await?)
+                    .max_decoding_message_size(MAX_ANSWER))
+            }
+        }))
+    }
+
+    pub async fn report(
+        &self,
+        fleet: &str,
+        entries: &[Entry],
+        trace: Option<TraceParent>,
+    ) -> Vec<Result<Grant, String>> {
+        let mut request = Request::new(wire::ReportRequest {
+            fleet: fleet.into(),
+            entries: entries.iter().map(entry_to_wire).collect(),
+        });
+        if let Some(value) = trace.and_then(|trace| trace.to_string().parse().ok()) {
+            request.metadata_mut().insert(TraceParent::KEY, value);
+        }
+        let grant = |wire::Grant { error, share, level, demand }| match error.as_str() {
+            "" if (0.0..=1.0 + 1e-6).contains(&share) && level.is_finite() => {
+                Ok(Grant { share, level, demand })
+            }
+            "" => Err("the grant is not sound".into()),
+            _ => Err(error),
+        };
+        match self.0.call(|mut client| async move { client.report(request).await.map_err(describe) }).await {
+            Ok(response) if response.get_ref().grants.len() == entries.len() => {
+                response.into_inner().grants.into_iter().map(grant).collect()
+            }
+            Ok(_) => vec![Err("the answer has another number of grants".into()); entries.len()],
+            Err(problem) => vec![Err(problem); entries.len()],
+        }
+    }
+
+    pub async fn limits(&self, fleet: &str, change: Option<Change>) -> Result<Vec<Order>, String> {
+        let change = change.map(|change| match change {
+            Change::Put(order) => limits_request::Change::Put(serde_json::json!(order).to_string()),
+            Change::Remove(id) => limits_request::Change::RemoveId(id),
+        });
+        let request = wire::LimitsRequest { fleet: fleet.into(), change };
+        let response =
+            self.0.call(|mut client| async move { client.limits(request).await.map_err(describe) }).await?;
+        Ok(response.get_ref().limits.iter().filter_map(|text| serde_json::from_str(text).ok()).collect())
+    }
+
+    pub async fn usage(
+        &self,
+        fleet: &str,
+        since_hour: u64,
+        tenant: Option<&str>,
+    ) -> Result<Vec<Hour>, String> {
+        let request =
+            wire::UsageRequest { fleet: fleet.into(), since_hour, tenant: tenant.unwrap_or_default().into() };
+        let response =
+            self.0.call(|mut client| async move { client.usage(request).await.map_err(describe) }).await?;
+        Ok(response
+            .into_inner()
+            .hours
+            .into_iter()
+            .map(|wire::Hour { tenant, hour, requests }| Hour { hour, tenant, requests })
+            .collect())
+    }
+}

@@ -1,0 +1,279 @@
+//! Redis or Valkey, single or Cluster. All keys of one quota have one hash tag, so one script changes them together.
+
+use std::{collections::HashMap, sync::LazyLock, time::Duration};
+
+use futures_util::future::try_join_all;
+use redis::{
+    AsyncConnectionConfig, Client, ClientTlsConfig, Cmd, ErrorKind, FromRedisValue, InfoDict,
+    IntoConnectionInfo, RedisResult, Script, ServerErrorKind, TlsCertificates, aio::MultiplexedConnection,
+    cluster::ClusterClient, cluster_async::ClusterConnection, cmd,
+};
+use serde_json::json;
+
+use super::{Change, Entry, Hour, KEPT_HOURS, MAX_ENTRIES, MAX_LIMITS, POOL_LIFE, REPLAY_HOURS};
+use crate::{
+    admission::{
+        Order,
+        fleet::{Drawn, Grant, TENANT},
+    },
+    config::{Secret, fleet::Remote},
+    fleet::{
+        channel::{CONNECT_TIMEOUT, read},
+        link::Link,
+    },
+    tls,
+};
+
+/// A script's text and its hash.
+type Code = LazyLock<(&'static str, Script)>;
+
+static POOL: Code = LazyLock::new(|| with_hash(include_str!("pool.lua")));
+static LIMITS: Code = LazyLock::new(|| with_hash(include_str!("limits.lua")));
+
+fn with_hash(text: &'static str) -> (&'static str, Script) {
+    (text, Script::new(text))
+}
+
+/// The version of the keys' layout is part of their names.
+fn key(fleet: &str, rest: &str) -> String {
+    format!("cql-throttle:1:{fleet}:{rest}")
+}
+
+#[derive(Clone)]
+enum Connection {
+    Single(MultiplexedConnection),
+    Cluster(ClusterConnection),
+}
+
+impl std::fmt::Debug for Connection {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(if let Self::Single(_) = self { "Single" } else { "Cluster" })
+    }
+}
+
+impl Connection {
+    async fn ask<T: FromRedisValue>(&mut self, command: &Cmd) -> RedisResult<T> {
+        match self {
+            Self::Single(connection) => command.query_async(connection).await,
+            Self::Cluster(connection) => command.query_async(connection).await,
+        }
+    }
+
+    /// A script is sent only to the shard that lacks it, so that no other has to be up.
+    async fn run<T: FromRedisValue>(
+        &mut self,
+        code: &Code,
+        keys: &[String],
+        arguments: &[String],
+    ) -> RedisResult<T> {
+        match self.ask(cmd("EVALSHA").arg(code.1.get_hash()).arg(keys.len()).arg(keys).arg(arguments)).await {
+            Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {
+                self.ask(cmd("EVAL").arg(code.0).arg(keys.len()).arg(keys).arg(arguments)).await
+            }
+            outcome => outcome,
+        }
+    }
+}
+
+fn certificates(settings: &tls::Client) -> Result<TlsCertificates, String> {
+    let own = |keys: &tls::KeyFiles| {
+        Ok::<_, String>(ClientTlsConfig {
+            client_cert: read(&keys.cert_file)?,
+            client_key: read(&keys.key_file)?,
+        })
+    };
+    Ok(TlsCertificates {
+        client_tls: settings.keys.as_ref().map(own).transpose()?,
+        root_cert: settings.ca_file.as_deref().map(read).transpose()?,
+    })
+}
+
+/// Asks the first address that answers whether it is part of a cluster.
+async fn connect(remote: &Remote, turn: usize, timeout: Duration) -> Result<Connection, String> {
+    let password = remote.password_file.as_deref().map(Secret::read).transpose()?;
+    let certificates = remote.tls.as_ref().map(certificates).transpose()?;
+    let open = async |url: &str| {
+        let info =
+            url.replacen("valkey", "redis", usize::from(url.starts_with("valkey"))).into_connection_info()?;
+        let mut login = info.redis_settings().clone();
+        login = remote.user.iter().fold(login, |login, user| login.set_username(user));
+        login = password.iter().fold(login, |login, Secret(password)| login.set_password(password));
+        let tcp = info.tcp_settings().clone().set_nodelay(true);
+        let info = info.set_redis_settings(login).set_tcp_settings(tcp.clone());
+        let client = match certificates.clone() {
+            Some(certificates) => Client::build_with_tls(info.clone(), certificates),
+            None => Client::open(info.clone()),
+        }?;
+        let config = AsyncConnectionConfig::new()
+            .set_connection_timeout(Some(CONNECT_TIMEOUT))
+            .set_response_timeout(Some(timeout));
+        let mut single = client.get_multiplexed_async_connection_with_config(&config).await?;
+        let about: InfoDict = cmd("INFO").query_async(&mut single).await?;
+        if about.get("cluster_enabled") != Some(1) {
+            let is_replica = about.get::<String>("role").is_some_and(|role| role != "master");
+            return if is_replica {
+                Err((ErrorKind::Client, "it is a replica").into())
+            } else {
+                Ok(Connection::Single(single))
+            };
+        }
+        let cluster = ClusterClient::builder([info])
+            .tcp_settings(tcp)
+            .connection_timeout(CONNECT_TIMEOUT)
+            .response_timeout(timeout);
+        let cluster = certificates
+            .clone()
+            .into_iter()
+            .fold(cluster.retries(2).min_retry_wait(10).max_retry_wait(50), |cluster, own| {
+                cluster.certs(own)
+            });
+        RedisResult::Ok(Connection::Cluster(cluster.build()?.get_async_connection().await?))
+    };
+    let mut problems = Vec::new();
+    for url in remote.urls.iter().cycle().skip(turn % remote.urls.len().max(1)).take(remote.urls.len()) {
+        match open(url).await {
+            Ok(connection) => return Ok(connection),
+            Err(error) => problems.push(format!("{url}: {error}")),
+        }
+    }
+    Err(problems.join("; "))
+}
+
+#[derive(Debug)]
+pub struct Redis(Link<Connection>);
+
+impl Redis {
+    pub fn open(remote: Remote, timeout: Duration) -> Self {
+        Self(Link::start(timeout, move |turn| {
+            let remote = remote.clone();
+            async move { connect(&remote, turn, timeout).await }
+        }))
+    }
+
+    async fn call<T, F: Future<Output = RedisResult<T>>>(
+        &self,
+        work: impl FnOnce(Connection) -> F,
+    ) -> Result<T, String> {
+        self.0.call(|connection| async { work(connection).await.map_err(|error| error.to_string()) }).await
+    }
+
+    /// `call` is the script's argument. With `enlist`, the tenant is put on the fleet's list in any case.
+    async fn run_pool(
+        &self,
+        fleet: &str,
+        name: &str,
+        hour: u64,
+        mut call: serde_json::Value,
+        enlist: bool,
+    ) -> Result<[f64; 3], String> {
+        if let Some(fields) = call.as_object_mut() {
+            fields.retain(|_, value| !value.is_null());
+            let constants =
+                [("kept_hours", KEPT_HOURS), ("replay_hours", REPLAY_HOURS), ("pool_life", POOL_LIFE.into())];
+            fields.extend(constants.map(|(name, value)| (name.into(), value.into())));
+        }
+        let keys = ["pool".into(), "totals".into(), format!("counted:{hour}")]
+            .map(|part: String| key(fleet, &format!("{{{name}}}:{part}")));
+        self.call(|mut connection| async move {
+            let (a, b, c, began_hour): (f64, f64, f64, bool) =
+                connection.run(&POOL, &keys, &[call.to_string()]).await?;
+            if let Some(tenant) = name.strip_prefix(TENANT).filter(|_| began_hour || enlist) {
+                connection.ask::<()>(cmd("SADD").arg(key(fleet, "tenants")).arg(tenant)).await?;
+            }
+            Ok([a, b, c])
+        })
+        .await
+    }
+
+    /// `now` stands in for the server's clock.
+    pub async fn report(
+        &self,
+        fleet: &str,
+        Entry { name, report, used }: &Entry,
+        now: Option<f64>,
+    ) -> Result<Grant, String> {
+        // Lua has no whole numbers of 64 bits.
+        let id = |number: u64| format!("{number:x}");
+        let lease = report.map(|report| {
+            json!({
+                "seat": id(report.seat), "host": id(report.host), "sequence": report.sequence, "quota": report.quota,
+                "admitted": report.admitted, "demand": report.demand, "next_in": report.next_in,
+                "reserve_for": report.reserve_for, "holds": report.holds, "leaving": report.leaving,
+            })
+        });
+        let count = used.map(|used| json!({ "run": id(used.run), "hour": used.hour, "total": used.total }));
+        let call = json!({ "report": lease, "used": count, "now": now });
+        // What is replayed may be what failed between the script and the list.
+        let [share, level, demand] =
+            self.run_pool(fleet, name, used.map_or(0, |used| used.hour), call, report.is_none()).await?;
+        Ok(Grant { share, level, demand })
+    }
+
+    pub async fn draw(
+        &self,
+        fleet: &str,
+        name: &str,
+        known: f64,
+        hits: u32,
+        now: Option<f64>,
+    ) -> Result<Drawn, String> {
+        let call = json!({ "draw": { "known": known, "hits": hits, "is_tenant": name.starts_with(TENANT) }, "now": now });
+        let [passed, quota, level] = self.run_pool(fleet, name, 0, call, false).await?;
+        Ok(Drawn { passed: passed > 0.0, quota, level })
+    }
+
+    pub(super) async fn limits(&self, fleet: &str, change: Option<Change>) -> Result<Vec<Order>, String> {
+        let mut arguments = vec![MAX_LIMITS.to_string()];
+        match change {
+            Some(Change::Put(order)) => {
+                arguments.extend([
+                    "put".into(),
+                    json!(order.on).to_string(),
+                    order.id.clone(),
+                    order.seconds.to_string(),
+                    json!(order).to_string(),
+                ]);
+            }
+            Some(Change::Remove(id)) => arguments.extend(["remove".into(), id]),
+            None => {}
+        }
+        let keys = [key(fleet, "limits")];
+        let limits: Vec<(u64, String)> = self
+            .call(|mut connection| async move { connection.run(&LIMITS, &keys, &arguments).await })
+            .await?;
+        Ok(limits
+            .into_iter()
+            .filter_map(|(seconds, text)| Some(Order { seconds, ..serde_json::from_str(&text).ok()? }))
+            .collect())
+    }
+
+    pub(super) async fn usage(
+        &self,
+        fleet: &str,
+        since_hour: u64,
+        wanted: Option<&str>,
+    ) -> Result<Vec<Hour>, String> {
+        let tenants: Vec<String> = match wanted {
+            Some(tenant) => vec![tenant.into()],
+            None => {
+                self.call(|mut connection| async move {
+                    connection.ask(cmd("SMEMBERS").arg(key(fleet, "tenants"))).await
+                })
+                .await?
+            }
+        };
+        let mut hours = Vec::new();
+        for some in tenants.chunks(MAX_ENTRIES / 10) {
+            let keys = some.iter().map(|tenant| key(fleet, &format!("{{{TENANT}{tenant}}}:totals")));
+            let asks = keys.map(|key| {
+                self.call(|mut connection| async move { connection.ask(cmd("HGETALL").arg(key)).await })
+            });
+            let totals: Vec<HashMap<u64, u64>> = try_join_all(asks).await?;
+            for (tenant, totals) in some.iter().zip(totals) {
+                let recent = totals.into_iter().filter(|(hour, _)| *hour >= since_hour);
+                hours.extend(recent.map(|(hour, requests)| Hour { hour, tenant: tenant.clone(), requests }));
+            }
+        }
+        Ok(hours)
+    }
+}
