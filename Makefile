@@ -13,7 +13,7 @@ export PATH := $(CACHE)/conda-python/bin:$(CACHE)/conda-nodejs/bin:$(CACHE)/cond
 # $(call conda,NAME,VERSION) installs a tool that PATH lacks, or has in too old a version.
 conda = integration/cluster/conda-install.sh $(CACHE)/conda-$(1) $(1)=$(2) "put it on PATH"
 
-.PHONY: test test-rust test-sim test-drivers lint demo bench-fleet bench-limits bench-neighbours sim clients
+.PHONY: test test-rust test-sim test-drivers lint demo bench-fleet bench-limits bench-neighbours bench-speed sim clients
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
@@ -40,6 +40,9 @@ bench-limits:
 
 bench-neighbours:
 	cargo bench --locked --bench neighbours -- --plot docs/neighbours.svg
+
+bench-speed:
+	cargo bench --locked --bench speed
 
 sim:
 	cargo bench --locked --bench sim

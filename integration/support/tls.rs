@@ -53,6 +53,18 @@ impl Authority {
         certificate.der().to_vec()
     }
 
+    /// For a client that trusts it, and shows `own` if there is that.
+    pub fn connector(&self, own: Option<(&Self, &[&str])>) -> TlsConnector {
+        let builder =
+            ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().unwrap();
+        let builder = builder.with_root_certificates(self.roots());
+        let config = match own.map(|(authority, names)| authority.keys(names)) {
+            Some((chain, key)) => builder.with_client_auth_cert(chain, key).unwrap(),
+            None => builder.with_no_client_auth(),
+        };
+        Arc::new(config).into()
+    }
+
     fn keys(&self, names: &[&str]) -> (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>) {
         let (certificate, key) = self.issue(names);
         (vec![certificate.der().clone()], key.serialize_der().try_into().unwrap())
@@ -76,14 +88,7 @@ pub struct Tunnel {
 impl Tunnel {
     /// Takes plain text to a TLS server that is named `proxy` by `trusted`. It shows `own`, if there is that.
     pub fn for_client(to: SocketAddr, trusted: &Authority, own: Option<(&Authority, &[&str])>) -> Self {
-        let builder =
-            ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().unwrap();
-        let builder = builder.with_root_certificates(trusted.roots());
-        let config = match own.map(|(authority, names)| authority.keys(names)) {
-            Some((chain, key)) => builder.with_client_auth_cert(chain, key).unwrap(),
-            None => builder.with_no_client_auth(),
-        };
-        let (connector, seen) = (TlsConnector::from(Arc::new(config)), Arc::<Mutex<Vec<u8>>>::default());
+        let (connector, seen) = (trusted.connector(own), Arc::<Mutex<Vec<u8>>>::default());
         Self::start(Arc::clone(&seen), move |mut plain| {
             let (connector, seen) = (connector.clone(), Arc::clone(&seen));
             async move {

@@ -1,0 +1,44 @@
+//! Resident memory: idle, for each idle connection, and after a burst.
+
+use std::{thread::sleep, time::Duration};
+
+use crate::{figures::Figure, load::Workload, node::Node, routes::Route};
+
+const CONNECTIONS: usize = 8000;
+
+/// Long enough for the proxy to free idle buffers and forget its samples.
+const SETTLE: Duration = Duration::from_secs(8);
+
+/// In MiB when idle, and in KiB for each connection that has sent one request.
+fn idle(route: &Route) -> (f64, f64) {
+    let before = route.resident_kib();
+    let mut load = route.connect(Workload { connections: CONNECTIONS, in_flight: 1, ..Workload::PIPELINED });
+    load.run(Duration::ZERO);
+    sleep(SETTLE);
+    (before / 1024.0, (route.resident_kib() - before) / CONNECTIONS as f64)
+}
+
+pub fn run() -> Vec<Figure> {
+    let node = Node::start();
+    let (haproxy, ours) = (idle(&Route::haproxy(&node, 1)), idle(&Route::ours(&node, "", "")));
+
+    let route = Route::ours(&node, "", "");
+    let mut load =
+        route.connect(Workload { connections: 200, in_flight: 8, size: 50_000, ..Workload::PIPELINED });
+    let before = route.resident_kib();
+    load.run(Duration::from_secs(2));
+    let peak = route.resident_kib();
+    sleep(SETTLE);
+    vec![
+        Figure::at_most("idle, MiB", ours.0, 16.0),
+        Figure::note("HAProxy", haproxy.0),
+        Figure::at_most("each of 8,000 idle connections, KiB", ours.1, 8.0),
+        Figure::note("HAProxy", haproxy.1),
+        Figure::note("added by a burst, MiB", (peak - before) / 1024.0),
+        Figure::at_most(
+            "of that, still held 8 s later, %",
+            100.0 * (route.resident_kib() - before) / (peak - before),
+            25.0,
+        ),
+    ]
+}

@@ -1,0 +1,137 @@
+//! What can stand between the load and the node, and what it costs.
+
+use std::{fs, net::SocketAddr, sync::Arc, time::Duration};
+
+use tempfile::TempDir;
+use tokio_rustls::TlsConnector;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    haproxy::Haproxy,
+    load::{Load, Outcome, Workload},
+    node::Node,
+    support::{Authority, Proxy},
+};
+
+/// Tenants, limits that never trip, and the window and metrics as they always are.
+const SETTINGS: &str = "identify_by = 'application'\ncassandra.topology = 'colocated'\n\
+    [global]\nrate = '100000000/s'\nmax_in_flight = 1000000\n\
+    [defaults]\nrate = '100000000/s'\nmax_in_flight = 1000000\n";
+
+const ROUNDS: usize = 7;
+const ROUND: Duration = Duration::from_millis(500);
+
+pub struct Route {
+    pub address: SocketAddr,
+    process: Option<u32>,
+    tls: Option<TlsConnector>,
+    _holds: Box<dyn Send>,
+}
+
+impl Route {
+    pub fn direct(node: &Node) -> Self {
+        Self { address: node.address, process: None, tls: None, _holds: Box::new(()) }
+    }
+
+    pub fn haproxy(node: &Node, threads: usize) -> Self {
+        let haproxy =
+            Haproxy::with_threads(&node.address.to_string(), threads, &CancellationToken::new()).unwrap();
+        Self {
+            address: haproxy.listen.parse().unwrap(),
+            process: Some(haproxy.id()),
+            tls: None,
+            _holds: Box::new(haproxy),
+        }
+    }
+
+    /// `before` and `after` are further lines of its file.
+    pub fn ours(node: &Node, before: &str, after: &str) -> Self {
+        let (authority, folder) = (Authority::new("ca"), Arc::new(TempDir::new().unwrap()));
+        authority.write(folder.path(), "proxy", &["proxy", "proxy"]);
+        let proxy = Proxy::in_folder(folder, &[node.address], &format!("{before}\n{SETTINGS}{after}"), &[]);
+        let tls = after.contains("[tls]").then(|| authority.connector(None));
+        Self { address: proxy.listen, process: Some(proxy.id()), tls, _holds: Box::new(proxy) }
+    }
+
+    pub fn connect(&self, workload: Workload) -> Load {
+        Load::connect(self.address, self.tls.as_ref(), workload)
+    }
+
+    /// Of all its threads, in the kernel too.
+    fn cpu_nanoseconds(&self) -> f64 {
+        let tasks = self.process.iter().flat_map(|id| fs::read_dir(format!("/proc/{id}/task")).unwrap());
+        let stats = tasks.filter_map(|task| fs::read_to_string(task.ok()?.path().join("schedstat")).ok());
+        stats.map(|stat| stat.split(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+    }
+
+    pub fn resident_kib(&self) -> f64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.process.unwrap())).unwrap();
+        status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB")?.parse().ok())
+            .unwrap()
+    }
+}
+
+/// One route's rounds.
+#[derive(Debug, Default)]
+pub struct Rounds(Vec<(f64, Outcome)>);
+
+fn median(values: impl Iterator<Item = f64>) -> f64 {
+    let mut values: Vec<_> = values.collect();
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+impl Rounds {
+    /// In microseconds, for each request.
+    pub fn cpu(&self) -> f64 {
+        median(self.0.iter().map(|(cpu, _)| *cpu))
+    }
+
+    /// The median of the ratios within each round.
+    pub fn cpu_over(&self, other: &Self) -> f64 {
+        median(self.0.iter().zip(&other.0).map(|((ours, _), (theirs, _))| ours / theirs))
+    }
+
+    pub fn per_second(&self) -> f64 {
+        median(
+            self.0
+                .iter()
+                .map(|(_, outcome)| (outcome.results + outcome.errors) as f64 / outcome.took.as_secs_f64()),
+        )
+        .round()
+    }
+
+    /// In microseconds.
+    pub fn latency(&self, quantile: f64) -> f64 {
+        median(self.0.iter().map(|(_, outcome)| outcome.latency.value_at_quantile(quantile) as f64 / 1000.0))
+    }
+
+    pub fn percent_refused(&self) -> f64 {
+        median(
+            self.0.iter().map(|(_, outcome)| {
+                100.0 * outcome.errors as f64 / (outcome.results + outcome.errors) as f64
+            }),
+        )
+    }
+}
+
+/// Runs the cases in turn, many times over, so that a machine whose speed drifts favours none.
+pub fn compare<const N: usize>(cases: [(&Route, Workload); N]) -> [Rounds; N] {
+    let (mut loads, mut all) = (
+        cases.map(|(route, workload)| (route, route.connect(workload))),
+        [(); N].map(|()| Rounds::default()),
+    );
+    loads.iter_mut().for_each(|(_, load)| drop(load.run(ROUND)));
+    for _ in 0..ROUNDS {
+        for ((route, load), rounds) in loads.iter_mut().zip(&mut all) {
+            let (before, outcome) = (route.cpu_nanoseconds(), load.run(ROUND));
+            rounds.0.push((
+                (route.cpu_nanoseconds() - before) / 1000.0 / (outcome.results + outcome.errors) as f64,
+                outcome,
+            ));
+        }
+    }
+    all
+}
