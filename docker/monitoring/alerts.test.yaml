@@ -29,9 +29,20 @@ tests:
       - { series: 'cql_throttle_loop_lag_seconds_bucket{instance="good",le="+Inf"}', values: 0+240x60 }
       - { series: 'cql_throttle_certificate_expiry_timestamp_seconds{instance="bad"}', values: 90000x60 }
       - { series: 'cql_throttle_certificate_expiry_timestamp_seconds{instance="good"}', values: 900000x60 }
+      - { series: 'cql_throttle_fleet_store_up{instance="bad"}', values: 0x60 }
+      - { series: 'cql_throttle_fleet_store_up{instance="good"}', values: 1x60 }
+      - { series: 'cql_throttle_fleet_spool_fill_ratio{instance="bad"}', values: 0.9x60 }
+      - { series: 'cql_throttle_fleet_spool_fill_ratio{instance="good"}', values: 0.5x60 }
+      - { series: 'cql_throttle_fleet_spool_dropped_total{instance="also bad"}', values: 0x44 9x15 }
+      - { series: 'cql_throttle_fleet_admitted_total{quota="bad",instance="one"}', values: 0+3200x60 }
+      - { series: 'cql_throttle_fleet_admitted_total{quota="bad",instance="two"}', values: 0+3200x60 }
+      - { series: 'cql_throttle_fleet_admitted_total{quota="good",instance="one"}', values: 0+6200x60 }
+      - { series: 'cql_throttle_fleet_quota{quota="bad",instance="one"}', values: 100x60 }
+      - { series: 'cql_throttle_fleet_quota{quota="bad",instance="two"}', values: 100x60 }
+      - { series: 'cql_throttle_fleet_quota{quota="good",instance="one"}', values: 100x60 }
     interval: 1m
     promql_expr_test:
-      - expr: count by (alertname, tenant, limit, node, instance) (ALERTS{alertstate="firing"})
+      - expr: count by (alertname, tenant, limit, node, instance, quota) (ALERTS{alertstate="firing"})
         eval_time: 50m
         exp_samples:
           - { value: 1, labels: '{alertname="CqlThrottleThrottling",tenant="bad"}' }
@@ -45,3 +56,7 @@ tests:
           - { value: 1, labels: '{alertname="CqlThrottleUnavailable",instance="also bad"}' }
           - { value: 1, labels: '{alertname="CqlThrottleSaturated",instance="bad"}' }
           - { value: 1, labels: '{alertname="CqlThrottleCertificateExpiring",instance="bad"}' }
+          - { value: 1, labels: '{alertname="CqlThrottleStoreUnreachable",instance="bad"}' }
+          - { value: 1, labels: '{alertname="CqlThrottleSpoolFilling",instance="bad"}' }
+          - { value: 1, labels: '{alertname="CqlThrottleSpoolFilling",instance="also bad"}' }
+          - { value: 1, labels: '{alertname="CqlThrottleOverQuota",quota="bad"}' }

@@ -55,3 +55,23 @@ groups:
         expr: cql_throttle_certificate_expiry_timestamp_seconds - time() < 3 * 86400
         labels: { severity: warning }
         annotations: { summary: "The {{ $labels.section }} certificate of {{ $labels.instance }} expires within three days" }
+      - alert: CqlThrottleStoreUnreachable
+        expr: cql_throttle_fleet_store_up == 0 or cql_throttle_etcd_up == 0
+        for: 1m
+        labels: { severity: warning }
+        annotations: { summary: "{{ $labels.instance }} cannot reach the fleet's store or etcd" }
+      - alert: CqlThrottleSpoolFilling
+        expr: >-
+          cql_throttle_fleet_spool_fill_ratio > 0.8 or cql_throttle_fleet_spool_ok == 0
+          or increase(cql_throttle_fleet_spool_dropped_total[10m]) > 0
+        for: 1m
+        labels: { severity: warning }
+        annotations: { summary: "{{ $labels.instance }} is close to losing counts of use, or has lost some" }
+      # With several fleets in one Prometheus, add a label that tells them apart to both sides.
+      - alert: CqlThrottleOverQuota
+        expr: >-
+          sum by (quota) (rate(cql_throttle_fleet_admitted_total{quota!~"observed:.*"}[5m]))
+          > 1.05 * max by (quota) (cql_throttle_fleet_quota)
+        for: 5m
+        labels: { severity: warning }
+        annotations: { summary: "The fleet admits over 105% of {{ $labels.quota }}" }

@@ -12,6 +12,7 @@ import pytest
 
 from harness import CHECKOUT
 from harness.flood import Flood
+from harness.proxy import BINARY
 from harness.ring import SINGLE, USERS
 from harness.stage import Stage
 from harness.tools import get, tool
@@ -25,6 +26,7 @@ SETTINGS = f"""
     [[tenants]]
     name = "{USERS["python"]}"
     rate = "200/s"
+    fleet_rate = "1000/s"
     max_queue = 4
 
     [[tenants]]
@@ -39,12 +41,23 @@ SETTINGS = f"""
 """
 
 
+def free_address() -> str:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return f"127.0.0.1:{free.getsockname()[1]}"
+
+
+def start_quota_server(stage: Stage) -> str:
+    address = free_address()
+    flags = ["--listen", address, "--admin", "127.0.0.1:0"]
+    stage.callback(stage.enter_context(subprocess.Popen([BINARY, "quota-server", *flags])).kill)
+    return address
+
+
 def start_prometheus(stage: Stage, target: str, directory: Path) -> str:
     job = {"job_name": "cql-throttle", "scrape_interval": "1s", "static_configs": [{"targets": [target]}]}
     config = {"scrape_configs": [job], "rule_files": [str(MONITORING / "alerts.yaml")]}
     (directory / "prometheus.yaml").write_text(json.dumps(config))
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
+    address = free_address()
     flags = ["--config.file=prometheus.yaml", "--storage.tsdb.path=data", f"--web.listen-address={address}"]
     process = stage.enter_context(subprocess.Popen([tool("prometheus"), *flags], cwd=directory))
     stage.callback(process.kill)
@@ -53,7 +66,8 @@ def start_prometheus(stage: Stage, target: str, directory: Path) -> str:
 
 
 def test_every_query_of_the_dashboard_returns_data(stage: Stage, tmp_path: Path) -> None:
-    proxy = stage.proxy(settings=SETTINGS)
+    fleet = f"state_dir = 'state'\nfleet.store = 'grpc://{start_quota_server(stage)}'"
+    proxy = stage.proxy(settings=fleet + SETTINGS)
     for user, in_flight in (("python", 32), ("node", 1)):
         session = stage.session(proxy, USERS[user])
         stage.enter_context(Flood(session, f"SELECT v FROM {SINGLE}.kv WHERE k = ?", lambda n: [str(n)], in_flight))

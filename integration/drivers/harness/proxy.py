@@ -30,6 +30,7 @@ class Proxy:
         settings: str = "",
         identify_by: tuple[str, ...] = ("user", "address"),
         binary: Path = BINARY,
+        drain: str = "1s",
     ) -> None:
         self.address = listen
         self._directory = directory
@@ -37,7 +38,7 @@ class Proxy:
         self._config = f"""
             identify_by = {json.dumps(identify_by)}
             admin.listen = "{ANY_PORT}"
-            shutdown.grace = "0s"
+            shutdown = {{ grace = "0s", drain = "{drain}" }}
             cassandra.nodes = {json.dumps([str(node) for node in nodes])}
             cassandra.topology = "{topology}"
             {settings}
