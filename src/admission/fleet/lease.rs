@@ -66,6 +66,9 @@ pub(in crate::admission) struct Lease {
     admitted: u64,
     looked: (Moment, u64),
     reported: u64,
+    reported_at: Moment,
+    /// Whether the next report may wait for [`SLOW_PERIOD`].
+    is_slow: bool,
     demand: f64,
     last_wanted: Moment,
 }
@@ -89,6 +92,8 @@ impl Lease {
             admitted: 0,
             looked: (Moment::START, 0),
             reported: 0,
+            reported_at: Moment::START,
+            is_slow: false,
             demand: 0.0,
             last_wanted: Moment::START,
         };
@@ -168,6 +173,12 @@ impl Lease {
         exceeded(Setting::Rate(quota.rate), wait.clamp(Duration::from_micros(1), PERIOD))
     }
 
+    /// Whether so many would pass one by one.
+    pub fn holds(&mut self, count: u32, now: Moment) -> bool {
+        self.fill(now);
+        self.quota.is_none() || (!self.is_failing && self.tokens >= f64::from(count))
+    }
+
     pub fn take(&mut self, count: u32) {
         self.admitted += u64::from(count);
         if self.quota.is_some_and(|quota| !(self.is_failing && quota.terms.on_failure == OnFailure::Open)) {
@@ -229,6 +240,7 @@ impl Lease {
             self.seat = rng.u64(1..);
         }
         let used = self.admitted.saturating_sub(self.reported);
+        let charged = self.charge(used, now);
         (self.link, self.sequence, self.reported) = (Link::Asked, self.sequence + 1, self.reported + used);
         self.unanswered_since.get_or_insert(now);
         let holds = self.quota.map(|quota| quota.terms).filter(|terms| terms.on_failure == OnFailure::Hold);
@@ -237,8 +249,7 @@ impl Lease {
             sequence: self.sequence,
             host: 0,
             quota: self.quota.map_or(0.0, |quota| quota.rate.per_second()),
-            // What was used while the store was away is not charged to the bucket, or its return would stop everyone.
-            admitted: if self.is_failing { 0 } else { used },
+            admitted: charged,
             demand: self.demand,
             next_in: self.period().as_secs_f64(),
             reserve_for: holds.map_or(0.0, |terms| terms.reserve_for.as_secs_f64()),
@@ -246,6 +257,26 @@ impl Lease {
             leaving: leaving || now - self.last_wanted >= IDLE_AFTER,
         };
         Some((report, used))
+    }
+
+    /// As much of `used` as the fleet's bucket is to pay for.
+    #[expect(
+        clippy::cast_possible_truncation,
+        clippy::cast_sign_loss,
+        reason = "positive; the cast saturates"
+    )]
+    fn charge(&mut self, used: u64, now: Moment) -> u64 {
+        let unreported_for = (now - mem::replace(&mut self.reported_at, now)).saturating_sub(PERIOD);
+        match self.quota {
+            // Charging for what was used while the store was away would make its return stop everyone.
+            _ if self.is_failing => 0,
+            // Between slow reports the bucket is full, and spills the tokens that this share has used.
+            Some(quota) if self.is_slow => {
+                let spilled = quota.rate.per_second() * self.share(quota) * unreported_for.as_secs_f64();
+                used.saturating_sub(spilled as u64)
+            }
+            _ => used,
+        }
     }
 
     fn period(&self) -> Duration {
@@ -263,6 +294,7 @@ impl Lease {
             // Each lease has a pause of its own, so that they do not all come back at once.
             None => Duration::from_millis(200 + self.seat % 600),
         };
+        self.is_slow = grant.is_some() && !report.leaving && !next_in.is_zero();
         self.link = if report.leaving { Link::Idle } else { Link::Due(now + next_in) };
         if grant.is_some() || report.leaving {
             self.grant = grant.filter(|_| !report.leaving);

@@ -5,6 +5,8 @@
 
 mod lease;
 mod pool;
+#[cfg(test)]
+mod tests;
 
 use std::{sync::Arc, time::Duration};
 

@@ -1,0 +1,50 @@
+//! Leases and a pool together, on virtual time.
+
+use std::{num::NonZeroU64, time::Duration};
+
+use super::{Lease, Pool};
+use crate::{
+    admission::{
+        Scope,
+        policy::{Period, Quota, QuotaTerms, Rate},
+    },
+    moment::Moment,
+};
+
+const QUOTA: u64 = 1000;
+
+/// How many requests are refused after the first second, of a demand that is spread unevenly over the proxies.
+fn refused(proxies: usize, percent_of_quota: u32, seed: u64) -> usize {
+    let rate = Rate { count: NonZeroU64::new(QUOTA).unwrap(), per: Period::Second };
+    let (mut rng, mut pool) = (fastrand::Rng::with_seed(seed), Pool::default());
+    let lease = || Lease::new(Some(Quota { rate, terms: QuotaTerms::default() }));
+    let mut leases: Vec<_> = (0..proxies).map(|_| (lease(), rng.u64(..100))).collect();
+    let mut refused = 0;
+    for millis in 0..10_000 {
+        let now = Moment::START + Duration::from_millis(millis);
+        for (lease, _) in leases.iter_mut().filter(|(_, phase)| *phase == millis % 100) {
+            if let Some((report, _)) = lease.take_report(false, false, &mut rng, now) {
+                lease.note_grant(&report, pool.report(&report, millis as f64 / 1000.0), now);
+            }
+        }
+        if rng.u32(..100) < percent_of_quota {
+            let (lease, _) = &mut leases[rng.usize(..proxies).min(rng.usize(..proxies))];
+            lease.want(1);
+            match lease.check(Scope::Tenant, 1, now) {
+                Ok(()) => lease.take(1),
+                Err(_) => refused += usize::from(millis >= 1000),
+            }
+        }
+    }
+    refused
+}
+
+#[test]
+fn demand_under_the_quota_is_not_refused_whether_reports_are_slow_or_quick() {
+    for proxies in [1, 2, 8] {
+        for percent in [20, 45, 50, 55, 80] {
+            let all: Vec<_> = (0..10).map(|seed| refused(proxies, percent, seed)).collect();
+            assert!(all.iter().all(|refused| *refused <= 3), "{proxies} proxies at {percent}%: {all:?}");
+        }
+    }
+}
