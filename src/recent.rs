@@ -26,6 +26,7 @@ impl<K: Hash + Eq, V> Recent<K, V> {
         self.young.len() + self.old.len()
     }
 
+    #[inline]
     pub fn get<Q: Hash + Eq + ?Sized>(&mut self, key: &Q) -> Option<&mut V>
     where
         K: Borrow<Q>,

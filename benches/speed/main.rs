@@ -34,6 +34,7 @@ fn main() -> ExitCode {
         ("64x1", Workload { connections: 64, in_flight: 1, ..usual }, 1.1),
         ("4x32-v4", usual, 1.3),
         ("4x32-v5", Workload { dialect: Dialect { v5: true, lz4: false }, ..usual }, 1.4),
+        ("4x32-v4-mixed", Workload { statements: 10, ..usual }, f64::INFINITY),
         ("64KiB", Workload { in_flight: 4, size: 64 << 10, ..usual }, 1.0),
     ];
     let rows = rows.map(|(name, workload, target)| -> Scenario {

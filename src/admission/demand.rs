@@ -2,7 +2,10 @@
 
 use smallvec::SmallVec;
 
-use super::policy::{Enforcement, Priority};
+use super::{
+    meter::Charge,
+    policy::{Enforcement, Priority},
+};
 use crate::statement::Digest;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,11 +21,32 @@ pub struct Demand {
     pub(super) claims: Claims,
 }
 
+/// A demand that no rule has a say in.
+#[derive(Clone, Copy, Debug)]
+pub struct Ask {
+    pub stream: i16,
+    pub(super) statements: u32,
+    pub bytes: u64,
+    pub(super) shape: Digest,
+    pub(super) charge: Charge,
+}
+
+impl Ask {
+    pub fn new(stream: i16, statements: u32, bytes: u64, shape: Digest) -> Self {
+        Self { stream, statements, bytes, shape, charge: Charge::NONE }
+    }
+}
+
 pub(super) type Claims = SmallVec<[Claim; 2]>;
 
 impl Demand {
     pub fn new(statements: u32, bytes: u64, shape: Digest) -> Self {
         Self { statements, bytes, shape, priority: None, claims: Claims::new() }
+    }
+
+    /// Whether no rule has a say in it.
+    pub fn is_plain(&self) -> bool {
+        self.priority.is_none() && self.claims.is_empty()
     }
 
     pub(super) fn customer(&self) -> Option<PenId> {

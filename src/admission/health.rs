@@ -1,7 +1,7 @@
 //! What answers and dials say about a node, and who is told: its window, its shapes and the breakers.
 
 use super::{
-    Admission, BreakerState, Exceeded, Permit, RouteId, flow::Flow, policy::Priority, window::Sample,
+    Admission, BreakerState, Exceeded, FlowId, Permit, RouteId, flow::Flow, policy::Priority, window::Sample,
 };
 use crate::moment::Moment;
 
@@ -14,7 +14,7 @@ pub struct Answer {
 
 impl Answer {
     pub const LOST: Self = Self { bytes: 0, signal: Signal::Lost };
-    pub(super) const UNSENT: Self = Self { bytes: 0, signal: Signal::Unsent };
+    pub const UNSENT: Self = Self { bytes: 0, signal: Signal::Unsent };
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,6 +38,12 @@ impl Admission {
         let route = &mut self.routes[route];
         self.nodes[route.key.node].breaker.check(now)?;
         route.breaker.check(now)
+    }
+
+    /// Whether neither of the flow's breakers has a run of failures under way.
+    pub(super) fn is_sound(&self, flow: FlowId) -> bool {
+        let flow = &self.flows[flow];
+        self.nodes[flow.key.node].breaker.is_sound() && self.routes[flow.route].breaker.is_sound()
     }
 
     /// False while so many connections to the node have failed that another is not worth waiting for.
@@ -69,7 +75,13 @@ impl Admission {
         self.routes.iter_mut().for_each(|(_, route)| route.breaker.tick(now));
     }
 
-    pub(super) fn learn(&mut self, permit: &Permit, Answer { bytes, signal }: Answer, now: Moment) {
+    /// Learns from one answer, or from several results that are [alike](Permit::is_like).
+    pub(super) fn learn(&mut self, ended: &[(Permit, Answer)], now: Moment) {
+        let (Some(&(ref permit, Answer { signal, .. })), Ok(count)) =
+            (ended.first(), u32::try_from(ended.len()))
+        else {
+            return;
+        };
         let Flow { route: id, weight, .. } = self.flows[permit.flow];
         let route = &mut self.routes[id];
         let (tenant, node) = (&mut self.tenants[route.key.tenant], &mut self.nodes[route.key.node]);
@@ -80,14 +92,14 @@ impl Admission {
             _ => *node.signals.entry(signal).or_default() += 1,
         }
         if signal != Signal::Lost {
-            node.latencies.record(latency);
-            tenant.times.record(now - permit.arrived);
+            node.latencies.record(latency, count);
+            tenant.times.record(now - permit.arrived, count);
         }
 
         let least = match signal {
             Signal::Result | Signal::Backpressure => node.shapes.learn(
                 key,
-                bytes,
+                ended.iter().map(|(_, answer)| answer.bytes),
                 latency,
                 permit.depth.max(node.seats + 1),
                 node.window.is_calm(),
@@ -105,8 +117,9 @@ impl Admission {
             let share = tenant.gate.meter.lease.as_ref().map_or(1.0, |lease| lease.weight_share());
             let weight = share * weight as f64 / Priority::Normal.weight() as f64;
             let sample = Sample {
+                count,
                 sent: permit.sent,
-                depth: permit.depth,
+                depth: ended.last().map_or(permit.depth, |(last, _)| last.depth.midpoint(permit.depth)),
                 latency,
                 least,
                 weight,

@@ -66,7 +66,8 @@ impl Line {
     }
 
     /// `None` if nobody waits.
+    #[inline]
     pub fn waits_for(&self) -> Option<Exceeded> {
-        self.cause.filter(|_| !self.waiting.is_empty())
+        if self.waiting.is_empty() { None } else { self.cause }
     }
 }

@@ -21,6 +21,18 @@ pub(super) struct Charge {
     pub cost: u64,
 }
 
+impl Charge {
+    pub const NONE: Self = Self { tokens: 0, bytes: 0, cost: 0 };
+
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            tokens: self.tokens.saturating_add(other.tokens),
+            bytes: self.bytes + other.bytes,
+            cost: self.cost.saturating_add(other.cost),
+        }
+    }
+}
+
 /// Something of which only so much may be held at a time.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Budget {
@@ -156,7 +168,13 @@ impl Meter {
         self.bandwidth.is_some() || self.in_flight.is_limited() || self.bytes.is_limited()
     }
 
+    #[inline]
     pub fn check(&mut self, charge: Charge, now: Moment) -> Result<(), Exceeded> {
+        if self.has_room(1, charge, now) { Ok(()) } else { self.check_closely(charge, now) }
+    }
+
+    #[cold]
+    fn check_closely(&mut self, charge: Charge, now: Moment) -> Result<(), Exceeded> {
         self.check_each(charge, now).map_err(|exceeded| match self.percent {
             100 => exceeded,
             percent => {
@@ -181,7 +199,23 @@ impl Meter {
         self.lease.as_mut().map_or(Ok(()), |lease| lease.check(self.scope, charge.tokens, now))
     }
 
+    /// Whether `count` requests that come to `total` would pass one by one.
+    #[inline]
+    fn has_room(&mut self, count: u32, total: Charge, now: Moment) -> bool {
+        self.in_flight.free() >= count.into()
+            && self.bytes.free() >= total.bytes
+            && self.rate.as_mut().is_none_or(|(limiter, _)| limiter.holds(total.tokens.into(), now))
+            && self.bandwidth.as_ref().is_none_or(|(bucket, _)| bucket.holds(total.bytes, now))
+            && self.lease.as_mut().is_none_or(|lease| lease.holds(total.tokens, now))
+    }
+
+    #[inline]
     pub fn take(&mut self, charge: Charge, now: Moment) {
+        self.take_many(1, charge, now);
+    }
+
+    #[inline]
+    pub fn take_many(&mut self, count: u32, charge: Charge, now: Moment) {
         if let Some((limiter, _)) = &mut self.rate {
             limiter.take(charge.tokens.into(), now);
         }
@@ -189,11 +223,12 @@ impl Meter {
             bucket.take(charge.bytes, now);
         }
         self.lease.iter_mut().for_each(|lease| lease.take(charge.tokens));
-        self.in_flight.used += 1;
+        self.in_flight.used += u64::from(count);
         self.bytes.used += charge.bytes;
     }
 
     /// Ends a request that moved `actual` bytes in all.
+    #[inline]
     pub fn settle(&mut self, charge: Charge, actual: u64, now: Moment) {
         if let Some((bucket, _)) = &mut self.bandwidth {
             match actual.checked_sub(charge.bytes) {
@@ -306,7 +341,12 @@ impl Gate {
         self.meter.in_flight.load().max(self.meter.bytes.load()).max(self.queue.load())
     }
 
+    pub fn has_room(&mut self, count: u32, total: Charge, now: Moment) -> bool {
+        self.line.waits_for().is_none() && self.meter.has_room(count, total, now)
+    }
+
     /// Whether a request that is not yet in line may pass, which it may not ahead of those that are.
+    #[inline]
     pub fn check(&mut self, charge: Charge, now: Moment) -> Result<(), Exceeded> {
         self.meter.check(charge, now)?;
         self.line.waits_for().map_or(Ok(()), Err)

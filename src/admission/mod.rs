@@ -18,6 +18,7 @@ mod claims;
 mod clients;
 mod demand;
 mod dispatch;
+mod express;
 pub mod fleet;
 mod flow;
 mod health;
@@ -76,7 +77,7 @@ pub use self::{
     breaker::BreakerState,
     canary::{CanaryEnd, CanaryReport, Tally},
     clients::{Membership, Terms},
-    demand::Demand,
+    demand::{Ask, Demand},
     health::{Answer, Signal},
     identity::Identity,
     observe::Foreseen,

@@ -153,6 +153,14 @@ impl Node {
         Err(Exceeded { limit: Limit::Recovery, setting: Setting::Count(allowed.into()), retry_after })
     }
 
+    /// Whether so many may have seats at once.
+    #[inline]
+    pub fn has_room(&self, count: u32, now: Moment) -> bool {
+        self.recovered.is_none()
+            && self.line.waits_for().is_none()
+            && self.window.has_room(self.seats + count, now)
+    }
+
     /// Whether the first in line may have a seat.
     pub fn check_seat(&mut self, now: Moment) -> Result<(), Exceeded> {
         self.check_recovery(now)?;

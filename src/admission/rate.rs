@@ -67,6 +67,13 @@ impl Bucket {
         self.interval.saturating_mul(count.into())
     }
 
+    #[inline]
+    pub fn holds(&self, count: u64, now: Moment) -> bool {
+        self.burst
+            .checked_sub(count)
+            .is_some_and(|rest| self.spent_until.saturating_sub(self.cost(rest)) <= fine(now.0.into()))
+    }
+
     /// `Err` is when `count` will pass. More than the burst passes when the bucket is full.
     pub fn check(&mut self, count: u64, now: Moment) -> Result<(), Moment> {
         let due = self.spent_until.saturating_sub(self.cost(self.burst.saturating_sub(count)));
@@ -217,6 +224,16 @@ impl RateLimiter {
         }
     }
 
+    /// Whether `count` would pass one by one.
+    #[inline]
+    pub fn holds(&mut self, count: u64, now: Moment) -> bool {
+        match self {
+            Self::Bucket(bucket) => bucket.holds(count, now),
+            Self::Window(window) => count <= window.limit && window.check(count, now).is_ok(),
+        }
+    }
+
+    #[inline]
     pub fn take(&mut self, count: u64, now: Moment) {
         match self {
             Self::Bucket(bucket) => bucket.take(count, now),

@@ -85,12 +85,12 @@ pub(super) struct Samples<const DIGITS: u8 = 2>(Option<Box<Histogram<u32>>>);
 impl<const DIGITS: u8> Samples<DIGITS> {
     const HOUR: u64 = 3_600_000_000;
 
-    pub fn record(&mut self, time: Duration) {
+    pub fn record(&mut self, time: Duration, count: u32) {
         if self.0.is_none() {
             self.0 = Histogram::new_with_max(Self::HOUR, DIGITS).ok().map(Box::new);
         }
         if let Some(histogram) = &mut self.0 {
-            histogram.saturating_record(u64::try_from(time.as_micros()).unwrap_or(u64::MAX));
+            histogram.saturating_record_n(u64::try_from(time.as_micros()).unwrap_or(u64::MAX), count);
         }
     }
 }

@@ -203,6 +203,11 @@ impl Rules {
         !self.applying.is_empty() || matches!(self.split_by, Some(SplitBy::Keyspace | SplitBy::Column(_)))
     }
 
+    /// Whether they leave every request as it is, but for one with a custom payload.
+    pub fn are_idle(&self) -> bool {
+        !(self.read_statements() || self.observes_tenant || self.book.observes_global)
+    }
+
     pub fn customer_column(&self) -> Option<&str> {
         if let Some(SplitBy::Column(name)) = &self.split_by { Some(name) } else { None }
     }
@@ -254,6 +259,12 @@ impl Rules {
             }
         }
         Ok(())
+    }
+
+    /// Whether they have no say in a request of this one statement.
+    pub fn leave_alone(&self, call: Call<'_>) -> bool {
+        let mut demand = Demand::new(1, 0, Digest::EMPTY);
+        self.apply(call, &mut demand).map(|()| self.finish(&mut demand)).is_ok() && demand.is_plain()
     }
 
     /// Ends the work on a request, once all its statements have been counted and their rules applied.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Demand, meter::Charge};
-use crate::recent::Recent;
+use crate::{recent::Recent, statement::Digest};
 
 /// A node remembers between this many shapes and twice as many.
 const SHAPES: usize = 4096;
@@ -13,8 +13,16 @@ const SHAPES: usize = 4096;
 const NEW: u64 = 0;
 
 /// What a statement costs on a node that has answered none, and the least that one ever does.
-const FIRST_COST: Duration = Duration::from_millis(1);
-const MIN_COST: Duration = Duration::from_micros(10);
+const FIRST_COST: Nanos = 1_000_000;
+const MIN_COST: Nanos = 10_000;
+
+/// Arithmetic on a `Duration` would take a third of the time of a decision.
+type Nanos = u64;
+
+fn nanos(time: Duration) -> Nanos {
+    // Days, and far enough below the top for the sums here.
+    u64::try_from(time.as_nanos()).unwrap_or(u64::MAX).min(1 << 50)
+}
 
 /// One tenant's statement: its serial and the shape.
 pub(super) type ShapeKey = (u64, u64);
@@ -22,11 +30,11 @@ pub(super) type ShapeKey = (u64, u64);
 #[derive(Clone, Copy, Debug)]
 struct Shape {
     usual_answer: u64,
-    least: Duration,
+    least: Nanos,
     /// The fewest requests in flight beside which it has been answered.
     lightest: u32,
     /// Its mean latency while the node is not overloaded.
-    usual: Duration,
+    usual: Nanos,
 }
 
 /// When a least latency is not taken at its word.
@@ -35,20 +43,20 @@ struct Doubt {
     /// With so many in flight, the node is taken to have no queue. A sidecar sees only a part of them.
     light: u32,
     /// One below this cannot hold much of a queue.
-    above: Duration,
+    above: Nanos,
 }
 
 impl Shape {
     /// A statement that has only been seen under load may have spent most of its least latency in our queue.
     fn least_if_unloaded(&self, Doubt { light, above }: Doubt) -> Duration {
-        if self.lightest <= light || self.least <= above {
+        Duration::from_nanos(if self.lightest <= light || self.least <= above {
             self.least
         } else {
-            above.max(self.least * light / self.lightest)
-        }
+            above.max(self.least * u64::from(light) / u64::from(self.lightest))
+        })
     }
 
-    fn move_usual(&mut self, latency: Duration) {
+    fn move_usual(&mut self, latency: Nanos) {
         self.usual = (self.usual * 31 + latency) / 32;
     }
 }
@@ -56,9 +64,9 @@ impl Shape {
 #[derive(Debug)]
 pub(super) struct Shapes {
     shapes: Recent<ShapeKey, Shape>,
-    cheapest: Option<Duration>,
+    cheapest: Option<Nanos>,
     /// How much of a usual latency may be the queue that the window allows.
-    queueing: Duration,
+    queueing: Nanos,
     doubt: Doubt,
 }
 
@@ -67,8 +75,8 @@ impl Shapes {
         Self {
             shapes: Recent::new(SHAPES),
             cheapest: None,
-            queueing: allowed_delay * 3,
-            doubt: Doubt { light: if is_sidecar { 1 } else { 4 }, above: allowed_delay / 4 },
+            queueing: nanos(allowed_delay) * 3,
+            doubt: Doubt { light: if is_sidecar { 1 } else { 4 }, above: nanos(allowed_delay) / 4 },
         }
     }
 
@@ -78,66 +86,84 @@ impl Shapes {
     }
 
     pub fn charge(&mut self, serial: u64, demand: &Demand) -> Charge {
+        self.charge_for(serial, demand.shape, demand.statements, demand.bytes)
+    }
+
+    #[inline]
+    pub fn charge_for(&mut self, serial: u64, shape: Digest, statements: u32, bytes: u64) -> Charge {
         let cheapest = self.cheapest.unwrap_or(FIRST_COST).max(MIN_COST);
-        let (answer, cost) = match self.shapes.get(&(serial, demand.shape.0)).copied() {
+        let (answer, cost) = match self.shapes.get(&(serial, shape.0)).copied() {
             Some(shape) => (shape.usual_answer, self.cost(shape)),
             None => {
-                let recent =
-                    self.shapes.get(&(serial, NEW)).copied().map_or(Duration::ZERO, |shape| self.cost(shape));
-                (0, recent.max(cheapest.saturating_mul(demand.statements)))
+                let recent = self.shapes.get(&(serial, NEW)).copied().map_or(0, |shape| self.cost(shape));
+                (0, recent.max(cheapest.saturating_mul(statements.into())))
             }
         };
         // Among quick statements, the differences in the least latency are mostly luck.
         let cost = if cost < cheapest * 2 { cheapest } else { cost };
-        Charge {
-            tokens: demand.statements,
-            bytes: demand.bytes + answer,
-            cost: u64::try_from(cost.as_nanos()).unwrap_or(u64::MAX),
-        }
+        Charge { tokens: statements, bytes: bytes + answer, cost }
     }
 
     /// The least latency would do, but for statements that are quick for some values and slow for others.
-    fn cost(&self, shape: Shape) -> Duration {
+    fn cost(&self, shape: Shape) -> Nanos {
         shape.least.max(shape.usual.saturating_sub(self.queueing))
     }
 
-    /// Learns from a result. Gives the least latency of its statement, unless this is the first answer to it.
+    /// Learns from results of these sizes that took equally long. Gives the least latency of their statement,
+    /// unless they are the first answers to it.
     pub fn learn(
         &mut self,
         key: ShapeKey,
-        bytes: u64,
+        sizes: impl Iterator<Item = u64>,
         latency: Duration,
         depth: u32,
         calm: bool,
     ) -> Option<Duration> {
+        let (mut sizes, latency) = (sizes, nanos(latency));
         self.cheapest = Some(self.cheapest.map_or(latency, |cheapest| cheapest.min(latency)));
-        let Some(shape) = self.shapes.get(&key) else {
-            self.shapes.insert(
-                key,
-                Shape { usual_answer: bytes, least: latency, lightest: depth, usual: Duration::ZERO },
-            );
-            if key.1 != NEW {
-                self.learn((key.0, NEW), 0, latency, depth, calm);
+        let least = self.refine(key, &mut sizes, latency, depth, calm);
+        if least.is_none() {
+            let first = |usual_answer| Shape { usual_answer, least: latency, lightest: depth, usual: 0 };
+            self.shapes.insert(key, first(sizes.next()?));
+            self.refine(key, sizes, latency, depth, calm);
+            if key.1 != NEW && self.refine((key.0, NEW), [0], latency, depth, calm).is_none() {
+                self.shapes.insert((key.0, NEW), first(0));
             }
-            return None;
-        };
-        // Quick to rise and slow to fall, since a low guess lets a budget be overrun.
-        let usual = shape.usual_answer;
-        shape.usual_answer = if bytes > usual { usual.midpoint(bytes) } else { usual - (usual - bytes) / 8 };
+        }
+        least
+    }
+
+    /// `None` if the shape is not known.
+    fn refine(
+        &mut self,
+        key: ShapeKey,
+        sizes: impl IntoIterator<Item = u64>,
+        latency: Nanos,
+        depth: u32,
+        calm: bool,
+    ) -> Option<Duration> {
+        let shape = self.shapes.get(&key)?;
         shape.least = shape.least.min(latency);
         // Under other sidecars' queue, one request in flight is no light load.
         if calm || self.doubt.light > 1 {
             shape.lightest = shape.lightest.min(depth);
         }
-        if calm {
-            // The first answers after a pause come before it is noticed.
-            shape.move_usual(latency.min((shape.usual.max(shape.least) + self.queueing) * 4));
+        for bytes in sizes {
+            // Quick to rise and slow to fall, since a low guess lets a budget be overrun.
+            let usual = shape.usual_answer;
+            shape.usual_answer =
+                if bytes > usual { usual.midpoint(bytes) } else { usual - (usual - bytes) / 8 };
+            if calm {
+                // The first answers after a pause come before it is noticed.
+                shape.move_usual(latency.min((shape.usual.max(shape.least) + self.queueing) * 4));
+            }
         }
         Some(shape.least_if_unloaded(self.doubt))
     }
 
     /// A request that timed out took the node's time too. Gives the least latency of its statement.
     pub fn learn_of_timeout(&mut self, key: ShapeKey, latency: Duration) -> Option<Duration> {
+        let latency = nanos(latency);
         let key = if self.shapes.get(&key).is_some() { key } else { (key.0, NEW) };
         let Some(shape) = self.shapes.get(&key) else {
             self.shapes

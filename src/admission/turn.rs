@@ -4,7 +4,7 @@ use std::{mem, time::Duration};
 
 use super::{
     Admission, Answer, ClientId, Demand, Exceeded, FlowId, Limit, Membership, Outcome, Refusal, RouteId,
-    Setting,
+    Setting, Signal,
     demand::{Claims, PenId},
     dispatch::Recheck,
     flow::Flow,
@@ -35,6 +35,14 @@ pub struct Permit {
     pub(super) passed_line: bool,
 }
 
+impl Permit {
+    /// Whether the two are for one statement, and were sent together.
+    fn is_like(&self, other: &Self) -> bool {
+        (self.flow, self.shape, self.sent, self.arrived, self.held_back)
+            == (other.flow, other.shape, other.sent, other.arrived, other.held_back)
+    }
+}
+
 #[derive(Debug)]
 #[must_use]
 pub enum Verdict {
@@ -57,13 +65,13 @@ pub enum Mail {
 /// One connection's access to admission. It must be closed by [`Turn::end`].
 #[derive(Debug)]
 pub struct Turn<'a> {
-    admission: &'a mut Admission,
+    pub(super) admission: &'a mut Admission,
     client: ClientId,
-    route: RouteId,
-    key: RouteKey,
+    pub(super) route: RouteId,
+    pub(super) key: RouteKey,
     /// Which of the tallies it counts in.
-    side: usize,
-    now: Moment,
+    pub(super) side: usize,
+    pub(super) now: Moment,
     /// What limits that are only observed would have done to the last request.
     pub foreseen: Option<Foreseen>,
 }
@@ -80,23 +88,45 @@ impl Admission {
 
 impl Turn<'_> {
     pub fn release(&mut self, permit: Permit, answer: Answer) {
+        self.release_alike(&[(permit, answer)]);
+    }
+
+    /// Empties `ended`. Results that are alike are learnt from together, which is most of the work.
+    pub fn release_all(&mut self, ended: &mut Vec<(Permit, Answer)>) {
+        let alike = |(one, first): &(Permit, Answer), (other, second): &(Permit, Answer)| {
+            one.is_like(other) && [first.signal, second.signal] == [Signal::Result; 2]
+        };
+        for run in ended.chunk_by(alike) {
+            // A breaker that has seen failures counts each success.
+            let is_sound = |(permit, _): &(Permit, Answer)| self.admission.is_sound(permit.flow);
+            let together = if run.len() > 1 && run.first().is_some_and(is_sound) { run.len() } else { 1 };
+            run.chunks(together).for_each(|part| self.release_alike(part));
+        }
+        ended.clear();
+    }
+
+    fn release_alike(&mut self, ended: &[(Permit, Answer)]) {
+        let Some((first, _)) = ended.first() else { return };
         let Admission { tenants, nodes, flows, global, .. } = self.admission;
-        let flow = &mut flows[permit.flow];
+        let flow = &mut flows[first.flow];
         let (tenant, node, now) = (&mut tenants[flow.key.tenant], &mut nodes[flow.key.node], self.now);
-        let moved = permit.bytes + answer.bytes;
-        tenant.gate.meter.settle(permit.charge, moved, now);
-        global.meter.settle(permit.charge, moved, now);
-        tenant.ledger.in_flight -= 1;
-        tenant.ledger.bytes_in_flight -= permit.charge.bytes;
-        flow.in_flight -= 1;
-        node.seats -= 1;
-        node.in_flight -= 1;
-        node.passing -= u32::from(permit.passed_line);
+        for (permit, answer) in ended {
+            tenant.gate.meter.settle(permit.charge, permit.bytes + answer.bytes, now);
+            global.meter.settle(permit.charge, permit.bytes + answer.bytes, now);
+            tenant.ledger.in_flight -= 1;
+            tenant.ledger.bytes_in_flight -= permit.charge.bytes;
+            flow.in_flight -= 1;
+            node.seats -= 1;
+            node.in_flight -= 1;
+            node.passing -= u32::from(permit.passed_line);
+        }
         if let Some(former) = Some(flow.route).filter(|route| *route != self.route) {
             self.admission.recheck(Recheck::Route(former));
         }
-        self.admission.settle_claims(&permit.claims, permit.bytes, moved, now);
-        self.admission.learn(&permit, answer, now);
+        for (permit, answer) in ended.iter().filter(|(permit, _)| !permit.claims.is_empty()) {
+            self.admission.settle_claims(&permit.claims, permit.bytes, permit.bytes + answer.bytes, now);
+        }
+        self.admission.learn(ended, now);
     }
 
     /// Gives what was released to the requests that wait, and takes this connection's mail. Call it before
@@ -152,7 +182,7 @@ impl Turn<'_> {
         global.meter.want(charge.tokens);
         let global_check = global.check(charge, now);
         if pen.is_none() && flow.is_empty() && tenant_check.is_ok() && global_check.is_ok() {
-            let in_turn = node.check_in_turn(now).is_ok();
+            let in_turn = node.has_room(1, now) || node.check_in_turn(now).is_ok();
             if in_turn || node.let_pass(flow, charge.cost, now) {
                 self.accept(&mut demand);
                 let permit = self.admission.pass_at_once(flow_id, demand, charge, now);
@@ -200,7 +230,7 @@ impl Turn<'_> {
         Ok(first)
     }
 
-    fn flow(&mut self, priority: Priority) -> FlowId {
+    pub(super) fn flow(&mut self, priority: Priority) -> FlowId {
         let Admission { routes, flows, tenants, .. } = self.admission;
         *routes[self.route].flows[priority].get_or_insert_with(|| {
             FlowId(flows.insert(Flow::new(self.key, self.route, priority, tenants[self.key.tenant].weight())))
@@ -247,6 +277,11 @@ impl Turn<'_> {
     pub fn end(mut self, mail: &mut Vec<Mail>) {
         self.admission.clients[self.client].resumed = false;
         self.take_mail(mail);
+        self.end_unchanged();
+    }
+
+    /// In place of [`Self::end`], if nothing has been released or queued since the mail was taken.
+    pub fn end_unchanged(self) {
         self.admission.clients[self.client].has_turn = false;
     }
 }

@@ -160,7 +160,7 @@ impl Admission {
         let ticket = self.tickets.remove(id.0);
         let bytes = ticket.demand.bytes;
         tenant.ledger.count(outcome, cause);
-        tenant.waits.record(now - ticket.arrived);
+        tenant.waits.record(now - ticket.arrived, 1);
         if !sent {
             ticket.paid.into_iter().for_each(|charge| tenant.gate.meter.refund(charge, now));
             self.settle_claims(&ticket.demand.claims, bytes, 0, now);

@@ -3,7 +3,7 @@
 //! Small envelopes are slices of the read buffer. A large one is announced by its header, and the caller
 //! chooses to collect it, having found the memory, or to take it in pieces as it arrives.
 
-use std::mem;
+use std::{iter, mem};
 
 use bytes::{Buf, Bytes, BytesMut};
 
@@ -148,6 +148,30 @@ impl Decoder {
         if let State::Announced(header) = self.state {
             self.state = State::Streaming { remaining: header.size(), first: true };
         }
+    }
+
+    /// The whole envelopes that come next, with their bodies, up to [`LARGE`] bytes in all. They stay until taken.
+    pub fn peek_small(&mut self) -> Result<impl Iterator<Item = (Header, &[u8])>, Broken> {
+        let mut rest: &[u8] = if !matches!(self.state, State::Between) {
+            &[]
+        } else if self.framing == Framing::Bare {
+            &self.received
+        } else if (!self.payload.is_empty() || self.next_segment()?) && self.self_contained {
+            &self.payload
+        } else {
+            &[]
+        };
+        rest = rest.get(..LARGE).unwrap_or(rest);
+        Ok(iter::from_fn(move || {
+            let header = Header::parse(rest.first_chunk()?).ok()?;
+            Some((header, rest.split_off(..header.size())?.get(HEADER_LEN..)?))
+        }))
+    }
+
+    /// So many bytes of the envelopes that [`Self::peek_small`] gave.
+    pub fn take_small(&mut self, len: usize) -> Bytes {
+        let source = if self.framing == Framing::Bare { &mut self.received } else { &mut self.payload };
+        source.split_to(len.min(source.len())).freeze()
     }
 
     /// `None` when more bytes are needed.

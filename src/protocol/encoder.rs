@@ -40,7 +40,7 @@ impl Encoder {
         self.framing = framing;
     }
 
-    /// Adds a whole envelope. A large one is kept by reference.
+    /// Adds a whole envelope, or several of up to [`LARGE`] bytes in all. A large one is kept by reference.
     pub fn push(&mut self, envelope: &Bytes) {
         if envelope.len() <= LARGE {
             self.append(envelope);

@@ -49,6 +49,11 @@ impl Header {
         Opcode::try_from(self.opcode).ok()
     }
 
+    #[inline]
+    pub fn is(&self, opcode: Opcode) -> bool {
+        self.opcode == u8::from(opcode)
+    }
+
     pub fn has(&self, flag: u8) -> bool {
         self.flags & flag != 0
     }
@@ -91,4 +96,11 @@ impl Envelope {
     pub fn body(&self) -> &[u8] {
         self.bytes.get(HEADER_LEN..).unwrap_or_default()
     }
+}
+
+/// The same envelope on another stream. It is copied only if it is shared.
+pub fn with_stream(envelope: Bytes, stream: i16) -> Bytes {
+    let mut bytes = BytesMut::from(envelope);
+    bytes.get_mut(2..4).into_iter().for_each(|field| field.copy_from_slice(&stream.to_be_bytes()));
+    bytes.freeze()
 }

@@ -142,6 +142,7 @@ pub fn query(mut message: Reader<'_>, version: Version) -> Result<(Source<'_>, P
     Ok((Source::Text(text), Parameters::parse(message, version)?))
 }
 
+#[inline]
 pub fn execute(mut message: Reader<'_>, version: Version) -> Result<(Source<'_>, Parameters<'_>), Malformed> {
     let id = message.string()?;
     if version == Version::V5 {

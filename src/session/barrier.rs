@@ -30,6 +30,11 @@ impl Barrier {
         self.state != State::Open
     }
 
+    /// Whether no request waits at it.
+    pub fn is_clear(&self) -> bool {
+        !self.is_closed() && self.behind.is_empty()
+    }
+
     pub fn is_full(&self) -> bool {
         self.is_closed() && self.held() >= MAX_HELD
     }

@@ -1,6 +1,6 @@
 //! Reads a request far enough to know what it asks of the limits, and what its answer will hold.
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{iter, net::IpAddr, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 
@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     admission::{
-        Demand, Terms,
+        Ask, Demand, Terms,
         policy::SplitBy,
         rules::{Call, Objection},
     },
@@ -20,7 +20,7 @@ use crate::{
     protocol::{
         Malformed, Opcode, Version,
         compression::{Unreadable, plain_body},
-        envelope::{Envelope, HEADER_LEN},
+        envelope::{Envelope, HEADER_LEN, Header, flag},
         reader::Reader,
         request::{self, Entries, Parameters, Source, Values},
         response::Markers,
@@ -83,6 +83,8 @@ pub(super) struct Interpreter {
     /// When the client was told to prepare each id again.
     told: Recent<Digest, Moment>,
     rng: fastrand::Rng,
+    /// A number for the sampler that [`Self::read_plain`] has drawn and stopped at.
+    drawn: Option<u64>,
 }
 
 /// One request that is being read.
@@ -106,6 +108,7 @@ impl Interpreter {
             node: Arc::clone(&ends.node),
             told: Recent::new(TOLD),
             rng: fastrand::Rng::new(),
+            drawn: None,
         }
     }
 
@@ -138,7 +141,7 @@ impl Interpreter {
             } else {
                 None
             },
-            choice: sampler.choose(self.rng.u64(..), parent),
+            choice: sampler.choose(self.drawn.take().unwrap_or_else(|| self.rng.u64(..)), parent),
             now,
         };
         terms.rules.assign(reading.customer, &mut reading.demand);
@@ -184,6 +187,60 @@ impl Interpreter {
         };
         let bytes = replacement.map_or(envelope.bytes, |body| Envelope::new(header, &body).bytes);
         Ok(Request { bytes, demand, expect })
+    }
+
+    /// Fills `asks` from the envelopes, up to the first that is not a plain execution of a known statement.
+    pub fn read_plain<'a>(
+        &mut self,
+        mut envelopes: impl Iterator<Item = (Header, &'a [u8])>,
+        version: Version,
+        terms: &Terms,
+        sampler: &Sampler,
+        asks: &mut Vec<Ask>,
+    ) {
+        let (mut prepared, mut last, rules_are_idle) =
+            (None, None::<(&[u8], Digest, u32)>, terms.rules.are_idle());
+        let next = || {
+            let (header, body) = envelopes.next()?;
+            let is_plain = header.is(Opcode::Execute)
+                && header.version == u8::from(version)
+                && !header.has(flag::COMPRESSED | flag::CUSTOM_PAYLOAD)
+                && header.stream >= 0
+                && header.size() <= terms.max_request_size;
+            if !is_plain {
+                return None;
+            }
+            let random = self.drawn.take().unwrap_or_else(|| self.rng.u64(..));
+            if !sampler.passes_over(random) {
+                self.drawn = Some(random);
+                return None;
+            }
+            let ((source, parameters), bytes) =
+                (request::execute(Reader::new(body), version).ok()?, header.size() as u64);
+            let (id, digest, count) = match last {
+                Some(same @ (id, ..)) if rules_are_idle && id == source.bytes() => same,
+                _ => {
+                    let statement =
+                        prepared.get_or_insert_with(|| terms.prepared.lock()).get(source.bytes())?;
+                    let call = Call {
+                        statement,
+                        source: source.bytes(),
+                        values: parameters.values(),
+                        in_batch: false,
+                    };
+                    if !matches!(statement.role, Role::Work)
+                        || !(rules_are_idle || terms.rules.leave_alone(call))
+                    {
+                        return None;
+                    }
+                    (source.bytes(), statement.digest, statement.count)
+                }
+            };
+            last = Some((id, digest, count));
+            Some(Ask::new(header.stream, count, bytes, shape(digest, count, bytes, &parameters)))
+        };
+        asks.clear();
+        asks.extend(iter::from_fn(next));
     }
 
     /// Applies the rules to one statement of a request. The first stands for the request in a sample.
@@ -254,7 +311,7 @@ impl Interpreter {
             Source::Prepared(id) => id,
         };
         if let Some(statement) = terms.prepared.lock().get(id) {
-            return Ok((statement, true));
+            return Ok((Arc::clone(statement), true));
         }
         // Where rules apply, a client must not get around them by sending the id again.
         let digest = Digest::of(id);
@@ -294,17 +351,22 @@ impl Interpreter {
 }
 
 impl Reading<'_> {
-    /// Requests take about as long as each other if they share a digest and a consistency level, and are of about
-    /// one length.
     fn finish(self, statements: u32, digest: Digest, parameters: &Parameters<'_>) -> Demand {
         let mut demand = self.demand;
-        let [.., consistency] = parameters.consistency.to_be_bytes();
-        let [.., count] = statements.leading_zeros().to_be_bytes();
-        let [.., size] = (demand.bytes / SMALL_REQUEST).leading_zeros().to_be_bytes();
-        (demand.statements, demand.shape) = (statements, digest.with([consistency, count, size]));
+        (demand.statements, demand.shape) = (statements, shape(digest, statements, demand.bytes, parameters));
         self.terms.rules.finish(&mut demand);
         demand
     }
+}
+
+/// Requests take about as long as each other if they share a digest and a consistency level, and are of about one
+/// length.
+#[inline]
+fn shape(digest: Digest, statements: u32, bytes: u64, parameters: &Parameters<'_>) -> Digest {
+    let [.., consistency] = parameters.consistency.to_be_bytes();
+    let [.., count] = statements.leading_zeros().to_be_bytes();
+    let [.., size] = (bytes / SMALL_REQUEST).leading_zeros().to_be_bytes();
+    digest.with([consistency, count, size])
 }
 
 /// Learns from the node's answer to PREPARE, which `result` reads from the id on.

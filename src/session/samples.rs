@@ -134,6 +134,13 @@ impl Sampler {
         self.trace_odds.is_some()
     }
 
+    /// Whether [`Self::choose`] would leave a request that comes in no trace.
+    #[inline]
+    pub fn passes_over(&self, random: u64) -> bool {
+        random.trailing_zeros() < self.rarity.load(Relaxed)
+            && self.trace_odds.is_none_or(|odds| random >> 32 >= odds)
+    }
+
     /// Decides by a random number whether a request is taken. A client's trace decides whether it is traced.
     pub fn choose(&self, random: u64, parent: Option<TraceParent>) -> Option<Choice> {
         let rarity = self.rarity.load(Relaxed);

@@ -70,6 +70,26 @@ impl Streams {
         Ok(())
     }
 
+    /// For a plain request that is sent at once. `Err` if the stream is in use.
+    #[inline]
+    pub fn open_sent(&mut self, stream: i16, permit: Permit, now: Moment) -> Result<(), Permit> {
+        let Entry::Vacant(slot) = self.slots.entry(stream) else { return Err(permit) };
+        slot.insert((Expect::Plain, State::Sent(now, Some(permit))));
+        Ok(())
+    }
+
+    /// Frees the stream if it has a permit, and its answer need not be read.
+    #[inline]
+    pub fn answer_plain(&mut self, stream: i16) -> Option<Permit> {
+        match self.slots.remove(&stream)? {
+            (Expect::Plain, State::Sent(_, Some(permit))) => Some(permit),
+            other => {
+                self.slots.insert(stream, other);
+                None
+            }
+        }
+    }
+
     /// Moves a request that has to wait out of the read buffer.
     pub fn keep(&mut self, stream: i16) {
         if let Some((_, State::Unsent(request, _))) = self.slots.get_mut(&stream) {

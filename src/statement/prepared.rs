@@ -38,8 +38,8 @@ impl PreparedCache {
         Self { statements: Recent::new(GENERATION), total, counted: 0 }
     }
 
-    pub fn get(&mut self, id: &[u8]) -> Option<Arc<Statement>> {
-        self.statements.get(id).cloned()
+    pub fn get(&mut self, id: &[u8]) -> Option<&Arc<Statement>> {
+        self.statements.get(id).map(|statement| &*statement)
     }
 
     pub fn insert(&mut self, id: &[u8], statement: Statement) {

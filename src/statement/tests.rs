@@ -59,7 +59,7 @@ fn one_tenants_statements_do_not_evict_anothers() {
     let statement = classify("SELECT v FROM t");
     quiet.insert(b"id", statement.clone());
     (0..50_000u32).for_each(|id| busy.insert(&id.to_be_bytes(), statement.clone()));
-    assert_eq!((quiet.get(b"id"), busy.get(&[0; 4])), (Some(statement.into()), None));
+    assert_eq!((quiet.get(b"id"), busy.get(&[0; 4])), (Some(&statement.into()), None));
 }
 
 #[test]

@@ -72,7 +72,7 @@ pub struct Telemetry {
 impl Telemetry {
     pub fn new(traces: Option<&config::Traces>) -> io::Result<Self> {
         Ok(Self {
-            histograms: Histograms::new().map_err(io::Error::other)?,
+            histograms: Histograms::default(),
             closed: ClosedCounts::default(),
             recent: Mutex::default(),
             traces: traces.map(Traces::start).transpose().map_err(io::Error::other)?.map(Arc::new),
@@ -104,7 +104,7 @@ impl Telemetry {
     fn collect(&self, context: &Context, now: Moment) {
         let recent = &mut *self.recent.lock();
         let activity = context.admission.lock().take_activity();
-        self.histograms.add(&activity);
+        self.histograms.add(&activity, now);
 
         let Recent { tenants, nodes, samples, decisions, refusals } = recent;
         refusals.add(&activity);

@@ -153,6 +153,13 @@ impl Window {
         if now < until { full(Some(until - now)) } else { Ok(()) }
     }
 
+    /// Whether `seats` may be filled at once, with no pacing.
+    #[inline]
+    pub fn has_room(&self, seats: u32, now: Moment) -> bool {
+        self.size.is_none_or(|size| f64::from(seats) <= size)
+            && self.probe.as_ref().is_none_or(|probe| !probe.covers(now))
+    }
+
     pub fn note_sent(&mut self, now: Moment) {
         self.probe.iter_mut().for_each(|probe| probe.note_sent(now));
     }
@@ -166,7 +173,7 @@ impl Window {
         let one =
             Means::of(&sample, if self.last.count > 0.0 { self.last.least } else { f64::MAX }, expected);
         self.pace = (now, one, self.rng.f64());
-        self.target.note_latency(sample.latency);
+        self.target.note_latency(sample.latency, sample.count);
         if let Some(probe) = self.probe.take_if(|probe| probe.is_over(now)) {
             self.end_probe(&probe, now);
         }

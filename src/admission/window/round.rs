@@ -22,6 +22,8 @@ const DISTRESS: f64 = 0.02;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Sample {
+    /// How many answers it stands for.
+    pub count: u32,
     pub sent: Moment,
     /// How many were in flight when it was sent, itself included.
     pub depth: u32,
@@ -61,7 +63,7 @@ impl Means {
         let (depth, held_back) = (sample.depth.into(), u8::from(sample.held_back).into());
         let excess_squared = (latency - least).powi(2);
         Self {
-            count: 1.0,
+            count: sample.count.into(),
             depth,
             latency,
             unclipped,
@@ -74,8 +76,8 @@ impl Means {
     }
 
     pub fn add(&mut self, one: &Self) {
-        self.count += 1.0;
-        let part = 1.0 / self.count;
+        self.count += one.count;
+        let part = one.count / self.count;
         for (mean, value) in [
             (&mut self.depth, one.depth),
             (&mut self.latency, one.latency),
@@ -143,7 +145,7 @@ impl Round {
             return false;
         }
         if sample.distress {
-            self.distressed += 1.0;
+            self.distressed += one.count;
             self.distress_depth = self.distress_depth.max(sample.depth);
         } else {
             self.means.add(one);

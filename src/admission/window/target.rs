@@ -84,9 +84,12 @@ impl Target {
         (unloaded + delay * self.slack) / round.latency.max(f64::EPSILON)
     }
 
-    pub fn note_latency(&mut self, latency: Duration) {
+    pub fn note_latency(&mut self, latency: Duration, count: u32) {
         if let Some(p99) = self.p99 {
-            self.tail = (self.tail.0.saturating_add(1), self.tail.1.saturating_add((latency > p99).into()));
+            self.tail = (
+                self.tail.0.saturating_add(count),
+                self.tail.1.saturating_add(if latency > p99 { count } else { 0 }),
+            );
         }
     }
 

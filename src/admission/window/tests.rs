@@ -37,6 +37,7 @@ impl Rig {
             while let Some((sent, depth, _)) = self.at_node.pop_front_if(|(.., ends)| *ends <= self.now) {
                 let (latency, held_back) = (self.now - sent, depth < wanted && wanted > SERVERS);
                 let sample = Sample {
+                    count: 1,
                     sent,
                     depth,
                     latency,

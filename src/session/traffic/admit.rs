@@ -8,6 +8,7 @@ use super::{Need, Traffic};
 use crate::{
     admission::{Demand, Limit, Mail, Permit, Refusal, Turn, Verdict},
     moment::Moment,
+    protocol::{envelope::with_stream, response},
     session::{Context, Intake, wires::Wires},
 };
 
@@ -33,26 +34,13 @@ impl Traffic {
         paused: Option<(Limit, Duration)>,
         now: Moment,
     ) -> Option<Intake> {
-        let mut admission = context.admission.lock();
-        let mut turn = admission.turn(&self.membership, now);
-        if self.abandoned {
-            turn.abandon();
+        let has_news = !(self.released.is_empty() && self.refused.is_empty() && self.pending.is_empty());
+        let is_waiting = self.queued > 0 || self.full_queue.is_some();
+        let mut waits_for = None;
+        if has_news || is_waiting || self.abandoned || paused.is_some() {
+            waits_for = self.take_turn(context, paused, now);
+            self.act(context, wires, now);
         }
-        self.released.drain(..).for_each(|(permit, answer)| turn.release(permit, answer));
-        self.refused.drain(..).for_each(|limit| turn.note_refusal(limit));
-        if let Some((limit, time)) = paused {
-            turn.note_pause(limit, time);
-        }
-        turn.take_mail(&mut self.mail);
-        self.open_mail();
-        let mut waits_for = self.submit(&mut turn, now);
-        turn.end(&mut self.mail);
-        drop(admission);
-
-        if self.open_mail() {
-            waits_for = Some(Intake::Busy);
-        }
-        self.act(context, wires, now);
         if self.queued == 0
             && self.pending.is_empty()
             && let Some(stream) = self.barrier.take_use()
@@ -61,6 +49,34 @@ impl Traffic {
             return Some(Intake::Busy);
         }
         waits_for
+    }
+
+    fn take_turn(
+        &mut self,
+        context: &Context,
+        paused: Option<(Limit, Duration)>,
+        now: Moment,
+    ) -> Option<Intake> {
+        let mut admission = context.admission.lock();
+        let mut turn = admission.turn(&self.membership, now);
+        if self.abandoned {
+            turn.abandon();
+        }
+        turn.release_all(&mut self.released);
+        self.refused.drain(..).for_each(|limit| turn.note_refusal(limit));
+        if let Some((limit, time)) = paused {
+            turn.note_pause(limit, time);
+        }
+        let mut waits_for = None;
+        if !self.pending.is_empty() {
+            turn.take_mail(&mut self.mail);
+            self.open_mail();
+            waits_for = self.submit(&mut turn, now);
+            self.was_held = self.submitted.iter().any(|each| !matches!(each, Submitted::Send(..)));
+        }
+        turn.end(&mut self.mail);
+        drop(admission);
+        if self.open_mail() { Some(Intake::Busy) } else { waits_for }
     }
 
     /// True if there is room in a queue that was full.
@@ -129,7 +145,7 @@ impl Traffic {
     }
 
     fn act(&mut self, context: &Context, wires: &mut Wires, now: Moment) {
-        let mut submitted = mem::take(&mut self.submitted);
+        let (mut submitted, mut last_error) = (mem::take(&mut self.submitted), None);
         for step in submitted.drain(..) {
             match step {
                 Submitted::Send(stream, permit, waited_for) => {
@@ -142,11 +158,14 @@ impl Traffic {
                 Submitted::Refuse(stream, refusal) => {
                     self.streams.refuse(stream);
                     self.watched.note_refused(stream, refusal.exceeded.limit, &context.sampler, now);
-                    wires.error(
-                        stream,
-                        ErrorType::Overloaded,
-                        refusal.explain(&self.membership.terms.tenant),
-                    );
+                    // In a storm of retries each gets the same words, which take longer to write than all the rest.
+                    last_error.take_if(|(last, _)| *last != refusal);
+                    let (_, error) = last_error.get_or_insert_with(|| {
+                        let text = refusal.explain(&self.membership.terms.tenant);
+                        (refusal, response::error(wires.version, stream, ErrorType::Overloaded, text))
+                    });
+                    *error = with_stream(mem::take(error), stream);
+                    wires.answer(error);
                 }
             }
         }

@@ -43,7 +43,7 @@ impl Traffic {
     ) -> Result<bool, NodeFault> {
         let at = Surroundings { context, link, cap: free_memory / 2, now };
         let mut about_ring = false;
-        while let Some(frame) = wires.from_node.next_frame()? {
+        while let Some(frame) = self.pass_answers(wires).and_then(|()| wires.from_node.next_frame())? {
             match frame {
                 Frame::Whole(envelope) => about_ring |= self.take_answer(&envelope, wires, at)?,
                 Frame::Large(header) => match self.streams.expected(header.stream) {

@@ -2,6 +2,7 @@
 
 mod admit;
 mod answers;
+mod express;
 mod requests;
 mod watched;
 
@@ -11,7 +12,7 @@ pub(super) use self::requests::MAX_UNREAD;
 use self::{answers::Passing, watched::Watched};
 use super::{Context, Ends, barrier::Barrier, interpreter::Interpreter, streams::Streams};
 use crate::{
-    admission::{Answer, Demand, Limit, Mail, Membership, Permit},
+    admission::{Answer, Ask, Demand, Limit, Mail, Membership, Permit},
     moment::Moment,
 };
 
@@ -43,11 +44,14 @@ pub(super) struct Traffic {
     passing: Option<Passing>,
     /// Whether the client has gone.
     abandoned: bool,
+    /// Whether the last requests that were submitted met a limit.
+    was_held: bool,
     /// What admission is told at the next turn.
     released: Vec<(Permit, Answer)>,
     refused: Vec<Limit>,
     /// Empty between turns, and kept for their capacity.
     mail: Vec<Mail>,
+    asks: Vec<Ask>,
     submitted: Vec<admit::Submitted>,
 }
 
@@ -66,9 +70,11 @@ impl Traffic {
             announced: None,
             passing: None,
             abandoned: false,
+            was_held: false,
             released: Vec::new(),
             refused: Vec::new(),
             mail: Vec::new(),
+            asks: Vec::new(),
             submitted: Vec::new(),
         }
     }
@@ -91,7 +97,7 @@ impl Traffic {
         let mut admission = context.admission.lock();
         let mut turn = admission.turn(&self.membership, now);
         turn.abandon();
-        self.released.drain(..).for_each(|(permit, answer)| turn.release(permit, answer));
+        turn.release_all(&mut self.released);
         turn.end(&mut self.mail);
         admission.leave(self.membership, now);
     }
@@ -123,6 +129,7 @@ impl Traffic {
             + self.barrier.held()
             + self.pending.capacity() * size_of::<(i16, Need)>()
             + self.released.capacity() * size_of::<(Permit, Answer)>()
+            + self.asks.capacity() * size_of::<Ask>()
             + self.mail.capacity() * size_of::<Mail>()
             + self.submitted.capacity() * size_of::<admit::Submitted>()
     }
@@ -134,6 +141,7 @@ impl Traffic {
         self.released.shrink_to_fit();
         self.refused.shrink_to_fit();
         self.mail.shrink_to_fit();
+        self.asks = Vec::new();
         self.submitted.shrink_to_fit();
     }
 }

@@ -59,6 +59,9 @@ impl Traffic {
             batch = 1;
         }
         let mut ended = false;
+        while let passed @ 1.. = self.pass_requests(context, wires, batch, now)? {
+            (batch, ended) = (batch - passed, true);
+        }
         for _ in 0..batch {
             if self.barrier.is_full() {
                 return Ok((Intake::Blocked, ended));

@@ -25,6 +25,12 @@ impl Watched {
         if self.samples.is_empty() { None } else { self.samples.get_mut(&stream) }
     }
 
+    #[inline]
+    pub fn follows(&self, stream: i16) -> bool {
+        (!self.samples.is_empty() && self.samples.contains_key(&stream))
+            || self.warning.as_ref().is_some_and(|(owed, _)| *owed == stream)
+    }
+
     pub fn note_foreseen(&mut self, stream: i16, foreseen: Foreseen, terms: &Terms, now: Moment) {
         self.sample(stream).into_iter().for_each(|sample| sample.foreseen = Some(foreseen));
         if terms.warn_every.is_some_and(|period| self.last_warned.is_none_or(|last| now - last >= period))

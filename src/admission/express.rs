@@ -1,0 +1,166 @@
+//! Admits all the requests of one read in a single decision, when none of them comes near a limit.
+
+use super::{
+    Admission, BreakerState, Permit, Turn,
+    demand::{Ask, Claims},
+    line::stride,
+    meter::Charge,
+};
+
+impl Turn<'_> {
+    /// Gives each its permit if [`Self::submit`] would have forwarded every one of them. Otherwise it admits none,
+    /// and they must be submitted one by one.
+    pub fn pass_all(&mut self, asks: &mut [Ask], mut give: impl FnMut(&Ask, Permit)) -> bool {
+        let (priority, now) = (self.admission.tenants[self.key.tenant].policy.priority, self.now);
+        let id = self.flow(priority);
+        let Admission { tenants, nodes, routes, flows, global, edition, tallies, .. } = self.admission;
+        let (tenant, node, flow) = (&mut tenants[self.key.tenant], &mut nodes[self.key.node], &mut flows[id]);
+        let breakers = [&node.breaker, &routes[self.route].breaker];
+        if edition.policy.shedding.enabled
+            || !flow.is_empty()
+            || breakers.iter().any(|breaker| breaker.state() != BreakerState::Closed)
+        {
+            return false;
+        }
+
+        let (mut total, mut last) = (Charge::NONE, None::<Ask>);
+        for ask in asks.iter_mut() {
+            ask.charge = match last {
+                Some(last) if (last.shape, last.statements) == (ask.shape, ask.statements) => {
+                    Charge { bytes: last.charge.bytes - last.bytes + ask.bytes, ..last.charge }
+                }
+                _ => node.shapes.charge_for(tenant.serial, ask.shape, ask.statements, ask.bytes),
+            };
+            (total, last) = (total.plus(ask.charge), Some(*ask));
+        }
+        let (Some(last), Ok(count)) = (last, u32::try_from(asks.len())) else { return false };
+        tenant.ramp(now);
+        if !(tenant.gate.has_room(count, total, now)
+            && global.has_room(count, total, now)
+            && node.has_room(count, now))
+        {
+            return false;
+        }
+
+        for gate in [&mut tenant.gate, &mut *global] {
+            gate.meter.want(total.tokens);
+            gate.meter.take_many(count, total, now);
+        }
+        // Each line moves on to the tag of the last request.
+        flow.node_finish = node.line.tag(flow.node_finish) + stride(total.cost, flow.weight);
+        node.line.serve(flow.node_finish - stride(last.charge.cost, flow.weight));
+        let finish = global.line.tag(tenant.finish[priority]) + stride(total.tokens.into(), flow.weight);
+        global.line.serve(finish - stride(last.charge.tokens.into(), flow.weight));
+        tenant.finish[priority] = finish;
+
+        node.note_sender((tenant.serial, priority, None), now);
+        flow.in_flight += count;
+        tenant.ledger.bytes_in_flight += total.bytes;
+        for sum in [
+            &mut tallies[self.side].requests,
+            &mut tenant.ledger.admitted,
+            &mut tenant.ledger.in_flight,
+            &mut node.in_flight,
+            &mut node.requests,
+        ] {
+            *sum += u64::from(count);
+        }
+        for ask in asks {
+            node.seats += 1;
+            let permit = Permit {
+                shape: ask.shape,
+                bytes: ask.bytes,
+                claims: Claims::new(),
+                charge: ask.charge,
+                arrived: now,
+                sent: now,
+                depth: node.seats,
+                flow: id,
+                held_back: false,
+                passed_line: false,
+            };
+            give(ask, permit);
+        }
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{net::Ipv4Addr, task::Waker, time::Duration};
+
+    use super::*;
+    use crate::{
+        admission::{Answer, Demand, Identity, Signal, Verdict},
+        config::Config,
+        moment::Moment,
+        statement::Digest,
+    };
+
+    /// Which requests of each read were forwarded, and how many reads passed as one.
+    fn play(limits: &str, seed: u64, express: bool) -> (Vec<Vec<bool>>, usize) {
+        let text = format!("cassandra.nodes = 'db'\ndefaults.on_limit = 'reject'\n{limits}");
+        let mut admission = Admission::new(Config::parse(&text, "test").unwrap().policy, false, 1);
+        let identity = Identity {
+            user: None,
+            application: None,
+            address: Ipv4Addr::LOCALHOST.into(),
+            certificate: vec![],
+        };
+        let member = admission.join(identity, "node", false, Waker::noop().clone()).unwrap();
+        let (mut rng, mut now, mut held, mut as_one) =
+            (fastrand::Rng::with_seed(seed), Moment::START, vec![], 0);
+        let reads = (0..300).map(|_| {
+            now = now + Duration::from_micros(rng.u64(..20_000));
+            let mut turn = admission.turn(&member, now);
+            let answer = Answer { bytes: rng.u64(..300), signal: Signal::Result };
+            let mut ended: Vec<_> =
+                held.drain(..rng.usize(..=held.len())).map(|permit| (permit, answer)).collect();
+            if express {
+                turn.release_all(&mut ended);
+            }
+            ended.into_iter().for_each(|(permit, answer)| turn.release(permit, answer));
+            let demands: Vec<_> = (0..rng.u8(1..12))
+                .map(|_| Demand::new(rng.u32(1..3), rng.u64(..400), Digest(rng.u64(1..3))))
+                .collect();
+            let mut asks: Vec<_> =
+                demands.iter().map(|each| Ask::new(0, each.statements, each.bytes, each.shape)).collect();
+            let forwarded = if express && turn.pass_all(&mut asks, |_, permit| held.push(permit)) {
+                as_one += 1;
+                vec![true; asks.len()]
+            } else {
+                let verdicts = demands.into_iter().map(|demand| turn.submit(0, demand));
+                let hold = |verdict| {
+                    let Verdict::Forward(permit) = verdict else { return false };
+                    held.push(permit);
+                    true
+                };
+                verdicts.map(hold).collect()
+            };
+            turn.end(&mut Vec::new());
+            forwarded
+        });
+        (reads.collect(), as_one)
+    }
+
+    #[test]
+    fn decides_as_submitting_one_by_one_does() {
+        for scope in ["defaults", "global"] {
+            for limits in [
+                "S.rate = '900/s'\nS.burst = 20",
+                "S.rate = '800/s'\nS.strategy = 'sliding-window'",
+                "S.max_in_flight = 14",
+                "S.max_bytes_in_flight = 5000",
+                "S.bandwidth = '180KB/s'",
+            ] {
+                let limits = limits.replace('S', scope);
+                for seed in 0..5 {
+                    let ((expected, _), (found, as_one)) =
+                        (play(&limits, seed, false), play(&limits, seed, true));
+                    assert_eq!(found, expected, "{limits}, seed {seed}");
+                    assert!((30..300).contains(&as_one), "{limits}: {as_one} reads passed as one");
+                }
+            }
+        }
+    }
+}
