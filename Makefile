@@ -10,10 +10,17 @@ export CQL_THROTTLE_CACHE := $(CACHE)
 export NODE_PATH := $(CACHE)/node/node_modules
 export PATH := $(CACHE)/conda-python/bin:$(CACHE)/conda-nodejs/bin:$(CACHE)/conda-go-nocgo/bin:$(PATH)
 
+# The proxy's own code optimised, with its overflow checks. The dependencies need no second build.
+CHECKED := --locked --config profile.dev.package.cql-throttle.opt-level=2
+SEEDS := 0..100000
+PARSERS := envelopes segments decompression bodies rows cql spool
+FUZZ_SECONDS := 600
+
 # $(call conda,NAME,VERSION) installs a tool that PATH lacks, or has in too old a version.
 conda = integration/cluster/conda-install.sh $(CACHE)/conda-$(1) $(1)=$(2) "put it on PATH"
 
-.PHONY: test test-rust test-sim test-drivers lint demo bench-fleet bench-limits bench-neighbours bench-speed sim clients
+.PHONY: test test-rust test-sim test-drivers lint demo bench-fleet bench-limits bench-neighbours bench-speed
+.PHONY: bench-speed-shotover sim seeds fuzz exhaustion soak clients
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
@@ -23,7 +30,7 @@ test-rust:
 	cargo test --locked
 
 test-sim:
-	cargo bench --locked --bench sim -- --quick --servers 16 --proxies 1,100 --seeds 1
+	cargo test $(CHECKED) --bench sim -- --quick --servers 16 --proxies 1,100 --seeds 1
 
 test-drivers: clients
 	cargo build --locked
@@ -44,8 +51,26 @@ bench-neighbours:
 bench-speed:
 	cargo bench --locked --bench speed
 
+bench-speed-shotover:
+	cargo build --release --locked --manifest-path benches/shotover/Cargo.toml --target-dir $(CACHE)/shotover
+	SHOTOVER=$(CACHE)/shotover/release/shotover-peer SPEED_PLOT=docs/speed.svg cargo bench --locked --bench speed
+
 sim:
 	cargo bench --locked --bench sim
+
+seeds:
+	CQL_THROTTLE_SEEDS=$(SEEDS) cargo test $(CHECKED) --lib every_request_gets_exactly_one_answer -- --nocapture
+
+exhaustion soak:
+	cargo bench --locked --bench endurance -- $@
+
+# Needs cargo-fuzz and a nightly toolchain. The parsers have no unsafe code, so a sanitizer would only slow them.
+fuzz:
+	CQL_THROTTLE_CORPUS=$(CACHE)/corpus cargo test --locked --test parsers -- --ignored
+	for parser in $(PARSERS); do \
+		CQL_THROTTLE_FUZZ=$$parser cargo +nightly fuzz run --sanitizer none --codegen-units 16 --target-dir $(CACHE)/fuzz \
+			parsers $(CACHE)/corpus/$$parser -- -max_total_time=$(FUZZ_SECONDS) -timeout=10 -malloc_limit_mb=64 || exit; \
+	done
 
 # The Java client is compiled with every warning as an error, which is its lint.
 lint: $(CACHE)/venv/.installed $(CACHE)/node/.installed $(CACHE)/java/Client.class $(CACHE)/gocql-client
@@ -53,6 +78,7 @@ lint: $(CACHE)/venv/.installed $(CACHE)/node/.installed $(CACHE)/java/Client.cla
 	cargo clippy --locked --all-targets -- -D warnings
 	cargo clippy --locked --no-default-features -- -D warnings
 	cargo fmt --check $(SCYLLA)
+	rustfmt --check --edition 2024 fuzz/main.rs benches/shotover/main.rs
 	cargo clippy $(SCYLLA_BUILD) -- -D warnings
 	cd $(SUITE) && $(VENV)/ruff check --no-cache && $(VENV)/ruff format --no-cache --check
 	cd $(SUITE) && $(VENV)/mypy --cache-dir $(CACHE)/mypy

@@ -23,6 +23,7 @@ pub mod config;
 #[cfg(feature = "fleet")]
 #[doc(hidden)]
 pub mod fleet;
+mod hashing;
 #[doc(hidden)]
 pub mod moment;
 #[doc(hidden)]

@@ -2,7 +2,7 @@
 
 use std::{borrow::Borrow, hash::Hash, mem};
 
-use foldhash::HashMap;
+use crate::hashing::HashMap;
 
 /// Entries live in two generations. A use moves an entry to the young one, and when an insertion finds that
 /// one full, the old one is dropped. So at most two generations' worth is held.

@@ -6,8 +6,8 @@ use crate::{
     Bench, Verdict,
     rig::{
         dataset::{Tenant, Work},
-        haproxy::Haproxy,
         milliseconds,
+        rival::Rival,
         stretch::{Noise, POINT_FLOOD, Stretch},
         thousands,
     },
@@ -19,7 +19,7 @@ pub const ALL: [(&str, Scenario); 3] = [("alone", alone), ("hot-key", hot_key), 
 
 fn alone(bench: &Bench<'_>) -> io::Result<Vec<Verdict>> {
     const TARGETS: [(&str, f64); 3] = [("gateway", 90.0), ("colocated", 90.0), ("sidecar", 65.0)];
-    let haproxy = Haproxy::start(bench.dataset.node(), bench.cancel)?;
+    let haproxy = Rival::haproxy(bench.dataset.node(), 1, bench.cancel)?;
     let proxies =
         TARGETS.iter().map(|(topology, _)| bench.start_proxy(&format!("cassandra.topology = '{topology}'")));
     let proxies = proxies.collect::<io::Result<Vec<_>>>()?;
@@ -78,7 +78,7 @@ fn hot_key(bench: &Bench<'_>) -> io::Result<Vec<Verdict>> {
 
 /// Two tenants send the mix open-loop, at half the rate that 16 synchronous clients reach through HAProxy.
 fn half_load(bench: &Bench<'_>) -> io::Result<Vec<Verdict>> {
-    let (haproxy, proxy) = (Haproxy::start(bench.dataset.node(), bench.cancel)?, bench.start_proxy("")?);
+    let (haproxy, proxy) = (Rival::haproxy(bench.dataset.node(), 1, bench.cancel)?, bench.start_proxy("")?);
     let full = Stretch::new(bench.dataset)
         .flood(&[&haproxy.listen], Noise { work: Work::Mixed, connections: 16, in_flight: 1 });
     let each =

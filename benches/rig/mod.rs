@@ -6,8 +6,8 @@
 
 pub mod cassandra;
 pub mod dataset;
-pub mod haproxy;
 pub mod proxy;
+pub mod rival;
 pub mod stretch;
 
 use std::{io, process::ExitCode, thread, time::Duration};

@@ -7,6 +7,7 @@ use crate::{
     load::Workload,
     node::Node,
     peer::Dialect,
+    plot,
     routes::{Route, compare},
 };
 
@@ -17,18 +18,46 @@ fn all_routes(node: &Node) -> [Route; 3] {
     [Route::direct(node), Route::haproxy(node, 1), Route::ours(node, "", "")]
 }
 
-pub fn beside_haproxy(workload: Workload, target: f64) -> Vec<Figure> {
+#[derive(Clone, Copy)]
+pub struct Row {
+    pub title: &'static str,
+    pub workload: Workload,
+    /// The most CPU over HAProxy's, and the least throughput over Shotover's.
+    pub targets: Option<(f64, f64)>,
+}
+
+pub fn beside_others(Row { title, workload, targets }: Row) -> Vec<Figure> {
     let node = Node::start();
-    let [direct, haproxy, ours] = compare(all_routes(&node).each_ref().map(|route| (route, workload)));
-    assert_eq!(ours.percent_refused(), 0.0);
-    vec![
-        Figure::at_most("our CPU for a request, over HAProxy's", ours.cpu_over(&haproxy), target),
-        Figure::note("HAProxy, us", haproxy.cpu()),
-        Figure::note("ours, us", ours.cpu()),
-        Figure::note("requests a second, direct", direct.per_second()),
-        Figure::note("through HAProxy", haproxy.per_second()),
-        Figure::note("through ours", ours.per_second()),
-    ]
+    let [direct, haproxy, ours] = &all_routes(&node);
+    // Shotover does not speak version 5.
+    let ([direct, haproxy, ours], shotover) = match Route::shotover(&node).filter(|_| !workload.dialect.v5) {
+        Some(shotover) => {
+            let [others @ .., shotover] =
+                compare([direct, haproxy, ours, &shotover].map(|route| (route, workload)));
+            (others, Some(shotover))
+        }
+        None => (compare([direct, haproxy, ours].map(|route| (route, workload))), None),
+    };
+    let proxies = [("HAProxy", &haproxy), ("cql-throttle", &ours)].into_iter();
+    let proxies: Vec<_> = proxies.chain(shotover.as_ref().map(|rounds| ("Shotover", rounds))).collect();
+    assert!(proxies.iter().all(|(_, rounds)| rounds.percent_refused() == 0.0));
+    let bars = proxies.iter().map(|(name, rounds)| (*name, rounds.cpu_over(&haproxy), rounds.cpu()));
+    plot::GROUPS.lock().push((title, bars.collect()));
+
+    let (cpu, throughput) = ("our CPU for a request, over HAProxy's", "our throughput, over Shotover's");
+    let ratio = ours.cpu_over(&haproxy);
+    let mut figures =
+        vec![targets.map_or(Figure::note(cpu, ratio), |(most, _)| Figure::at_most(cpu, ratio, most))];
+    figures.extend(shotover.iter().map(|shotover| ours.throughput_over(shotover)).map(|ratio| {
+        targets
+            .map_or(Figure::note(throughput, ratio), |(_, least)| Figure::at_least(throughput, ratio, least))
+    }));
+    figures.push(Figure::note("direct, requests a second", direct.per_second()));
+    for (name, rounds) in proxies {
+        figures.push(Figure::note(&format!("{name}, requests a second"), rounds.per_second()));
+        figures.push(Figure::note(&format!("{name}, us for a request"), rounds.cpu()));
+    }
+    figures
 }
 
 pub fn latency() -> Vec<Figure> {
@@ -107,13 +136,15 @@ pub fn ten_times() -> Vec<Figure> {
     ];
     let figures = cases.map(|(what, small, large, work)| {
         let routes = [(); 2].map(|()| Route::ours(&node, "", ""));
-        let [small, large] = compare([(&routes[0], small), (&routes[1], large)]);
+        let haproxy = Route::haproxy(&node, 1);
+        let [small, large, their_small, their_large] =
+            compare([(&routes[0], small), (&routes[1], large), (&haproxy, small), (&haproxy, large)]);
         [
-            Figure::at_most(
-                &format!("{what}: CPU for the same work, after over before"),
-                large.cpu_over(&small) / work,
-                1.25,
+            Figure::note(
+                &format!("{what}: HAProxy's CPU, after over before"),
+                their_large.cpu_over(&their_small) / work,
             ),
+            Figure::at_most(&format!("{what}: ours"), large.cpu_over(&small) / work, 1.25),
             Figure::at_most(
                 &format!("{what}: resident memory"),
                 routes[1].resident_kib() / routes[0].resident_kib(),

@@ -11,15 +11,16 @@ mod cpu;
 mod decision;
 #[path = "../figures.rs"]
 mod figures;
-#[path = "../rig/haproxy.rs"]
-mod haproxy;
 mod load;
 mod memory;
 mod node;
 mod peer;
+mod plot;
+#[path = "../rig/rival.rs"]
+mod rival;
 mod routes;
 
-use std::process::ExitCode;
+use std::{env, fs, process::ExitCode};
 
 use self::{
     figures::{Figure, Scenario},
@@ -30,15 +31,17 @@ use self::{
 fn main() -> ExitCode {
     rlimit::increase_nofile_limit(u64::MAX).unwrap();
     let usual = Workload::PIPELINED;
+    let (single, v5) =
+        (Workload { connections: 64, in_flight: 1, ..usual }, Dialect { v5: true, lz4: false });
     let rows = [
-        ("64x1", Workload { connections: 64, in_flight: 1, ..usual }, 1.1),
-        ("4x32-v4", usual, 1.3),
-        ("4x32-v5", Workload { dialect: Dialect { v5: true, lz4: false }, ..usual }, 1.4),
-        ("4x32-v4-mixed", Workload { statements: 10, ..usual }, f64::INFINITY),
-        ("64KiB", Workload { in_flight: 4, size: 64 << 10, ..usual }, 1.0),
+        ("64x1", "64 connections, 1 in flight on each", single, Some((1.1, 1.0))),
+        ("4x32-v4", "4 connections, 32 in flight on each, v4", usual, Some((1.3, 1.5))),
+        ("4x32-v5", "The same, v5", Workload { dialect: v5, ..usual }, Some((1.4, 1.0))),
+        ("4x32-mixed", "The same, v4, ten statements in turn", Workload { statements: 10, ..usual }, None),
+        ("64KiB", "64 KiB writes", Workload { in_flight: 4, size: 64 << 10, ..usual }, Some((1.0, 1.0))),
     ];
-    let rows = rows.map(|(name, workload, target)| -> Scenario {
-        (format!("cpu/{name}"), Box::new(move || cpu::beside_haproxy(workload, target)))
+    let rows = rows.map(|(name, title, workload, targets)| -> Scenario {
+        (format!("cpu/{name}"), Box::new(move || cpu::beside_others(cpu::Row { title, workload, targets })))
     });
     let others = [
         ("latency", cpu::latency as fn() -> Vec<Figure>),
@@ -50,9 +53,11 @@ fn main() -> ExitCode {
         ("decision", decision::run),
         ("memory", memory::run),
     ];
-    figures::run(
+    let outcome = figures::run(
         rows.into_iter()
             .chain(others.map(|(name, run)| -> Scenario { (name.into(), Box::new(run)) }))
             .collect(),
-    )
+    );
+    env::var_os("SPEED_PLOT").into_iter().for_each(|path| fs::write(path, plot::draw()).unwrap());
+    outcome
 }

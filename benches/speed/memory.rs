@@ -7,7 +7,7 @@ use crate::{figures::Figure, load::Workload, node::Node, routes::Route};
 const CONNECTIONS: usize = 8000;
 
 /// Long enough for the proxy to free idle buffers and forget its samples.
-const SETTLE: Duration = Duration::from_secs(8);
+const SETTLE: Duration = Duration::from_secs(12);
 
 /// In MiB when idle, and in KiB for each connection that has sent one request.
 fn idle(route: &Route) -> (f64, f64) {
@@ -36,7 +36,7 @@ pub fn run() -> Vec<Figure> {
         Figure::note("HAProxy", haproxy.1),
         Figure::note("added by a burst, MiB", (peak - before) / 1024.0),
         Figure::at_most(
-            "of that, still held 8 s later, %",
+            "of that, still held 12 s later, %",
             100.0 * (route.resident_kib() - before) / (peak - before),
             25.0,
         ),

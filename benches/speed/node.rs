@@ -7,13 +7,22 @@ use std::{
 };
 
 use bytes::BufMut;
-use cql_throttle::protocol::{Opcode, envelope::RESPONSE};
+use cql_throttle::protocol::{
+    Opcode,
+    compression::{Codec, plain_body},
+    envelope::RESPONSE,
+};
 use tokio::{
     net::TcpStream,
     runtime::{Builder, Runtime},
 };
 
 use crate::peer::{Dialect, Peer, put_long, put_short};
+
+/// Statements that are answered with 1 MiB, with a type nested 100,000 deep, and by closing the connection.
+pub const LARGE_ANSWER: &str = "SELECT large";
+pub const NESTED_TYPE: &str = "SELECT nested";
+pub const HANG_UP: &str = "SELECT nothing";
 
 pub struct Node {
     pub address: SocketAddr,
@@ -38,6 +47,10 @@ impl Node {
     }
 }
 
+fn is(request: &[u8], statement: &str) -> bool {
+    request.get(4..).is_some_and(|text| text.starts_with(statement.as_bytes()))
+}
+
 /// A statement with two blobs for markers, of which the first is the partition key.
 fn prepared(request: &[u8], v5: bool) -> Vec<u8> {
     let (mut body, mut hasher) = (vec![0, 0, 0, 4], DefaultHasher::new());
@@ -48,6 +61,7 @@ fn prepared(request: &[u8], v5: bool) -> Vec<u8> {
     ["app", "data"].iter().for_each(|name| put_short(&mut body, name.as_bytes()));
     for column in ["k", "v"] {
         put_short(&mut body, column.as_bytes());
+        body.extend([0, 0x20].repeat(if is(request, NESTED_TYPE) { 100_000 } else { 0 }));
         body.put_u16(3);
     }
     [4, 0].into_iter().for_each(|number| body.put_u32(number));
@@ -58,28 +72,32 @@ async fn serve(socket: TcpStream) -> io::Result<()> {
     socket.set_nodelay(true)?;
     let mut peer = Peer::new(socket);
     let startup = peer.receive().await?;
-    let dialect = Dialect {
-        v5: startup.header.version == 5,
-        lz4: startup.body().windows(3).any(|word| word == b"lz4"),
-    };
-    let version = dialect.version() | RESPONSE;
+    let codec = [3, 6].into_iter().find_map(|len| startup.body().windows(len).find_map(Codec::named));
+    let dialect = Dialect { v5: startup.header.version == 5, lz4: codec == Some(Codec::Lz4) };
+    let version = startup.header.version | RESPONSE;
     peer.push(&peer.encode(version, Opcode::Ready, &[]), startup.header.stream);
     peer.switch_to(dialect);
 
-    // One row of 100 bytes, with no metadata.
-    let mut rows = [2u32, 4, 1, 1].map(u32::to_be_bytes).concat();
-    put_long(&mut rows, &[b'x'; 100]);
-    let rows = peer.encode(version, Opcode::Result, &rows);
+    // One row, with no metadata.
+    let rows = |peer: &Peer<_>, size| {
+        let mut body = [2u32, 4, 1, 1].map(u32::to_be_bytes).concat();
+        put_long(&mut body, &vec![b'x'; size]);
+        peer.encode(version, Opcode::Result, &body)
+    };
+    let usual = rows(&peer, 100);
     loop {
         let request = peer.receive().await?;
+        let (stream, body) = (request.header.stream, || plain_body(&request, codec, 1 << 30).unwrap());
         match request.header.opcode() {
             Some(Opcode::Prepare) => {
-                peer.push(
-                    &peer.encode(version, Opcode::Result, &prepared(request.body(), dialect.v5)),
-                    request.header.stream,
-                );
+                peer.push(&peer.encode(version, Opcode::Result, &prepared(&body(), dialect.v5)), stream)
             }
-            _ => peer.push(&rows, request.header.stream),
+            Some(Opcode::Query) if is(&body(), HANG_UP) => return Ok(()),
+            Some(Opcode::Query) if is(&body(), LARGE_ANSWER) => {
+                peer.push(&rows(&peer, 1 << 20), stream);
+                peer.flush().await?;
+            }
+            _ => peer.push(&usual, stream),
         }
     }
 }

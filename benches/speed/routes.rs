@@ -1,15 +1,15 @@
 //! What can stand between the load and the node, and what it costs.
 
-use std::{fs, net::SocketAddr, sync::Arc, time::Duration};
+use std::{env, fs, net::SocketAddr, sync::Arc, time::Duration};
 
 use tempfile::TempDir;
 use tokio_rustls::TlsConnector;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    haproxy::Haproxy,
     load::{Load, Outcome, Workload},
     node::Node,
+    rival::Rival,
     support::{Authority, Proxy},
 };
 
@@ -34,13 +34,20 @@ impl Route {
     }
 
     pub fn haproxy(node: &Node, threads: usize) -> Self {
-        let haproxy =
-            Haproxy::with_threads(&node.address.to_string(), threads, &CancellationToken::new()).unwrap();
+        Self::through(Rival::haproxy(&node.address.to_string(), threads, &CancellationToken::new()).unwrap())
+    }
+
+    /// If `SHOTOVER` names its binary.
+    pub fn shotover(node: &Node) -> Option<Self> {
+        Some(Self::through(Rival::shotover(&env::var_os("SHOTOVER")?, &node.address.to_string()).unwrap()))
+    }
+
+    fn through(rival: Rival) -> Self {
         Self {
-            address: haproxy.listen.parse().unwrap(),
-            process: Some(haproxy.id()),
+            address: rival.listen.parse().unwrap(),
+            process: Some(rival.id()),
             tls: None,
-            _holds: Box::new(haproxy),
+            _holds: Box::new(rival),
         }
     }
 
@@ -101,6 +108,11 @@ impl Rounds {
                 .map(|(_, outcome)| (outcome.results + outcome.errors) as f64 / outcome.took.as_secs_f64()),
         )
         .round()
+    }
+
+    pub fn throughput_over(&self, other: &Self) -> f64 {
+        let rate = |outcome: &Outcome| outcome.results as f64 / outcome.took.as_secs_f64();
+        median(self.0.iter().zip(&other.0).map(|((_, ours), (_, theirs))| rate(ours) / rate(theirs)))
     }
 
     /// In microseconds.

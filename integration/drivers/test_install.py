@@ -31,7 +31,8 @@ def source(request: pytest.FixtureRequest) -> list[str]:
 def test_installed_binary_proxies_from_another_directory(
     stage: Stage, ring: Ring, source: list[str], tmp_path: Path
 ) -> None:
-    places = [f"--root={tmp_path}", f"--target-dir={CHECKOUT}/target"]
+    # An unoptimised build shares its dependencies with the tests, which saves a quarter of their time.
+    places = ["--debug", f"--root={tmp_path}", f"--target-dir={CHECKOUT}/target"]
     subprocess.run(["cargo", "install", "--locked", *places, *source], cwd=CHECKOUT, check=True)
 
     proxy = stage.proxy(binary=tmp_path / "bin/cql-throttle")

@@ -11,7 +11,7 @@ from harness.writers import APPEND, Writers
 
 @pytest.mark.parametrize("topology", ["sidecar", pytest.param("colocated", marks=pytest.mark.local_nodes), "gateway"])
 def test_every_acknowledged_write_exists_exactly_once(stage: Stage, ring: Ring, topology: str) -> None:
-    proxies = stage.topology(topology)
+    proxies = stage.topology(topology, drain="20s")
     session, java = stage.session(proxies[0]), stage.client("java", proxies[0])
     prepare = cache(session.prepare)
 

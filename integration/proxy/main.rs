@@ -11,11 +11,13 @@ mod breaker;
 mod canary;
 mod colocated;
 mod commands;
+mod crowding;
 mod customers;
 mod discovery;
 mod environment;
 mod examples;
 mod exempt;
+mod field;
 #[cfg(feature = "fleet")]
 mod fleet;
 mod gateway;

@@ -210,8 +210,21 @@ impl Proxy {
 
     /// The most memory that the process has had resident, in bytes.
     pub fn peak_resident_bytes(&self) -> u64 {
+        self.memory("VmHWM:")
+    }
+
+    pub fn resident_bytes(&self) -> u64 {
+        self.memory("VmRSS:")
+    }
+
+    /// Lowers one of the process's limits.
+    pub fn cap(&self, resource: rlimit::Resource, most: u64) {
+        rlimit::prlimit(self.id() as i32, resource, Some((most, most)), None).unwrap();
+    }
+
+    fn memory(&self, field: &str) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.process.child.id())).unwrap();
-        let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"));
+        let kib = status.lines().find_map(|line| line.strip_prefix(field)?.trim().strip_suffix(" kB"));
         kib.unwrap().parse::<u64>().unwrap() << 10
     }
 

@@ -2,10 +2,8 @@
 
 use std::{collections::BTreeSet, task::Waker};
 
-use foldhash::HashMap;
-
 use super::{ClientId, Exceeded, NodeId, TenantId, demand::PenId};
-use crate::moment::Moment;
+use crate::{hashing::HashMap, moment::Moment};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Alarm {

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use foldhash::HashMap;
 use slab::Slab;
 
 use super::{
@@ -10,6 +9,7 @@ use super::{
     line::Tag,
     ticket::{OwnerList, Ticket},
 };
+use crate::hashing::HashMap;
 
 #[derive(Debug)]
 struct Owner {

@@ -96,6 +96,10 @@ impl Admission {
         Ok(())
     }
 
+    pub fn has_max_connections(&self) -> bool {
+        self.global.connections.free() == 0
+    }
+
     pub fn disconnect(&mut self) {
         self.global.connections.used -= 1;
     }

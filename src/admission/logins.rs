@@ -8,8 +8,9 @@ use std::{
     task::Waker,
 };
 
-use foldhash::HashMap;
 use parking_lot::Mutex;
+
+use crate::hashing::HashMap;
 
 /// The logins at one node, and those that wait for it.
 #[derive(Debug, Default)]

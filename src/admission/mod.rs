@@ -18,6 +18,7 @@ mod claims;
 mod clients;
 mod demand;
 mod dispatch;
+pub mod doorway;
 mod express;
 pub mod fleet;
 mod flow;
@@ -53,7 +54,6 @@ use std::{
     time::Duration,
 };
 
-use foldhash::{HashMap, quality::RandomState};
 use slab::Slab;
 
 use self::{
@@ -87,7 +87,11 @@ pub use self::{
     temporary::{Order, Subject},
     turn::{Mail, Permit, Turn, Verdict},
 };
-use crate::{moment::Moment, statement::prepared};
+use crate::{
+    hashing::{HashMap, RandomState},
+    moment::Moment,
+    statement::prepared,
+};
 
 /// The name of the tenant that clients have before they log in, or when nothing identifies them.
 pub const UNKNOWN_TENANT: &str = "(unknown)";

@@ -5,7 +5,6 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use slab::Slab;
 
 use super::{
@@ -13,7 +12,7 @@ use super::{
     backlog::Backlog,
     meter::{Charge, Meter},
 };
-use crate::moment::Moment;
+use crate::{hashing::HashMap, moment::Moment};
 
 /// How many pens each new one looks at, to drop those that have rested.
 const SWEEP: usize = 2;

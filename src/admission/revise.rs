@@ -8,8 +8,6 @@ use std::{
     time::Duration,
 };
 
-use foldhash::HashMap;
-
 use super::{
     Admission, NodeId, RouteId,
     demand::PenId,
@@ -17,7 +15,7 @@ use super::{
     policy::{Enforcement, Policy, Priority, TenantPolicy},
     rules::Rulebook,
 };
-use crate::moment::Moment;
+use crate::{hashing::HashMap, moment::Moment};
 
 /// A policy, ready for use.
 #[derive(Debug)]

@@ -7,7 +7,6 @@ use std::{
     sync::Arc,
 };
 
-use foldhash::quality::RandomState;
 use ipnet::IpNet;
 use wildmatch::WildMatch;
 
@@ -18,6 +17,7 @@ use super::{
     tenant::Tenant,
 };
 use crate::{
+    hashing::RandomState,
     protocol::request::Values,
     statement::{Digest, Kind, Part, Statement},
 };

@@ -3,8 +3,6 @@
 //! A table's number is not used again for a long time, so a request that was read under an earlier policy
 //! finds its own tables or none. Numbers rise with what a rule counts by, which orders every request's pens alike.
 
-use foldhash::HashMap;
-
 use super::{
     Scope,
     demand::PenId,
@@ -12,6 +10,7 @@ use super::{
     policy::{Limits, Policy, TenantPolicy},
     rules::Rule,
 };
+use crate::hashing::HashMap;
 
 /// How many keys one rule follows at a time, and how many customers all tenants together.
 const RULE_PENS: usize = 16_384;

@@ -1,10 +1,10 @@
 //! The life of one client: being counted, getting a node, and being reported when it ends.
 
-use std::{future::poll_fn, net::SocketAddr, sync::Arc, task::Poll};
+use std::{future::poll_fn, sync::Arc, task::Poll};
 
 use tokio::net::TcpStream;
 
-use super::{Proxy, dial::tune, relay::relay, socket::Socket};
+use super::{Proxy, crowding::Visitor, dial::tune, relay::relay, socket::Socket};
 use crate::{
     admission::Limit,
     session::{BASE_MEMORY, Ending, Ends, Session},
@@ -34,21 +34,29 @@ impl Drop for Attached<'_> {
     }
 }
 
-impl Proxy {
-    pub(super) async fn serve(self: Arc<Self>, client: TcpStream, peer: SocketAddr, entrance: Entrance) {
+impl Visitor {
+    pub(super) async fn serve(mut self, client: TcpStream, entrance: Entrance) {
+        let proxy = Arc::clone(&self.proxy);
         let mut closed =
-            Closed { ending: Ending::ClientLeft, client: peer, tenant: None, node: None, detail: None };
-        closed.ending = self.run_session(client, entrance, &mut closed).await.unwrap_or_else(|ending| ending);
-        self.telemetry.note_closed(closed);
+            Closed { ending: Ending::ClientLeft, client: self.peer, tenant: None, node: None, detail: None };
+        closed.ending =
+            proxy.run_session(&mut self, client, entrance, &mut closed).await.unwrap_or_else(|ending| ending);
+        proxy.telemetry.note_closed(closed);
     }
+}
 
+impl Proxy {
     /// `Err` if no session began.
     async fn run_session(
         self: &Arc<Self>,
+        visitor: &mut Visitor,
         client: TcpStream,
         entrance: Entrance,
         closed: &mut Closed,
     ) -> Result<Ending, Ending> {
+        while self.context.admission.lock().has_max_connections()
+            && self.make_room(Some(visitor.peer.ip())).await
+        {}
         self.context.admission.lock().connect().map_err(Ending::Refused)?;
         let _counted = Counted(self);
         let mut memory = self.context.memory.account();
@@ -66,7 +74,7 @@ impl Proxy {
         let ends = Ends { client: closed.client.ip(), certificate, link, node: name };
         let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
         let mut session = Session::new(Arc::clone(&self.context), ends, memory, waker, self.now());
-        let ending = relay(self, &mut session, client, node, &mut closed.detail).await;
+        let ending = relay(visitor, &mut session, client, node, &mut closed.detail).await;
         closed.tenant = session.tenant().cloned();
         Ok(ending)
     }

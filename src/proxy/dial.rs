@@ -22,10 +22,24 @@ pub(super) fn tune(socket: &TcpStream) -> io::Result<()> {
     SockRef::from(socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))
 }
 
+/// `ENFILE` or `EMFILE`, which have no kind of their own.
+pub(super) fn lacks_descriptors(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(23 | 24))
+}
+
 impl Proxy {
     /// Connects to the node, and tells the ring and its breaker how that went.
     pub(super) async fn dial(&self, target: &Target) -> Option<Socket> {
-        let outcome = self.connect(target).await;
+        let mut outcome = self.connect(target).await;
+        while let Some(error) = outcome.as_ref().err().filter(|error| lacks_descriptors(error)) {
+            if !self.make_room(None).await {
+                self.complain(error);
+                // That says nothing about the node, whose breaker would refuse the connections that are open.
+                self.context.ring.lock().postpone_check(target.key, self.now());
+                return None;
+            }
+            outcome = self.connect(target).await;
+        }
         let address = outcome.as_ref().ok().and_then(|socket| socket.tcp().peer_addr().ok());
         let changed = self.context.ring.lock().note_dial(target.key, address, self.now());
         self.context.admission.lock().note_dial(&target.dial.to_string(), outcome.is_ok(), self.now());

@@ -15,7 +15,7 @@ use tokio::{
     task::AbortHandle,
 };
 
-use super::Proxy;
+use super::{Proxy, dial::lacks_descriptors};
 use crate::topology::Entrance;
 
 /// Room for the connections of many drivers that reconnect at once. The system may allow less.
@@ -44,15 +44,12 @@ pub fn bind(address: SocketAddr, take_over: bool) -> io::Result<TcpListener> {
 
 impl Proxy {
     pub(super) async fn accept(self: Arc<Self>, listener: TcpListener, entrance: Entrance) {
-        let mut failing = false;
         while let Some(accepted) = self.closed.run_until_cancelled(listener.accept()).await {
-            let was_failing = std::mem::replace(&mut failing, accepted.is_err());
             match accepted {
-                Ok((client, peer)) => drop(tokio::spawn(Arc::clone(&self).serve(client, peer, entrance))),
+                Ok((client, peer)) => self.welcome(client, peer, entrance),
+                Err(error) if lacks_descriptors(&error) && self.make_room(None).await => {}
                 Err(error) => {
-                    if !was_failing {
-                        tracing::error!(%error, "cannot accept connections");
-                    }
+                    self.complain(&error);
                     tokio::time::sleep(ACCEPT_RETRY).await;
                 }
             }
@@ -61,7 +58,7 @@ impl Proxy {
         let Ok(listener) = listener.into_std() else { return };
         for (client, peer) in iter::from_fn(|| listener.accept().ok()).take(BACKLOG as usize) {
             if let Ok(client) = client.set_nonblocking(true).and_then(|()| TcpStream::from_std(client)) {
-                tokio::spawn(Arc::clone(&self).serve(client, peer, entrance));
+                self.welcome(client, peer, entrance);
             }
         }
     }

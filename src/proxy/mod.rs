@@ -1,10 +1,12 @@
 //! The sockets and tasks around the logic: listeners, one relay for each connection pair, reloads and stopping.
 
 mod client;
+mod crowding;
 mod dial;
 #[cfg(feature = "fleet")]
 pub mod fleet;
 mod greet;
+mod heap;
 mod listeners;
 mod relay;
 pub mod reload;
@@ -21,12 +23,13 @@ use std::{
 };
 
 use parking_lot::{Mutex, RwLock};
-use tokio::time::Instant;
+use tokio::{task::JoinHandle, time::Instant};
 use tokio_util::sync::CancellationToken;
 
 use self::listeners::Homes;
 pub use self::listeners::bind;
 use crate::{
+    admission::doorway::Doorway,
     config::{Config, Secrets, Shutdown},
     moment::Moment,
     session::{Context, samples::Sampler},
@@ -45,6 +48,8 @@ pub struct Proxy {
     config_status: Mutex<ConfigStatus>,
     shutdown: Mutex<Shutdown>,
     homes: Homes,
+    last_complaint: Mutex<Option<Moment>>,
+    doorway: Mutex<Doorway<(SocketAddr, JoinHandle<()>)>>,
     /// Whether another process may hold its addresses.
     takes_over: bool,
     stopping: AtomicBool,
@@ -72,6 +77,8 @@ impl Proxy {
             config_status: Mutex::new(reload::first_status()),
             shutdown: Mutex::new(config.shutdown),
             homes: Homes::default(),
+            last_complaint: Mutex::default(),
+            doorway: Mutex::default(),
             takes_over,
             stopping: AtomicBool::new(false),
             closed: CancellationToken::new(),

@@ -4,13 +4,12 @@ use std::{
     future::poll_fn,
     io,
     pin::{Pin, pin},
-    sync::Arc,
     task::{Context, Poll},
 };
 
 use tokio::time::{Sleep, sleep_until};
 
-use super::{Proxy, socket::Socket};
+use super::{crowding::Visitor, socket::Socket};
 use crate::{
     moment::Moment,
     session::{ClientSide, Ending, Session},
@@ -18,7 +17,7 @@ use crate::{
 };
 
 struct Relay<'a> {
-    proxy: &'a Arc<Proxy>,
+    visitor: &'a mut Visitor,
     session: &'a mut Session,
     /// Each socket is `None` once its side has ended.
     client: Option<Socket>,
@@ -32,15 +31,15 @@ struct Relay<'a> {
 }
 
 pub(super) async fn relay(
-    proxy: &Arc<Proxy>,
+    visitor: &mut Visitor,
     session: &mut Session,
     client: Socket,
     node: Socket,
     detail: &mut Option<String>,
 ) -> Ending {
-    let timer = pin!(sleep_until(proxy.started));
+    let timer = pin!(sleep_until(visitor.proxy.started));
     let mut relay = Relay {
-        proxy,
+        visitor,
         session,
         client: Some(client),
         node: Some(node),
@@ -71,12 +70,15 @@ fn is_closed(read: Option<Poll<io::Result<usize>>>, detail: &mut Option<String>)
 impl Relay<'_> {
     /// At most one read from each socket, and the writes that follow. `None` if there is more to do at once.
     fn poll_round(&mut self, cx: &mut Context<'_>) -> Poll<Option<Ending>> {
-        let now = self.proxy.now();
+        let now = self.visitor.proxy.now();
         let rang = self.alarm.take_if(|alarm| *alarm <= now).is_some();
         self.read(cx, rang);
         self.session.step(now);
+        if self.session.tenant().is_some() {
+            self.visitor.note_login();
+        }
         if self.session.take_ring_change() {
-            self.proxy.bind_homes();
+            self.visitor.proxy.bind_homes();
         }
         let failed = self.write(cx);
         let deadline = self.session.settle();
@@ -91,7 +93,7 @@ impl Relay<'_> {
             return Poll::Ready(Some(ending));
         }
         if let Some(deadline) = deadline.filter(|deadline| self.alarm.is_none_or(|alarm| *deadline < alarm)) {
-            self.timer.as_mut().reset(self.proxy.instant(deadline));
+            self.timer.as_mut().reset(self.visitor.proxy.instant(deadline));
             self.alarm = Some(deadline);
         }
         // A short read has cleared the socket's readiness, so asking again costs no system call.

@@ -4,13 +4,16 @@ use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll, time::Duration};
 
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::Proxy;
+use super::{Proxy, heap};
 
 /// How often the ring is asked which nodes are due for a check, and admission which limits have expired.
 const CHECK_POLL: Duration = Duration::from_millis(250);
 
 /// How often refusals are logged, and what is idle is forgotten.
 const TIDY_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Freed memory goes back to the system once in so many of those.
+const SHRINK_EVERY: u8 = 5;
 
 impl Proxy {
     pub(super) fn start_upkeep(self: &Arc<Self>) {
@@ -53,7 +56,7 @@ impl Proxy {
     }
 
     async fn tidy(self: Arc<Self>) {
-        loop {
+        for round in (0..SHRINK_EVERY).cycle() {
             sleep(TIDY_INTERVAL).await;
             let proxy = Arc::clone(&self);
             // With many tenants this takes long enough to show in the latency of requests.
@@ -64,6 +67,9 @@ impl Proxy {
                 proxy.context.admission.lock().forget_idle(proxy.now());
                 proxy.context.ring.lock().forget_stale(proxy.now());
                 proxy.bind_homes();
+                if round == 0 {
+                    heap::shrink();
+                }
             });
             if let Err(error) = work.await {
                 tracing::error!(%error, "upkeep failed");

@@ -39,6 +39,8 @@ pub enum Ending {
     AnswerTimeout,
     #[error("the client did not read its answers")]
     UnreadAnswers,
+    #[error("the proxy was full, and this client had not logged in or its address had the most connections")]
+    Displaced,
     #[error("the connection would exceed {0}")]
     Refused(Limit),
 }
@@ -51,6 +53,7 @@ impl Ending {
             Self::NodeLeft | Self::NodeLeftAtOnce => "node_closed",
             Self::UnexpectedTls | Self::ExpectedTls | Self::TlsHandshake => "tls",
             Self::Stopping => "stopping",
+            Self::Displaced => "displaced",
             Self::NodeUnreachable => "node_unreachable",
             Self::Negotiation => "negotiation",
             Self::Violation(_) => "protocol_error",

@@ -3,11 +3,11 @@
 use std::{collections::hash_map::Entry, mem};
 
 use bytes::Bytes;
-use foldhash::HashMap;
 
 use super::ending::Violation;
 use crate::{
     admission::Permit,
+    hashing::HashMap,
     moment::Moment,
     protocol::decoder::MAX_BUFFER,
     statement::{Statement, system::Selection},

@@ -2,11 +2,10 @@
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use foldhash::HashMap;
 use hdrhistogram::Histogram;
 
 use super::{Spread, status::Row};
-use crate::moment::Moment;
+use crate::{hashing::HashMap, moment::Moment};
 
 const KEPT: Duration = Duration::from_secs(60);
 

@@ -119,6 +119,11 @@ impl Ring {
         was_down == connected.is_some()
     }
 
+    /// In place of [`Self::note_dial`], when it could not be tried.
+    pub fn postpone_check(&mut self, key: NodeKey, now: Moment) {
+        self.nodes.entry(key).and_modify(|node| node.next_check = now + CHECK_INTERVAL);
+    }
+
     /// The nodes to dial now, only to see whether they accept. None is given again until [`Self::note_dial`].
     pub fn due_checks(&mut self, now: Moment) -> Vec<Target> {
         let mut nodes = if self.mode() == Mode::Gateway { self.gateway_nodes() } else { Vec::new() };

@@ -65,6 +65,12 @@ class Client:
     def batch(self, cql: str, rows: list[tuple[str, ...]]) -> None:
         self._call(op="batch", cql=cql, rows=rows)
 
+    def burst(self, cql: str, count: int, in_flight: int) -> dict[str, int]:
+        return dict(self._call(op="burst", cql=cql, count=count, in_flight=in_flight)["outcomes"])
+
+    def reaches_replica(self, cql: str, *values: str) -> bool:
+        return bool(self._call(op="route", cql=cql, values=values)["replica"])
+
     def nodes(self) -> list[Address]:
         return sorted(map(Address.parse, self._call(op="nodes")["values"]))
 

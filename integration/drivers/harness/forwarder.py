@@ -3,6 +3,7 @@
 import socket
 import socketserver
 import threading
+import time
 from contextlib import suppress
 
 from .address import Address
@@ -16,10 +17,13 @@ class Forwarder(socketserver.ThreadingTCPServer):
         super().__init__(("127.0.0.1", 0), _Relay)
         self.target = target
         self.address = Address(*self.socket.getsockname())
+        # How long each read is held, in seconds. With infinity the network is cut, and heals when this changes.
+        self.delay: float = 0
         self.source_ports: set[int] = set()
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def close(self) -> None:
+        self.delay = 0
         self.shutdown()
         self.server_close()
 
@@ -30,16 +34,19 @@ class _Relay(socketserver.BaseRequestHandler):
     def handle(self) -> None:
         with socket.create_connection(self.server.target) as node:
             self.server.source_ports.add(node.getsockname()[1])
-            answers = threading.Thread(target=_copy, args=(node, self.request), daemon=True)
+            answers = threading.Thread(target=_copy, args=(node, self.request, self.server), daemon=True)
             answers.start()
-            _copy(self.request, node)
+            _copy(self.request, node, self.server)
             answers.join()
 
 
-def _copy(source: socket.socket, sink: socket.socket) -> None:
+def _copy(source: socket.socket, sink: socket.socket, link: Forwarder) -> None:
     with suppress(OSError):
         sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         while data := source.recv(1 << 16):
+            read = time.monotonic()
+            while time.monotonic() < read + link.delay:
+                time.sleep(0.01)
             sink.sendall(data)
     with suppress(OSError):
         sink.shutdown(socket.SHUT_WR)

@@ -69,6 +69,10 @@ class Ring:
     def stop_node(self, node: Address) -> None:
         _script("stop-node", self._directory, self.nodes.index(node) + 1)
 
+    def signal_node(self, node: Address, number: int) -> None:
+        assert self._directory
+        os.kill(int((self._directory / f"node{self.nodes.index(node) + 1}/pid").read_text()), number)
+
     def start_node(self, node: Address) -> None:
         _script("start-node", self._directory, self.nodes.index(node) + 1)
         eventually(lambda: self.execute("SELECT key FROM system.local", node), retry_on=NoHostAvailable)

@@ -85,8 +85,9 @@ fn the_share_of_a_proxy_that_is_cut_off_is_not_given_to_the_others() {
     let reports = || servers[1].metrics().get("quota_server_calls_total", &[("method", "Report")]).unwrap();
     let before = reports();
     await_eq("whether thirty more reports have come", true, || reports() > before + 30.0);
-    let [held, granted] =
-        proxies.each_ref().map(|proxy| proxy.metrics().get("fleet_share_ratio", &[]).unwrap());
+    let [held, granted] = proxies
+        .each_ref()
+        .map(|proxy| proxy.metrics().get("fleet_share_ratio", &[("quota", "tenant:etl")]).unwrap());
     assert!((0.5..1.05).contains(&(held + granted)), "{held} and {granted}");
     loads.into_iter().for_each(|load| drop(load.stop()));
 }

@@ -75,6 +75,7 @@ impl Connection {
     }
 
     fn read_requests(mut self, socket: &TcpStream, shared: &Shared) {
+        socket.set_read_timeout(shared.state.lock().settings.idle_timeout).ok();
         let mut decoder = Decoder::new(socket);
         let end = loop {
             match decoder.read() {

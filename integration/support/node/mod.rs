@@ -46,6 +46,12 @@ pub struct Member {
     pub advertised: SocketAddr,
     pub internode: IpAddr,
     pub datacenter: String,
+    /// Each byte of its schema's version.
+    pub schema: u8,
+}
+
+impl Member {
+    pub const SCHEMA: u8 = 0x5C;
 }
 
 /// What a test may change at any time.
@@ -61,6 +67,8 @@ pub struct Settings {
     pub slow_logins: bool,
     /// Reads requests of every kind and answers none.
     pub frozen: bool,
+    /// It closes a later connection that is silent for this long.
+    pub idle_timeout: Option<Duration>,
     pub me: Member,
     pub peers: Vec<Member>,
 }
@@ -127,7 +135,14 @@ impl Node {
             failing: None,
             slow_logins: false,
             frozen: false,
-            me: Member { number, advertised: address, internode: fresh_ip(), datacenter: "dc1".into() },
+            idle_timeout: None,
+            me: Member {
+                number,
+                advertised: address,
+                internode: fresh_ip(),
+                datacenter: "dc1".into(),
+                schema: Member::SCHEMA,
+            },
             peers: vec![],
         };
         let state = State {

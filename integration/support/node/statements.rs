@@ -30,6 +30,8 @@ const NO_METADATA: i32 = 0x04;
 #[derive(Clone, Debug, Hash)]
 pub struct Statement {
     text: String,
+    /// As in Cassandra, it is part of the id of a text that names none.
+    keyspace: Option<String>,
     kind: Kind,
 }
 
@@ -72,7 +74,7 @@ impl Statement {
             }
             _ => Kind::Write,
         };
-        Self { text: text.into(), kind }
+        Self { text: text.into(), keyspace: keyspace.filter(|_| !text.contains('.')).map(Into::into), kind }
     }
 
     pub fn id(&self) -> Vec<u8> {

@@ -98,7 +98,7 @@ fn cell(column: &str, member: &Member) -> (Type, Option<Vec<u8>>) {
         "preferred_ip" => (Type::Inet, None),
         "preferred_port" => (Type::Int, None),
         "host_id" => (Type::Uuid, Some(vec![member.number; 16])),
-        "schema_version" => (Type::Uuid, Some(vec![0x5C; 16])),
+        "schema_version" => (Type::Uuid, Some(vec![member.schema; 16])),
         "tokens" => {
             let mut set = Vec::new();
             set.put_i32(1);

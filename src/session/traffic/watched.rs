@@ -1,9 +1,8 @@
 //! The few requests of a connection that are followed to their end: samples, and one that is owed a warning.
 
-use foldhash::HashMap;
-
 use crate::{
     admission::{Answer, Foreseen, Limit, Terms},
+    hashing::HashMap,
     moment::Moment,
     session::samples::{Sample, Sampler},
 };

@@ -17,6 +17,8 @@ import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.Semaphore;
 
 /** The Java driver behind the protocol of ../README.md. */
 public final class Client {
@@ -35,6 +37,12 @@ public final class Client {
               "keystore-password", "not-secret",
               "truststore-password", "not-secret")
           .forEach((key, value) -> System.setProperty("datastax-java-driver.advanced.ssl-engine-factory." + key, value));
+    }
+    for (String setting : System.getenv().getOrDefault("CQL_SETTINGS", "").split(" ")) {
+      String[] parts = setting.split("=");
+      if (parts.length == 2) {
+        System.setProperty("datastax-java-driver." + parts[0], parts[1]);
+      }
     }
     try (CqlSession session =
         CqlSession.builder()
@@ -71,6 +79,13 @@ public final class Client {
         command.get("rows").forEach(row -> batch.addStatement(prepared.bind(texts(row))));
         session.execute(batch.build());
         return Map.of();
+      case "burst":
+        return burst(session, cql, command.get("count").asInt(), command.get("in_flight").asInt());
+      case "route":
+        var routed = session.prepare(cql).bind(texts(command.get("values")));
+        var tokens = session.getMetadata().getTokenMap().orElseThrow();
+        var replicas = tokens.getReplicas(routed.getRoutingKeyspace(), routed.getRoutingKey());
+        return Map.of("replica", replicas.contains(session.execute(routed).getExecutionInfo().getCoordinator()));
       case "nodes":
         return Map.of("values", session.getMetadata().getNodes().values().stream().map(Client::endpoint).toArray());
       case "columns":
@@ -80,6 +95,24 @@ public final class Client {
       default:
         throw new IllegalArgumentException("unknown op " + command.get("op"));
     }
+  }
+
+  private static Map<String, ?> burst(CqlSession session, String cql, int count, int inFlight) {
+    PreparedStatement prepared = session.prepare(cql);
+    var seats = new Semaphore(inFlight);
+    Map<String, Integer> outcomes = new ConcurrentHashMap<>();
+    for (int number = 0; number < count; number++) {
+      seats.acquireUninterruptibly();
+      session
+          .executeAsync(prepared.bind(String.valueOf(number)))
+          .whenComplete(
+              (result, error) -> {
+                outcomes.merge(error == null ? "ok" : error.getClass().getSimpleName(), 1, Integer::sum);
+                seats.release();
+              });
+    }
+    seats.acquireUninterruptibly(inFlight);
+    return Map.of("outcomes", outcomes);
   }
 
   private static Map<String, ?> readPages(ResultSet result) {

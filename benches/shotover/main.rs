@@ -1,0 +1,5 @@
+//! Shotover with its own transforms.
+
+fn main() {
+    shotover::runner::Shotover::new().run_block();
+}

@@ -1,0 +1,55 @@
+//! Forwarding a prepared request allocates nothing, once the connection's buffers have their size.
+
+use std::time::Duration;
+
+use bytes::BytesMut;
+use fastrand::Rng;
+
+use super::{context, pair::Pair};
+use crate::{config::Config, moment::Moment, protocol::Opcode};
+
+const IN_FLIGHT: i16 = 32;
+
+fn count(limits: &str, version: u8) -> u64 {
+    fastrand::seed(1);
+    let mut rng = Rng::with_seed(1);
+    let config = Config::parse(&format!("cassandra.nodes = 'db'\n{limits}"), "test").unwrap();
+    let (context, now) = (context(config, &mut rng), Moment::START + Duration::from_secs(1));
+    let mut pair = Pair::reliable(&context, version, &mut rng, now);
+    for prepares in [false, true] {
+        prepares.then(|| pair.prepare(0, 1, 0));
+        while !pair.is_done() {
+            pair.exchange(&mut rng, now);
+        }
+    }
+    (0..IN_FLIGHT).for_each(|stream| pair.execute(stream, 1, 1));
+    (0..IN_FLIGHT).for_each(|stream| pair.node.send(version | 0x80, stream, Opcode::Result, &[0, 0, 0, 1]));
+    let (requests, answers) = (pair.client.output.chunk().to_vec(), pair.node.output.chunk().to_vec());
+
+    let session = &mut pair.session;
+    let mut rounds = || {
+        for _ in 0..100 {
+            session.read_client(|buffer: &mut BytesMut| buffer.extend_from_slice(&requests));
+            session.step(now);
+            assert_eq!(session.for_node(), requests);
+            session.note_written_to_node(requests.len());
+            session.settle();
+            session.read_node(|buffer| buffer.extend_from_slice(&answers));
+            session.step(now);
+            assert_eq!(session.for_client(), answers);
+            session.note_written_to_client(answers.len());
+            session.settle();
+        }
+    };
+    (0..3).for_each(|_| rounds());
+    allocation_counter::measure(rounds).count_total
+}
+
+#[test]
+fn a_forwarded_prepared_request_allocates_nothing() {
+    let limits = "defaults = { rate = '100000000/s', max_in_flight = 1000 }\n";
+    let rule = "[[rules]]\nname = 'hot'\nper = 'partition'\nrate = '100000000/s'";
+    for limits in [limits.into(), format!("{limits}{rule}")] {
+        assert_eq!([4, 5].map(|version| count(&limits, version)), [0, 0], "{limits}");
+    }
+}

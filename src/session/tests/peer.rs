@@ -1,0 +1,55 @@
+//! A client's or a node's end of a socket, which takes and gives bytes in random pieces.
+
+use bytes::BytesMut;
+use fastrand::Rng;
+
+use crate::protocol::{
+    Framing, Opcode,
+    decoder::{Decoder, Frame},
+    encoder::Encoder,
+    envelope::{Envelope, Header},
+};
+
+#[derive(Default)]
+pub struct Peer {
+    input: Decoder,
+    pub output: Encoder,
+}
+
+impl Peer {
+    pub fn send(&mut self, version: u8, stream: i16, opcode: Opcode, body: &[u8]) {
+        self.output.push(&Envelope::new(Header::new(version, stream, opcode), body).bytes);
+    }
+
+    pub fn write_some(&mut self, buffer: &mut BytesMut, rng: &mut Rng) {
+        let chunk = self.output.chunk();
+        let count = some_of(chunk.len().min(buffer.capacity() - buffer.len()), rng);
+        buffer.extend_from_slice(&chunk[..count]);
+        self.output.advance(count);
+    }
+
+    pub fn read_some(&mut self, bytes: &[u8], rng: &mut Rng) -> usize {
+        let count = some_of(bytes.len(), rng);
+        self.input.buffer(|_, _| true).unwrap().extend_from_slice(&bytes[..count]);
+        count
+    }
+
+    pub fn next(&mut self) -> Option<Envelope> {
+        match self.input.next_frame().unwrap()? {
+            Frame::Whole(envelope) => Some(envelope),
+            _ => {
+                self.input.collect();
+                self.next()
+            }
+        }
+    }
+
+    pub fn set_framing(&mut self, framing: Framing) {
+        self.input.set_framing(framing);
+        self.output.set_framing(framing);
+    }
+}
+
+fn some_of(len: usize, rng: &mut Rng) -> usize {
+    if rng.bool() { len } else { rng.usize(..=len) }
+}
