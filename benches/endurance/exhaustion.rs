@@ -147,9 +147,9 @@ fn nested_types(rig: &Rig) -> Vec<Client> {
     let mut client = rig.client("deep");
     let deep = ["frozen<list<", "([{"].map(|opening| opening.repeat(300_000));
     for _ in 0..20 {
-        client.prepare(NESTED_TYPE);
+        client.ask(&Request::prepare(NESTED_TYPE)).expect_result();
         client.ask(&Request::query(&format!("CREATE TABLE t (k {})", deep[0]))).expect_result();
-        client.prepare(&format!("SELECT v FROM t WHERE k = {}", deep[1]));
+        client.ask(&Request::prepare(&format!("SELECT v FROM t WHERE k = {}", deep[1]))).expect_result();
     }
     vec![client]
 }

@@ -9,7 +9,6 @@ use std::{
 use clap::Args;
 use tokio::{
     net::TcpListener,
-    runtime::{Builder, Runtime},
     signal::unix::{Signal, SignalKind, signal},
 };
 use tokio_util::sync::CancellationToken;
@@ -21,13 +20,10 @@ use crate::{
     proxy::{
         Proxy, bind,
         reload::{Prompt, Reloader},
+        runtime,
     },
     telemetry::logs::Logger,
 };
-
-/// How many tasks run between two looks at the sockets. A task's round can take 100 µs, so the runtime's
-/// usual 61 would let a flood keep a quiet connection waiting for milliseconds.
-const EVENT_INTERVAL: u32 = 16;
 
 #[derive(Debug, Args)]
 pub(super) struct Run {
@@ -42,7 +38,7 @@ impl Run {
     pub fn run(self) -> Result<(), Failure> {
         let file = self.settings.config.clone();
         let (config, secrets) = self.settings.load()?;
-        let (logger, runtime) = prepare(config.log, config.threads.get())?;
+        let (logger, runtime) = (prepare(config.log), runtime()?);
         #[cfg(feature = "fleet")]
         let outreach = crate::proxy::fleet::Outreach::new(&config)?;
         #[cfg(feature = "fleet")]
@@ -85,14 +81,13 @@ impl Run {
 }
 
 /// Sets up what a server needs.
-pub(super) fn prepare(log: Log, threads: usize) -> io::Result<(Arc<Logger>, Runtime)> {
+pub(super) fn prepare(log: Log) -> Arc<Logger> {
     let logger = Logger::start(log);
     // Each client takes two descriptors, and the usual soft limit is 1,024.
     if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
         tracing::warn!(%error, "cannot raise the limit on open files");
     }
-    let mut builder = if threads == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
-    Ok((logger.into(), builder.worker_threads(threads).event_interval(EVENT_INTERVAL).enable_all().build()?))
+    logger.into()
 }
 
 async fn serve(

@@ -20,7 +20,7 @@ pub const LARGE: usize = 64 * 1024;
 const MIN_BUFFER: usize = 1024;
 
 /// A longer envelope than this has a buffer of its own. A shorter one keeps the read buffer from being freed.
-pub const MAX_BUFFER: usize = 128 * 1024;
+pub const MAX_BUFFER: usize = 256 * 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Frame {

@@ -2,7 +2,7 @@
 //!
 //! Small envelopes are copied side by side, so that many leave in one write and share one segment.
 
-use std::{collections::VecDeque, mem};
+use std::{collections::VecDeque, io::IoSlice, mem};
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 
@@ -74,21 +74,30 @@ impl Encoder {
         }
     }
 
-    /// Notes that `count` bytes of [`Self::chunk`] were written.
-    pub fn advance(&mut self, count: usize) {
-        let Some((bytes, held)) = self.sealed.front_mut() else {
-            self.written += count;
-            if self.written == self.tail.len() {
-                self.tail.clear();
-                self.written = 0;
+    /// The same and the chunks after it, as many as fit. Says how many that is.
+    pub fn chunks<'a>(&'a mut self, out: &mut [IoSlice<'a>]) -> usize {
+        self.close_segment(true);
+        let tail = self.tail.get(self.written..).filter(|tail| !tail.is_empty());
+        let chunks = self.sealed.iter().map(|(bytes, _)| &**bytes).chain(tail);
+        out.iter_mut().zip(chunks).map(|(slot, chunk)| *slot = IoSlice::new(chunk)).count()
+    }
+
+    /// Notes that the next `count` bytes were written.
+    pub fn advance(&mut self, mut count: usize) {
+        while let Some((bytes, held)) = self.sealed.front_mut() {
+            let part = count.min(bytes.len());
+            bytes.advance(part);
+            (self.sealed_len, count) = (self.sealed_len - part, count - part);
+            if !bytes.is_empty() {
+                return;
             }
-            return;
-        };
-        bytes.advance(count);
-        self.sealed_len -= count;
-        if bytes.is_empty() {
             self.sealed_held -= *held;
             self.sealed.pop_front();
+        }
+        self.written += count;
+        if self.written == self.tail.len() {
+            self.tail.clear();
+            self.written = 0;
         }
     }
 

@@ -40,7 +40,14 @@ impl Proxy {
     pub(super) fn welcome(self: &Arc<Self>, client: TcpStream, peer: SocketAddr, entrance: Entrance) {
         let visit = self.doorway.lock().enter(peer.ip(), self.now());
         let visitor = Visitor { proxy: Arc::clone(self), peer, visit, is_stranger: true };
-        let task = tokio::spawn(visitor.serve(client, entrance));
+        let task = match self.workers.next() {
+            None => tokio::spawn(visitor.serve(client, entrance)),
+            Some(worker) => {
+                let _inside = worker.enter();
+                let Ok(client) = client.into_std().and_then(TcpStream::from_std) else { return };
+                tokio::spawn(visitor.serve(client, entrance))
+            }
+        };
         self.doorway.lock().attach(peer.ip(), visit, (peer, task));
     }
 

@@ -1,14 +1,31 @@
-//! Gives freed memory back to the system.
+//! Says when freed memory goes back to the system.
+//!
+//! Left alone, glibc keeps for good what is freed below the top of its heap, so that one burst makes the process
+//! large. And it gives the top back at once, so that each large message has to fault its pages in again.
 
-/// glibc keeps what is freed below the top of its heap, so after one burst the process would stay large for good.
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
-#[expect(unsafe_code, reason = "the call takes no pointer, and only touches memory that is free")]
-pub(super) fn shrink() {
+#[expect(unsafe_code, reason = "neither call takes a pointer, or touches memory that is in use")]
+mod glibc {
+    use std::ffi::c_int;
+
+    pub const M_TRIM_THRESHOLD: c_int = -1;
+    pub const M_MMAP_THRESHOLD: c_int = -3;
+
     unsafe extern "C" {
-        safe fn malloc_trim(pad: usize) -> std::ffi::c_int;
+        pub safe fn mallopt(parameter: c_int, value: c_int) -> c_int;
+        pub safe fn malloc_trim(pad: usize) -> c_int;
     }
-    malloc_trim(0);
 }
 
-#[cfg(not(all(target_os = "linux", target_env = "gnu")))]
-pub(super) fn shrink() {}
+/// Keeps up to 16 MiB for each thread at hand.
+pub(super) fn tune() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    for (parameter, bytes) in [(glibc::M_TRIM_THRESHOLD, 16 << 20), (glibc::M_MMAP_THRESHOLD, 8 << 20)] {
+        glibc::mallopt(parameter, bytes);
+    }
+}
+
+pub(super) fn shrink() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    glibc::malloc_trim(0);
+}

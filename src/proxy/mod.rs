@@ -14,6 +14,7 @@ mod reports;
 mod socket;
 mod stop;
 mod upkeep;
+mod workers;
 
 use std::{
     io,
@@ -26,8 +27,8 @@ use parking_lot::{Mutex, RwLock};
 use tokio::{task::JoinHandle, time::Instant};
 use tokio_util::sync::CancellationToken;
 
-use self::listeners::Homes;
-pub use self::listeners::bind;
+use self::{listeners::Homes, workers::Workers};
+pub use self::{listeners::bind, workers::runtime};
 use crate::{
     admission::doorway::Doorway,
     config::{Config, Secrets, Shutdown},
@@ -48,6 +49,7 @@ pub struct Proxy {
     config_status: Mutex<ConfigStatus>,
     shutdown: Mutex<Shutdown>,
     homes: Homes,
+    workers: Workers,
     last_complaint: Mutex<Option<Moment>>,
     doorway: Mutex<Doorway<(SocketAddr, JoinHandle<()>)>>,
     /// Whether another process may hold its addresses.
@@ -61,6 +63,7 @@ pub struct Proxy {
 impl Proxy {
     /// Serves clients until the runtime ends.
     pub fn start(config: &Config, secrets: Secrets, takes_over: bool) -> io::Result<Arc<Self>> {
+        heap::tune();
         let mut topology = config.topology.clone();
         let listener = bind(topology.listen, takes_over)?;
         let listen = listener.local_addr()?;
@@ -77,6 +80,7 @@ impl Proxy {
             config_status: Mutex::new(reload::first_status()),
             shutdown: Mutex::new(config.shutdown),
             homes: Homes::default(),
+            workers: Workers::start(config.threads.get())?,
             last_complaint: Mutex::default(),
             doorway: Mutex::default(),
             takes_over,

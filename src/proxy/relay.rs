@@ -2,12 +2,15 @@
 
 use std::{
     future::poll_fn,
-    io,
+    io::{self, IoSlice},
     pin::{Pin, pin},
     task::{Context, Poll},
 };
 
-use tokio::time::{Sleep, sleep_until};
+use tokio::{
+    task::unconstrained,
+    time::{Sleep, sleep_until},
+};
 
 use super::{crowding::Visitor, socket::Socket};
 use crate::{
@@ -92,16 +95,19 @@ impl Relay<'_> {
         if let Some(ending) = self.session.ending() {
             return Poll::Ready(Some(ending));
         }
+        // The timer is polled only when it is set, so the runtime's budget must not put that off.
+        let mut is_due = false;
         if let Some(deadline) = deadline.filter(|deadline| self.alarm.is_none_or(|alarm| *deadline < alarm)) {
             self.timer.as_mut().reset(self.visitor.proxy.instant(deadline));
-            self.alarm = Some(deadline);
+            (self.alarm, is_due) =
+                (Some(deadline), pin!(unconstrained(self.timer.as_mut())).poll(cx).is_ready());
         }
         // A short read has cleared the socket's readiness, so asking again costs no system call.
         let client = self.client.as_ref().filter(|_| self.session.wants_client_bytes());
         let more = failed
+            || is_due
             || self.session.has_work()
-            || client.into_iter().chain(&self.node).any(|socket| socket.is_readable(cx))
-            || (self.alarm.is_some() && self.timer.as_mut().poll(cx).is_ready());
+            || client.into_iter().chain(&self.node).any(|socket| socket.is_readable(cx));
         if more { Poll::Ready(None) } else { Poll::Pending }
     }
 
@@ -129,18 +135,17 @@ impl Relay<'_> {
         let session = &mut *self.session;
         let mut failed = false;
         if let Some(node) = &mut self.node
-            && flush(node, cx, session, Session::for_node, Session::note_written_to_node).is_err()
+            && flush(node, cx, session, Session::chunks_for_node, Session::note_written_to_node).is_err()
         {
             session.note_node_closed();
             failed = true;
         }
         let Some(client) = &mut self.client else { return failed };
-        if flush(client, cx, session, Session::for_client, Session::note_written_to_client).is_err() {
+        if flush(client, cx, session, Session::chunks_for_client, Session::note_written_to_client).is_err() {
             session.note_client_closed();
             return true;
         }
-        if session.client_side() == ClientSide::Closing && !self.shut_down && session.for_client().is_empty()
-        {
+        if session.client_side() == ClientSide::Closing && !self.shut_down && !session.owes_client() {
             self.shut_down = client.poll_shutdown(cx).is_ready();
         }
         failed
@@ -152,15 +157,14 @@ fn flush(
     socket: &mut Socket,
     cx: &mut Context<'_>,
     session: &mut Session,
-    next: impl Fn(&mut Session) -> &[u8],
+    next: impl for<'a> Fn(&'a mut Session, &mut [IoSlice<'a>]) -> usize,
     note_written: impl Fn(&mut Session, usize),
 ) -> io::Result<()> {
     loop {
-        let bytes = next(session);
-        if bytes.is_empty() {
-            return Ok(());
-        }
-        match socket.poll_write(cx, bytes)? {
+        let mut chunks = [IoSlice::new(&[]); 4];
+        let count = next(session, &mut chunks);
+        let Some(chunks @ [_, ..]) = chunks.get(..count) else { return Ok(()) };
+        match socket.poll_write(cx, chunks)? {
             Poll::Ready(count) => note_written(session, count),
             Poll::Pending => return Ok(()),
         }

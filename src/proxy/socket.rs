@@ -1,7 +1,8 @@
 //! A connection with or without TLS.
 
 use std::{
-    io, mem,
+    io::{self, IoSlice},
+    mem,
     pin::Pin,
     task::{Context, Poll, Waker, ready},
 };
@@ -64,8 +65,12 @@ impl Socket {
     }
 
     /// After `Pending`, the next call must offer bytes that start with the same ones.
-    pub fn poll_write(&mut self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    pub fn poll_write(&mut self, cx: &mut Context<'_>, chunks: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
+        let bytes = chunks.first().map_or(&[][..], |first| first);
         let Secured { stream, unflushed, .. } = match self {
+            Self::Plain(socket) if chunks.len() > 1 => {
+                return Pin::new(socket).poll_write_vectored(cx, chunks);
+            }
             Self::Plain(socket) => return Pin::new(socket).poll_write(cx, bytes),
             Self::Tls(secured) => &mut **secured,
         };

@@ -19,7 +19,7 @@ mod wires;
 #[cfg(test)]
 mod tests;
 
-use std::{mem, net::IpAddr, sync::Arc, task::Waker};
+use std::{io::IoSlice, mem, net::IpAddr, sync::Arc, task::Waker};
 
 use bytes::BytesMut;
 
@@ -167,12 +167,16 @@ impl Session {
         fill(&mut self.wires.from_node, &mut self.memory, read)
     }
 
-    pub fn for_client(&mut self) -> &[u8] {
-        self.wires.to_client.chunk()
+    pub fn owes_client(&self) -> bool {
+        self.wires.to_client.backlog() > 0
     }
 
-    pub fn for_node(&mut self) -> &[u8] {
-        self.wires.to_node.chunk()
+    pub fn chunks_for_client<'a>(&'a mut self, out: &mut [IoSlice<'a>]) -> usize {
+        self.wires.to_client.chunks(out)
+    }
+
+    pub fn chunks_for_node<'a>(&'a mut self, out: &mut [IoSlice<'a>]) -> usize {
+        self.wires.to_node.chunks(out)
     }
 
     pub fn note_written_to_client(&mut self, count: usize) {

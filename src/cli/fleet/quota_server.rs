@@ -1,9 +1,10 @@
 //! `quota-server`: serves until SIGTERM or SIGINT.
 
-use std::{io, net::SocketAddr, path::PathBuf, sync::Arc, thread, time::Duration};
+use std::{io, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use clap::Args;
 use tokio::{
+    runtime::Runtime,
     signal::unix::{SignalKind, signal},
     time::{sleep, timeout},
 };
@@ -58,8 +59,7 @@ impl QuotaServer {
         if self.check {
             return Ok(());
         }
-        let (_logger, runtime) =
-            prepare(settings.config.log, thread::available_parallelism().map_or(1, usize::from))?;
+        let (_logger, runtime) = (prepare(settings.config.log), Runtime::new()?);
         let outcome = runtime.block_on(self.serve(settings));
         runtime.shutdown_background();
         Ok(outcome?)

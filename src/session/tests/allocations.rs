@@ -31,12 +31,12 @@ fn count(limits: &str, version: u8) -> u64 {
         for _ in 0..100 {
             session.read_client(|buffer: &mut BytesMut| buffer.extend_from_slice(&requests));
             session.step(now);
-            assert_eq!(session.for_node(), requests);
+            assert_eq!(session.wires.to_node.chunk(), requests);
             session.note_written_to_node(requests.len());
             session.settle();
             session.read_node(|buffer| buffer.extend_from_slice(&answers));
             session.step(now);
-            assert_eq!(session.for_client(), answers);
+            assert_eq!(session.wires.to_client.chunk(), answers);
             session.note_written_to_client(answers.len());
             session.settle();
         }

@@ -149,7 +149,7 @@ impl Pair {
     }
 
     fn read_at_node(&mut self, rng: &mut Rng) {
-        let count = self.node.read_some(self.session.for_node(), rng);
+        let count = self.node.read_some(&mut self.session.wires.to_node, rng);
         self.session.note_written_to_node(count);
         while let Some(request) = self.node.next() {
             if request.header.is(Opcode::Startup) {
@@ -185,7 +185,7 @@ impl Pair {
     }
 
     fn play_client(&mut self, rng: &mut Rng) {
-        let count = self.client.read_some(self.session.for_client(), rng);
+        let count = self.client.read_some(&mut self.session.wires.to_client, rng);
         self.session.note_written_to_client(count);
         while let Some(answer) = self.client.next() {
             if answer.header.is(Opcode::Ready) {

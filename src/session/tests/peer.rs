@@ -1,5 +1,7 @@
 //! A client's or a node's end of a socket, which takes and gives bytes in random pieces.
 
+use std::io::IoSlice;
+
 use bytes::BytesMut;
 use fastrand::Rng;
 
@@ -28,7 +30,10 @@ impl Peer {
         self.output.advance(count);
     }
 
-    pub fn read_some(&mut self, bytes: &[u8], rng: &mut Rng) -> usize {
+    pub fn read_some(&mut self, from: &mut Encoder, rng: &mut Rng) -> usize {
+        let mut chunks = [IoSlice::new(&[]); 3];
+        from.chunks(&mut chunks);
+        let bytes = chunks.iter().map(|chunk| &**chunk).collect::<Vec<_>>().concat();
         let count = some_of(bytes.len(), rng);
         self.input.buffer(|_, _| true).unwrap().extend_from_slice(&bytes[..count]);
         count

@@ -1,0 +1,46 @@
+//! The threads that serve connections.
+//!
+//! A connection stays on one thread. A runtime that moves tasks between threads spends a tenth more CPU on waking them.
+
+use std::{
+    future::pending,
+    io,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    thread,
+};
+
+use tokio::runtime::{Builder, Handle, Runtime};
+
+/// How many tasks run between two looks at the sockets. A task's round can take 100 µs, so the runtime's
+/// usual 61 would let a flood keep a quiet connection waiting for milliseconds.
+const EVENT_INTERVAL: u32 = 16;
+
+pub fn runtime() -> io::Result<Runtime> {
+    Builder::new_current_thread().event_interval(EVENT_INTERVAL).enable_all().build()
+}
+
+#[derive(Debug)]
+pub(super) struct Workers {
+    /// The threads beside the one that accepts. They end with the process.
+    others: Vec<Handle>,
+    turn: AtomicUsize,
+}
+
+impl Workers {
+    pub fn start(threads: usize) -> io::Result<Self> {
+        let start = |number| {
+            let runtime = runtime()?;
+            let handle = runtime.handle().clone();
+            thread::Builder::new()
+                .name(format!("worker-{number}"))
+                .spawn(move || runtime.block_on(pending::<()>()))?;
+            Ok(handle)
+        };
+        Ok(Self { others: (1..threads).map(start).collect::<io::Result<_>>()?, turn: AtomicUsize::new(0) })
+    }
+
+    /// The next in turn, or `None` for the caller's own.
+    pub fn next(&self) -> Option<&Handle> {
+        self.others.get(self.turn.fetch_add(1, Relaxed) % (self.others.len() + 1))
+    }
+}
