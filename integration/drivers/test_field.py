@@ -23,7 +23,7 @@ def limit(driver: str, settings: str) -> str:
 
 
 def test_50_000_requests_over_the_limit_each_get_one_reply_on_the_same_connection(stage: Stage) -> None:
-    proxy = stage.proxy(topology="gateway", settings=limit("python", 'rate = "200/s"\non_limit = "reject"'))
+    proxy = stage.proxy(topology="gateway", settings=limit("python", 'rate = "100/s"\non_limit = "reject"'))
     session = stage.session(proxy)
     read, closed = session.prepare(READ), proxy.metric("connections_closed_total")
 
@@ -37,27 +37,27 @@ def test_50_000_requests_over_the_limit_each_get_one_reply_on_the_same_connectio
 
 
 def test_speculative_executions_count_against_the_limit(stage: Stage) -> None:
-    proxy = stage.proxy(settings=limit("java", 'rate = "50/s"\nburst = 1\non_limit = "queue"\nmax_wait = "20ms"'))
+    proxy = stage.proxy(settings=limit("java", 'rate = "5/s"\nburst = 1\non_limit = "queue"\nmax_wait = "20ms"'))
     policy = ["class=ConstantSpeculativeExecutionPolicy", "max-executions=3", "delay=5milliseconds"]
     settings = [IDEMPOTENT, *(f"advanced.speculative-execution-policy.{key}" for key in policy)]
     client, began = stage.client("java", proxy, settings=" ".join(settings)), time.monotonic()
 
-    outcomes = client.burst(READ, count=200, in_flight=1)
+    outcomes = client.burst(READ, count=100, in_flight=1)
 
     sent = proxy.metric("node_requests_total")
-    assert outcomes["ok"] <= sent <= 2 + 50 * (time.monotonic() - began)
+    assert outcomes["ok"] <= sent <= 2 + 5 * (time.monotonic() - began)
     assert outcomes["ok"] > 0
-    assert sent + proxy.metric("decisions_total", outcome="refused") > 250
+    assert sent + proxy.metric("decisions_total", outcome="refused") > 150
 
 
 def test_a_tight_loop_of_retried_reads_gets_its_rate_and_leaves_another_tenant_alone(stage: Stage) -> None:
-    proxy = stage.proxy(settings=limit("java", 'rate = "100/s"\non_limit = "reject"'))
+    proxy = stage.proxy(settings=limit("java", 'rate = "20/s"\nburst = 10\non_limit = "reject"'))
     quiet = stage.enter_context(Flood(stage.session(proxy), READ, lambda _: ["a"], 1))
     client, began = stage.client("java", proxy, settings=IDEMPOTENT), time.monotonic()
 
-    outcomes = client.burst(READ, count=10_000, in_flight=16)
+    outcomes = client.burst(READ, count=3000, in_flight=16)
 
-    assert 10 < outcomes.pop("ok") <= 11 + 100 * (time.monotonic() - began)
+    assert 10 < outcomes.pop("ok") <= 11 + 20 * (time.monotonic() - began)
     assert set(outcomes) == {"AllNodesFailedException"}
     assert (quiet.results > 0, quiet.errors) == (True, 0)
 

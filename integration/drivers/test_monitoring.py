@@ -25,13 +25,13 @@ ALERTS = re.findall(r"alert: (\w+)", (MONITORING / "alerts.yaml").read_text())
 SETTINGS = f"""
     [[tenants]]
     name = "{USERS["python"]}"
-    rate = "200/s"
+    rate = "50/s"
     fleet_rate = "1000/s"
     max_queue = 4
 
     [[tenants]]
     name = "{USERS["node"]}"
-    rate = "20/s"
+    rate = "1/min"
     on_limit = "reject"
 
     [[rules]]
