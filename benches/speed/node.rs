@@ -52,12 +52,15 @@ fn is(request: &[u8], statement: &str) -> bool {
 }
 
 /// A statement with two blobs for markers, of which the first is the partition key.
-fn prepared(request: &[u8], v5: bool) -> Vec<u8> {
+fn prepared(request: &[u8], version: u8) -> Vec<u8> {
     let (mut body, mut hasher) = (vec![0, 0, 0, 4], DefaultHasher::new());
     request.hash(&mut hasher);
-    (0..=u8::from(v5)).for_each(|_| put_short(&mut body, &hasher.finish().to_be_bytes().repeat(2)));
-    [1, 2, 1].into_iter().for_each(|number| body.put_u32(number));
-    body.put_u16(0);
+    (0..=u8::from(version == 5)).for_each(|_| put_short(&mut body, &hasher.finish().to_be_bytes().repeat(2)));
+    [1, 2].into_iter().for_each(|number| body.put_u32(number));
+    if version > 3 {
+        body.put_u32(1);
+        body.put_u16(0);
+    }
     ["app", "data"].iter().for_each(|name| put_short(&mut body, name.as_bytes()));
     for column in ["k", "v"] {
         put_short(&mut body, column.as_bytes());
@@ -90,7 +93,8 @@ async fn serve(socket: TcpStream) -> io::Result<()> {
         let (stream, body) = (request.header.stream, || plain_body(&request, codec, 1 << 30).unwrap());
         match request.header.opcode() {
             Some(Opcode::Prepare) => {
-                peer.push(&peer.encode(version, Opcode::Result, &prepared(&body(), dialect.v5)), stream)
+                let prepared = prepared(&body(), startup.header.version);
+                peer.push(&peer.encode(version, Opcode::Result, &prepared), stream);
             }
             Some(Opcode::Query) if is(&body(), HANG_UP) => return Ok(()),
             Some(Opcode::Query) if is(&body(), LARGE_ANSWER) => {
