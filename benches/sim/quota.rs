@@ -106,11 +106,7 @@ impl Setup {
         vec![
             at_most("most in 10 s, % of the quota", counts.extremes(10, 5..SECONDS).1, 105.0),
             at_most("most in 1 s, %", counts.extremes(1, 5..SECONDS).1, 125.0),
-            at_least(
-                "least in 10 s, from 1 s after the change, %",
-                counts.extremes(10, CHANGE + 1..SECONDS).0,
-                95.0,
-            ),
+            at_least("least in 10 s, from 1 s after, %", counts.extremes(10, CHANGE + 1..SECONDS).0, 95.0),
             // A span that begins just after a burst holds its repayment and not the burst.
             at_least("least in 10 s, from the change, %", counts.extremes(10, CHANGE..SECONDS).0, 0.0),
         ]

@@ -224,13 +224,17 @@ impl Lease {
             self.set_failing(store_is_down, now);
             return None;
         }
+        let earlier = self.looked.1.saturating_sub(self.reported);
         let starved = self.follow_demand(now);
         if self.unanswered_since.is_some_and(|since| now - since >= PATIENCE) {
             self.set_failing(true, now);
         }
+        self.fill(now);
+        // If a surge had to empty every proxy's bucket before the store heard of it, the fleet would overshoot.
+        let is_surging = starved || self.tokens < self.burst / 2.0;
         let is_due = match self.link {
             Link::Idle => true,
-            Link::Due(at) => now >= at || (starved && self.unanswered_since.is_none()),
+            Link::Due(at) => now >= at || (is_surging && self.unanswered_since.is_none()),
             Link::Asked => false,
         };
         if !(is_due || leaving) {
@@ -240,7 +244,7 @@ impl Lease {
             self.seat = rng.u64(1..);
         }
         let used = self.admitted.saturating_sub(self.reported);
-        let charged = self.charge(used, now);
+        let charged = self.charge(used, earlier, now);
         (self.link, self.sequence, self.reported) = (Link::Asked, self.sequence + 1, self.reported + used);
         self.unanswered_since.get_or_insert(now);
         let holds = self.quota.map(|quota| quota.terms).filter(|terms| terms.on_failure == OnFailure::Hold);
@@ -259,13 +263,13 @@ impl Lease {
         Some((report, used))
     }
 
-    /// As much of `used` as the fleet's bucket is to pay for.
+    /// As much of `used` as the fleet's bucket is to pay for. `earlier` of them are from before the last look.
     #[expect(
         clippy::cast_possible_truncation,
         clippy::cast_sign_loss,
         reason = "positive; the cast saturates"
     )]
-    fn charge(&mut self, used: u64, now: Moment) -> u64 {
+    fn charge(&mut self, used: u64, earlier: u64, now: Moment) -> u64 {
         let unreported_for = (now - mem::replace(&mut self.reported_at, now)).saturating_sub(PERIOD);
         match self.quota {
             // Charging for what was used while the store was away would make its return stop everyone.
@@ -273,7 +277,7 @@ impl Lease {
             // Between slow reports the bucket is full, and spills the tokens that this share has used.
             Some(quota) if self.is_slow => {
                 let spilled = quota.rate.per_second() * self.share(quota) * unreported_for.as_secs_f64();
-                used.saturating_sub(spilled as u64)
+                used.saturating_sub(earlier.min(spilled as u64))
             }
             _ => used,
         }
