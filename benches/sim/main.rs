@@ -62,7 +62,8 @@ impl Options {
         let of_fleet = scenarios::OF_FLEETS.iter().any(|((name, _), _)| *name == scenario.0);
         let (gated, is_long) = (of_fleet || (servers >= 16 && proxies <= 100), scenario.0 == scenarios::LONG);
         let chosen = self.words.is_empty() || self.words.iter().any(|word| scenario.0.contains(word));
-        if !chosen || (is_long && (self.quick || servers != USUAL_SERVERS)) {
+        let repeats = proxies > 1 && scenarios::OF_ONE_PROXY.contains(&scenario.0);
+        if !chosen || repeats || (is_long && (self.quick || servers != USUAL_SERVERS)) {
             return None;
         }
         let setup = Setup { servers, proxies, rule: None, seed: self.first_seed };

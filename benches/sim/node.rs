@@ -16,6 +16,9 @@ pub enum Statement {
     Point,
     Slice,
     Scan,
+    /// The mock node's two, which always take the same time.
+    Steady,
+    Heavy,
 }
 
 /// The mean service time of each statement, and its part of the work in the mix.
@@ -44,19 +47,31 @@ impl Work {
         Self { spread, points }
     }
 
-    pub fn draw(&self, mixed: bool, rng: &mut Rng) -> (Statement, u64) {
-        let mut chance = if mixed { rng.f64() / Self::mean(true) } else { 0.0 };
-        for (statement, mean, part) in &MIX[1..] {
-            chance -= part / mean;
-            if mixed && chance < 0.0 {
-                return (*statement, (self.spread[rng.usize(..self.spread.len())] * mean) as u64);
-            }
-        }
-        (Statement::Point, self.points[rng.usize(..self.points.len())])
+    /// From the mix, unless there is `only` one statement.
+    pub fn draw(&self, only: Option<Statement>, rng: &mut Rng) -> (Statement, u64) {
+        let statement = only.unwrap_or_else(|| {
+            let mut chance = rng.f64() / Self::mean(None);
+            let drawn = MIX[1..].iter().find(|(_, mean, part)| {
+                chance -= part / mean;
+                chance < 0.0
+            });
+            drawn.unwrap_or(&MIX[0]).0
+        });
+        let time = match statement {
+            Statement::Point => self.points[rng.usize(..self.points.len())],
+            Statement::Steady | Statement::Heavy => Self::mean(Some(statement)) as u64,
+            _ => (self.spread[rng.usize(..self.spread.len())] * Self::mean(Some(statement))) as u64,
+        };
+        (statement, time)
     }
 
-    pub fn mean(mixed: bool) -> f64 {
-        if mixed { 1.0 / MIX.iter().map(|(_, mean, part)| part / mean).sum::<f64>() } else { MIX[0].1 }
+    pub fn mean(only: Option<Statement>) -> f64 {
+        match only {
+            None => 1.0 / MIX.iter().map(|(_, mean, part)| part / mean).sum::<f64>(),
+            Some(Statement::Steady) => 4e6,
+            Some(Statement::Heavy) => 160e6,
+            Some(statement) => MIX[statement as usize].1,
+        }
     }
 
     /// A point read's latency on an idle node, in milliseconds.

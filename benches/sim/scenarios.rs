@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{
     controls::Rule,
-    node::{Fault, MS},
+    node::{Fault, MS, Statement},
     record::{FLOOR_MS, Record},
     world::{Load, Plan, Source},
 };
@@ -44,9 +44,12 @@ pub struct Setup {
 
 pub const LONG: &str = "ten-minutes";
 
+/// These have one proxy, whatever the size of the fleet.
+pub const OF_ONE_PROXY: [&str; 3] = ["unlike-costs", "uneven-costs", "only-scans"];
+
 pub type Scenario = (&'static str, fn(Setup) -> Vec<Figure>);
 
-pub const ALL: [Scenario; 18] = [
+pub const ALL: [Scenario; 21] = [
     ("half-load", |setup| setup.light(0.5)),
     ("80%-load", |setup| setup.light(0.8)),
     ("half-load-scans", Setup::light_with_scans),
@@ -60,6 +63,9 @@ pub const ALL: [Scenario; 18] = [
     ("slower-servers", |setup| setup.capacity_halves(Fault::HalfTheSpeed)),
     ("shift-to-mix", Setup::shift_to_mix),
     ("point-flood", Setup::point_flood),
+    ("unlike-costs", |setup| setup.unlike_costs([Statement::Steady, Statement::Heavy], 1.67)),
+    ("uneven-costs", |setup| setup.unlike_costs([Statement::Slice, Statement::Scan], 6.0)),
+    ("only-scans", |setup| setup.unlike_costs([Statement::Scan; 2], 1.67)),
     ("burst", Setup::burst),
     ("slow-replica-half-load", Setup::slow_replica_at_half_load),
     ("slow-replica-flood", Setup::slow_replica_under_flood),
@@ -101,7 +107,14 @@ impl Setup {
     }
 
     fn source(self, load: Load) -> Source {
-        Source { load, tenant: 0, proxies: Some(0..self.proxies), seconds: ALWAYS, mixed_from: ALWAYS.end }
+        Source {
+            load,
+            tenant: 0,
+            proxies: Some(0..self.proxies),
+            seconds: ALWAYS,
+            mixed_from: ALWAYS.end,
+            statement: Statement::Point,
+        }
     }
 
     /// 128 in flight for each server, and at least 32 at each proxy.
@@ -219,6 +232,31 @@ impl Setup {
         vec![
             at_most("quiet p99, ms", quiet.p99(), record.unloaded.1 * growth + FLOOR_MS),
             at_most("quiet refused, %", quiet.refused()[0], 0.0),
+        ]
+    }
+
+    /// After light load, two tenants' floods begin together at one proxy, and queue seconds of work. Their shares
+    /// may be up to `apart`.
+    fn unlike_costs(self, statements: [Statement; 2], apart: f64) -> Vec<Figure> {
+        let sources = [0, 1].map(|tenant| {
+            let (statement, proxies) = (statements[tenant], Some(0..1));
+            let source = |load, seconds| Source {
+                tenant,
+                statement,
+                seconds,
+                proxies: proxies.clone(),
+                ..self.source(load)
+            };
+            [
+                source(Load::Closed(1), tenant as u64..tenant as u64 + 1),
+                source(Load::Closed(11 * self.servers), 3..60),
+            ]
+        });
+        let record = self.run(&self.plan(sources.concat()));
+        let [quick, slow] = record.tenants.each_ref().map(|tenant| tenant.total());
+        vec![
+            Figure { what: "work, quick over slow", value: quick / slow, allowed: (0.6, apart) },
+            at_least("goodput, %", record.goodput(MEASURED), 85.0),
         ]
     }
 

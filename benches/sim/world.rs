@@ -8,7 +8,7 @@ use slab::Slab;
 use super::{
     controls::{Control, Rule},
     limiter::{Decision, Limiter, Request},
-    node::{Fault, MS, Node, SECOND, TIMEOUT, Work},
+    node::{Fault, MS, Node, SECOND, Statement, TIMEOUT, Work},
     ours::Ours,
     record::Record,
     store::Store,
@@ -29,8 +29,17 @@ pub struct Source {
     /// `None` if it goes straight to the node.
     pub proxies: Option<Range<usize>>,
     pub seconds: Range<u64>,
-    /// From this second on it sends the mix, and not only point reads.
+    /// From this second on it sends the mix.
     pub mixed_from: u64,
+    /// What it sends before that.
+    pub statement: Statement,
+}
+
+impl Source {
+    /// `None` for the mix.
+    fn sends(&self, now: u64) -> Option<Statement> {
+        (now < self.mixed_from * SECOND).then_some(self.statement)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -148,7 +157,7 @@ impl<'a, L: Limiter> World<'a, L> {
     fn arrive(&mut self, at: usize) {
         let source = &self.plan.sources[at];
         let (Load::Open(load), true) = (source.load, self.now < source.seconds.end * SECOND) else { return };
-        let gap = Work::mean(self.now >= source.mixed_from * SECOND) / (load * self.plan.servers as f64);
+        let gap = Work::mean(source.sends(self.now)) / (load * self.plan.servers as f64);
         self.events.push(Reverse((
             self.now + (-gap * (1.0 - self.rng.f64()).ln()) as u64,
             Event::Arrival(at as u32),
@@ -162,7 +171,7 @@ impl<'a, L: Limiter> World<'a, L> {
         if self.now >= source.seconds.end * SECOND {
             return;
         }
-        let (statement, work) = self.work.draw(self.now >= source.mixed_from * SECOND, &mut self.rng);
+        let (statement, work) = self.work.draw(source.sends(self.now), &mut self.rng);
         let request =
             Request { source: at, proxy, tenant: source.tenant, statement, work, arrived: self.now };
         if source.proxies.is_none() {

@@ -1,7 +1,8 @@
 //! What answers and dials say about a node, and who is told: its window, its shapes and the breakers.
 
 use super::{
-    Admission, BreakerState, Exceeded, FlowId, Permit, RouteId, flow::Flow, policy::Priority, window::Sample,
+    Admission, BreakerState, Exceeded, FlowId, Permit, RouteId, flow::Flow, policy::Priority, shapes::Timing,
+    window::Sample,
 };
 use crate::moment::Moment;
 
@@ -100,9 +101,12 @@ impl Admission {
             Signal::Result | Signal::Backpressure => node.shapes.learn(
                 key,
                 ended.iter().map(|(_, answer)| answer.bytes),
-                latency,
-                permit.depth.max(node.seats + 1),
-                node.window.is_calm(),
+                Timing {
+                    sent: permit.sent,
+                    latency,
+                    depth: permit.depth.max(node.seats + 1),
+                    calm: node.window.is_calm(),
+                },
             ),
             Signal::Timeout => node.shapes.learn_of_timeout(key, latency),
             _ => None,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Demand, meter::Charge};
-use crate::{recent::Recent, statement::Digest};
+use crate::{moment::Moment, recent::Recent, statement::Digest};
 
 /// A node remembers between this many shapes and twice as many.
 const SHAPES: usize = 4096;
@@ -15,6 +15,9 @@ const NEW: u64 = 0;
 /// What a statement costs on a node that has answered none, and the least that one ever does.
 const FIRST_COST: Nanos = 1_000_000;
 const MIN_COST: Nanos = 10_000;
+
+/// A statement's baseline is at most so many times its least latency.
+const MOST_UNEVEN: u64 = 6;
 
 /// Arithmetic on a `Duration` would take a third of the time of a decision.
 type Nanos = u64;
@@ -33,8 +36,23 @@ struct Shape {
     least: Nanos,
     /// The fewest requests in flight beside which it has been answered.
     lightest: u32,
-    /// Its mean latency while the node is not overloaded.
+    /// Its mean latency when it has met no long queue.
     usual: Nanos,
+    alone: Option<Alone>,
+}
+
+/// What a slow statement takes with nothing else of ours in flight.
+#[derive(Clone, Copy, Debug)]
+struct Alone {
+    mean: Nanos,
+    deviation: Nanos,
+}
+
+impl Alone {
+    fn with(self, latency: Nanos) -> Self {
+        let deviation = (self.deviation * 3 + latency.abs_diff(self.mean)) / 4;
+        Self { mean: (self.mean * 3 + latency) / 4, deviation }
+    }
 }
 
 /// When a least latency is not taken at its word.
@@ -56,6 +74,15 @@ impl Shape {
         })
     }
 
+    /// What the window compares its latency with. One that is uneven by itself takes far longer than its least with no
+    /// queue at all. Other proxies' queue would raise its mean too, but not its deviation.
+    fn baseline(&self, least: Duration) -> Duration {
+        self.alone.map_or(least, |Alone { mean, deviation }| {
+            least
+                .max(Duration::from_nanos(mean.min(self.least + deviation * 2).min(self.least * MOST_UNEVEN)))
+        })
+    }
+
     fn move_usual(&mut self, latency: Nanos) {
         self.usual = (self.usual * 31 + latency) / 32;
     }
@@ -68,6 +95,19 @@ pub(super) struct Shapes {
     /// How much of a usual latency may be the queue that the window allows.
     queueing: Nanos,
     doubt: Doubt,
+    /// When the last request was sent that has been answered promptly. One that was sent before it and is answered
+    /// after it was slow by itself, and not because of a queue.
+    prompt: Moment,
+}
+
+/// How a request fared.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Timing {
+    pub sent: Moment,
+    pub latency: Duration,
+    pub depth: u32,
+    /// Whether the node's latency is near its target.
+    pub calm: bool,
 }
 
 impl Shapes {
@@ -77,6 +117,7 @@ impl Shapes {
             cheapest: None,
             queueing: nanos(allowed_delay) * 3,
             doubt: Doubt { light: if is_sidecar { 1 } else { 4 }, above: nanos(allowed_delay) / 4 },
+            prompt: Moment::START,
         }
     }
 
@@ -109,24 +150,28 @@ impl Shapes {
         shape.least.max(shape.usual.saturating_sub(self.queueing))
     }
 
-    /// Learns from results of these sizes that took equally long. Gives the least latency of their statement,
+    /// Learns from results of these sizes that took equally long. Gives the baseline of their statement,
     /// unless they are the first answers to it.
     pub fn learn(
         &mut self,
         key: ShapeKey,
         sizes: impl Iterator<Item = u64>,
-        latency: Duration,
-        depth: u32,
-        calm: bool,
+        timing: Timing,
     ) -> Option<Duration> {
-        let (mut sizes, latency) = (sizes, nanos(latency));
+        let (mut sizes, latency) = (sizes, nanos(timing.latency));
         self.cheapest = Some(self.cheapest.map_or(latency, |cheapest| cheapest.min(latency)));
-        let least = self.refine(key, &mut sizes, latency, depth, calm);
+        let least = self.refine(key, &mut sizes, timing);
         if least.is_none() {
-            let first = |usual_answer| Shape { usual_answer, least: latency, lightest: depth, usual: 0 };
+            let first = |usual_answer| Shape {
+                usual_answer,
+                least: latency,
+                lightest: timing.depth,
+                usual: 0,
+                alone: None,
+            };
             self.shapes.insert(key, first(sizes.next()?));
-            self.refine(key, sizes, latency, depth, calm);
-            if key.1 != NEW && self.refine((key.0, NEW), [0], latency, depth, calm).is_none() {
+            self.refine(key, sizes, timing);
+            if key.1 != NEW && self.refine((key.0, NEW), [0], timing).is_none() {
                 self.shapes.insert((key.0, NEW), first(0));
             }
         }
@@ -138,27 +183,34 @@ impl Shapes {
         &mut self,
         key: ShapeKey,
         sizes: impl IntoIterator<Item = u64>,
-        latency: Nanos,
-        depth: u32,
-        calm: bool,
+        Timing { sent, latency, depth, calm }: Timing,
     ) -> Option<Duration> {
-        let shape = self.shapes.get(&key)?;
+        let (shape, latency) = (self.shapes.get(&key)?, nanos(latency));
         shape.least = shape.least.min(latency);
         // Under other sidecars' queue, one request in flight is no light load.
         if calm || self.doubt.light > 1 {
             shape.lightest = shape.lightest.min(depth);
+        }
+        let least = shape.least_if_unloaded(self.doubt);
+        if latency <= nanos(least) + self.queueing.max(nanos(least)) {
+            self.prompt = self.prompt.max(sent);
+        }
+        if shape.least <= self.queueing {
+            shape.alone = None;
+        } else if depth == 1 {
+            shape.alone = Some(shape.alone.unwrap_or(Alone { mean: latency, deviation: 0 }).with(latency));
         }
         for bytes in sizes {
             // Quick to rise and slow to fall, since a low guess lets a budget be overrun.
             let usual = shape.usual_answer;
             shape.usual_answer =
                 if bytes > usual { usual.midpoint(bytes) } else { usual - (usual - bytes) / 8 };
-            if calm {
-                // The first answers after a pause come before it is noticed.
+            if sent <= self.prompt {
+                // After a pause, answers come in any order.
                 shape.move_usual(latency.min((shape.usual.max(shape.least) + self.queueing) * 4));
             }
         }
-        Some(shape.least_if_unloaded(self.doubt))
+        Some(shape.baseline(least))
     }
 
     /// A request that timed out took the node's time too. Gives the least latency of its statement.
@@ -166,8 +218,10 @@ impl Shapes {
         let latency = nanos(latency);
         let key = if self.shapes.get(&key).is_some() { key } else { (key.0, NEW) };
         let Some(shape) = self.shapes.get(&key) else {
-            self.shapes
-                .insert(key, Shape { usual_answer: 0, least: latency, lightest: u32::MAX, usual: latency });
+            self.shapes.insert(
+                key,
+                Shape { usual_answer: 0, least: latency, lightest: u32::MAX, usual: latency, alone: None },
+            );
             return None;
         };
         shape.move_usual(latency);

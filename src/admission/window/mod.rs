@@ -122,7 +122,7 @@ impl Window {
         self.size
     }
 
-    /// Whether latency is near enough to the target to say what a statement costs.
+    /// Whether latency is near enough to the target to say how lightly the node is loaded.
     pub fn is_calm(&self) -> bool {
         let so_far = &self.round.means;
         self.headroom > SLOW && so_far.unclipped <= self.last.latency * self.headroom / FAR
@@ -194,6 +194,7 @@ impl Window {
             self.target.follow_tail();
             self.headroom = self.target.headroom(&self.last, self.load());
         }
+        self.trial.iter_mut().for_each(|trial| trial.note_earlier(&round.earlier));
         // Otherwise there is nobody to protect.
         let needed = shared
             || self.is_sidecar

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::moment::Moment;
 
 /// A round needs this long and this many answers, so that its mean is more than one hiccup.
-const MIN_LENGTH: Duration = Duration::from_millis(100);
+pub(super) const MIN_LENGTH: Duration = Duration::from_millis(100);
 const MIN_SAMPLES: f64 = 4.0;
 const MAX_LENGTH: Duration = Duration::from_secs(2);
 
@@ -28,7 +28,7 @@ pub struct Sample {
     /// How many were in flight when it was sent, itself included.
     pub depth: u32,
     pub latency: Duration,
-    /// The least latency of its statement, unless this is the first answer to it.
+    /// What its statement takes with no queue, unless this is the first answer to it.
     pub least: Option<Duration>,
     /// Its tenant's weight, times its priority's over the normal one's.
     pub weight: f64,
@@ -96,10 +96,18 @@ impl Means {
         (self.latency - self.least).max(0.0)
     }
 
+    fn variance(&self) -> f64 {
+        (self.excess_squared - self.excess().powi(2)).max(0.0)
+    }
+
+    /// How far chance may have moved the mean latency.
+    pub fn error(&self) -> f64 {
+        (self.variance() / self.count.max(1.0)).sqrt()
+    }
+
     /// How many such answers it takes to know their mean latency.
     pub fn needed(&self) -> f64 {
-        let variance = (self.excess_squared - self.excess().powi(2)).max(0.0);
-        MIN_SAMPLES + variance / (self.latency * PRECISION).powi(2).max(f64::MIN_POSITIVE)
+        MIN_SAMPLES + self.variance() / (self.latency * PRECISION).powi(2).max(f64::MIN_POSITIVE)
     }
 
     /// How far so few answers can be trusted, from 0 to 1, if they vary at least as much as `usual` ones.
@@ -118,6 +126,8 @@ pub(super) struct Round {
     obvious: f64,
     first_answer: Option<Moment>,
     pub means: Means,
+    /// Of the requests that were sent too early to count.
+    pub earlier: Means,
     distressed: f64,
     /// The most that were in flight when one of the distressed was sent.
     distress_depth: u32,
@@ -134,6 +144,7 @@ impl Round {
             obvious,
             first_answer: None,
             means: Means::default(),
+            earlier: Means::default(),
             distressed: 0.0,
             distress_depth: 0,
         }
@@ -142,6 +153,7 @@ impl Round {
     /// True if that has completed it.
     pub fn add(&mut self, sample: &Sample, one: &Means, now: Moment) -> bool {
         if sample.sent < self.sent_from {
+            self.earlier.add(one);
             return false;
         }
         if sample.distress {

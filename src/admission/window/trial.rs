@@ -1,9 +1,10 @@
 //! A run of very slow rounds, in which the window is cut and it is seen whether that helps.
 
-use super::round::Means;
+use super::round::{MIN_LENGTH, Means};
 
 /// Halving the load has helped if latency fell to this part of what it was.
 const HELPED: f64 = 0.7;
+const HALVED: f64 = 0.55;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Finding {
@@ -33,15 +34,26 @@ impl Trial {
         Self { load, latency: round.unclipped, excess: round.unclipped - round.least, failures: 0, unproven }
     }
 
+    /// A growing queue is at its longest for the requests that were still in it at the cut. If they took less
+    /// than a round, they are only the slowest of theirs.
+    pub fn note_earlier(&mut self, earlier: &Means) {
+        if self.failures == 0
+            && earlier.unclipped > MIN_LENGTH.as_secs_f64()
+            && earlier.depth > self.load * HALVED
+        {
+            self.latency = self.latency.max(earlier.unclipped - earlier.error());
+        }
+    }
+
     /// Learns from a round at this load.
     pub fn judge(&mut self, load: f64, at_floor: bool, round: &Means) -> Finding {
         self.excess = self.excess.min(round.unclipped - round.least);
-        if load > self.load * 0.55 && !at_floor {
-            if round.unclipped > self.latency {
+        if load > self.load * HALVED && !at_floor {
+            if round.unclipped - round.error() > self.latency {
                 // The first round caught only the start of the trouble.
                 *self = Self::new(load, round, self.unproven);
             }
-        } else if round.unclipped <= self.latency * HELPED {
+        } else if round.unclipped + round.error() <= self.latency * HELPED {
             *self = Self::new(load, round, false);
             return Finding::Helped;
         } else {
