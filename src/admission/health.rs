@@ -108,7 +108,7 @@ impl Admission {
                     calm: node.window.is_calm(),
                 },
             ),
-            Signal::Timeout => node.shapes.learn_of_timeout(key, latency),
+            Signal::Timeout => node.shapes.learn_of_timeout(key, permit.sent, latency),
             _ => None,
         };
         let distress = match signal {

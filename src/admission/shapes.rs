@@ -79,7 +79,7 @@ impl Shape {
     fn baseline(&self, least: Duration) -> Duration {
         self.alone.map_or(least, |Alone { mean, deviation }| {
             least
-                .max(Duration::from_nanos(mean.min(self.least + deviation * 2).min(self.least * MOST_UNEVEN)))
+                .max(Duration::from_nanos(mean.min(self.least + deviation * 4).min(self.least * MOST_UNEVEN)))
         })
     }
 
@@ -205,7 +205,8 @@ impl Shapes {
             let usual = shape.usual_answer;
             shape.usual_answer =
                 if bytes > usual { usual.midpoint(bytes) } else { usual - (usual - bytes) / 8 };
-            if sent <= self.prompt {
+            // Where all statements are slow and uneven, hardly an answer is prompt.
+            if sent <= self.prompt || calm && shape.least > self.queueing {
                 // After a pause, answers come in any order.
                 shape.move_usual(latency.min((shape.usual.max(shape.least) + self.queueing) * 4));
             }
@@ -213,8 +214,8 @@ impl Shapes {
         Some(shape.baseline(least))
     }
 
-    /// A request that timed out took the node's time too. Gives the least latency of its statement.
-    pub fn learn_of_timeout(&mut self, key: ShapeKey, latency: Duration) -> Option<Duration> {
+    /// A request that timed out took the node's time too, unless it only stood in a queue. Gives the least latency of its statement.
+    pub fn learn_of_timeout(&mut self, key: ShapeKey, sent: Moment, latency: Duration) -> Option<Duration> {
         let latency = nanos(latency);
         let key = if self.shapes.get(&key).is_some() { key } else { (key.0, NEW) };
         let Some(shape) = self.shapes.get(&key) else {
@@ -224,7 +225,9 @@ impl Shapes {
             );
             return None;
         };
-        shape.move_usual(latency);
+        if sent <= self.prompt {
+            shape.move_usual(latency);
+        }
         Some(shape.least_if_unloaded(self.doubt))
     }
 }
