@@ -52,8 +52,9 @@ bench-speed:
 	cargo bench --locked --bench speed
 
 bench-speed-shotover:
-	cargo build --release --locked --manifest-path benches/shotover/Cargo.toml --target-dir $(CACHE)/shotover
-	SHOTOVER=$(CACHE)/shotover/release/shotover-peer SPEED_PLOT=docs/speed.svg cargo bench --locked --bench speed
+	cargo build --release --locked --examples --manifest-path benches/shotover/Cargo.toml --target-dir $(CACHE)/shotover
+	SHOTOVER=$(CACHE)/shotover/release/examples/shotover-peer SPEED_PLOT=docs/speed.svg \
+		cargo bench --locked --bench speed
 
 sim:
 	cargo bench --locked --bench sim
@@ -68,8 +69,9 @@ exhaustion soak:
 fuzz:
 	CQL_THROTTLE_CORPUS=$(CACHE)/corpus cargo test --locked --test parsers -- --ignored
 	for parser in $(PARSERS); do \
-		CQL_THROTTLE_FUZZ=$$parser cargo +nightly fuzz run --sanitizer none --codegen-units 16 --target-dir $(CACHE)/fuzz \
-			parsers $(CACHE)/corpus/$$parser -- -max_total_time=$(FUZZ_SECONDS) -timeout=10 -malloc_limit_mb=64 || exit; \
+		CQL_THROTTLE_FUZZ=$$parser cargo +nightly fuzz run --fuzz-dir .fuzz --sanitizer none --codegen-units 16 \
+			--target-dir $(CACHE)/fuzz parsers $(CACHE)/corpus/$$parser -- \
+			-max_total_time=$(FUZZ_SECONDS) -timeout=10 -malloc_limit_mb=64 || exit; \
 	done
 
 # The Java client is compiled with every warning as an error, which is its lint.
@@ -78,7 +80,7 @@ lint: $(CACHE)/venv/.installed $(CACHE)/node/.installed $(CACHE)/java/Client.cla
 	cargo clippy --locked --all-targets -- -D warnings
 	cargo clippy --locked --no-default-features -- -D warnings
 	cargo fmt --check $(SCYLLA)
-	rustfmt --check --edition 2024 fuzz/main.rs benches/shotover/main.rs
+	rustfmt --check --edition 2024 .fuzz/main.rs benches/shotover/main.rs
 	cargo clippy $(SCYLLA_BUILD) -- -D warnings
 	cd $(SUITE) && $(VENV)/ruff check --no-cache && $(VENV)/ruff format --no-cache --check
 	cd $(SUITE) && $(VENV)/mypy --cache-dir $(CACHE)/mypy
