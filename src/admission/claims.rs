@@ -9,7 +9,7 @@ use super::{
     alarms::Alarm,
     demand::{Claim, PenId},
     dispatch::Recheck,
-    line::{Tag, stride},
+    line::Tag,
     meter::{Charge, Meter},
     pens::Pen,
     policy::OnLimit,
@@ -108,7 +108,7 @@ impl Admission {
     fn turn_in_pen(&self, id: TicketId) -> (u64, Tag) {
         let flow = &self.flows[self.tickets[id].flow];
         let owner = self.tenants[flow.key.tenant].serial << 2 | flow.priority as u64;
-        (owner, stride(self.tickets[id].demand.statements.into(), flow.weight))
+        (owner, flow.weight.stride(self.tickets[id].demand.statements.into()))
     }
 
     fn wait_in_pen(&mut self, id: TicketId, pen_id: PenId, cause: Exceeded, now: Moment) {
@@ -137,7 +137,7 @@ impl Admission {
                 return self.alarms.set_for(Alarm::Pen(pen_id), cause, now);
             }
             pen.backlog.pop(&mut self.tickets, |next| {
-                stride(next.demand.statements.into(), self.flows[next.flow].weight)
+                self.flows[next.flow].weight.stride(next.demand.statements.into())
             });
             self.tickets[id].leave_pen(pen);
             self.meet_next_claim(id, now);

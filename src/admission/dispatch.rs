@@ -7,7 +7,7 @@ use super::{
     alarms::Alarm,
     demand::PenId,
     flow::Stage,
-    line::{Line, Tag, stride},
+    line::{Line, Tag, Weight},
     meter::Charge,
     policy::{OnLimit, Priority},
     room::Room,
@@ -166,7 +166,8 @@ impl Admission {
                     let gate = &mut self.tenants[flow.key.tenant].gate;
                     gate.meter.take(charge, now);
                     gate.line.serve(tag);
-                    flow.tenant_finish = tag + stride(charge.tokens.into(), flow.priority.weight());
+                    flow.tenant_finish =
+                        tag + Weight::new(flow.priority.weight()).stride(charge.tokens.into());
                 }
                 Stage::Node
             }
@@ -213,7 +214,7 @@ impl Admission {
         node.seats += 1;
         node.window.note_sent(now);
         node.line.serve(tag);
-        flow.node_finish = tag + stride(charge.cost, flow.weight);
+        flow.node_finish = tag + flow.weight.stride(charge.cost);
     }
 
     fn free_seat(&mut self, node: NodeId) {
@@ -228,7 +229,7 @@ impl Admission {
         self.global.meter.take(charge, now);
         self.global.line.serve(tag);
         let finish = &mut tenant.finish[flow.priority];
-        *finish = tag.max(*finish) + stride(charge.tokens.into(), flow.weight);
+        *finish = tag.max(*finish) + flow.weight.stride(charge.tokens.into());
         tenant.ledger.in_flight += 1;
         tenant.ledger.bytes_in_flight += charge.bytes;
         node.in_flight += 1;
@@ -251,7 +252,7 @@ impl Admission {
     /// then take all of it, so behind such a one it may, while its own tenant is within its share.
     pub(super) fn may_wait_for_global(&self, flow: FlowId, charge: Charge) -> bool {
         let flow = &self.flows[flow];
-        let allowed = stride(REJECT_LEAD.max(charge.tokens.into()), flow.weight);
+        let allowed = flow.weight.stride(REJECT_LEAD.max(charge.tokens.into()));
         let lead = self.global.line.lead(self.tenants[flow.key.tenant].finish[flow.priority]);
         let behind_another =
             self.global.line.flows().any(|other| self.flows[other].key.tenant != flow.key.tenant);

@@ -3,7 +3,6 @@
 use super::{
     Admission, BreakerState, Permit, Turn,
     demand::{Ask, Claims},
-    line::stride,
     meter::Charge,
 };
 
@@ -47,10 +46,10 @@ impl Turn<'_> {
             gate.meter.take_many(count, total, now);
         }
         // Each line moves on to the tag of the last request.
-        flow.node_finish = node.line.tag(flow.node_finish) + stride(total.cost, flow.weight);
-        node.line.serve(flow.node_finish - stride(last.charge.cost, flow.weight));
-        let finish = global.line.tag(tenant.finish[priority]) + stride(total.tokens.into(), flow.weight);
-        global.line.serve(finish - stride(last.charge.tokens.into(), flow.weight));
+        flow.node_finish = node.line.tag(flow.node_finish) + flow.weight.stride(total.cost);
+        node.line.serve(flow.node_finish - flow.weight.stride(last.charge.cost));
+        let finish = global.line.tag(tenant.finish[priority]) + flow.weight.stride(total.tokens.into());
+        global.line.serve(finish - flow.weight.stride(last.charge.tokens.into()));
         tenant.finish[priority] = finish;
 
         node.note_sender((tenant.serial, priority, None), now);

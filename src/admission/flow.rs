@@ -1,7 +1,11 @@
 //! The requests of one tenant and one priority that wait for one node.
 
 use super::{
-    ClientId, Exceeded, RouteId, TicketId, backlog::Backlog, line::Tag, policy::Priority, route::RouteKey,
+    ClientId, Exceeded, RouteId, TicketId,
+    backlog::Backlog,
+    line::{Tag, Weight},
+    policy::Priority,
+    route::RouteKey,
 };
 use crate::moment::Moment;
 
@@ -20,7 +24,7 @@ pub(super) struct Flow {
     pub route: RouteId,
     pub priority: Priority,
     /// The tenant's weight times the priority's.
-    pub weight: u64,
+    pub weight: Weight,
     /// The one ticket that moves through the stages.
     pub head: Option<TicketId>,
     pub backlog: Backlog,
@@ -42,7 +46,7 @@ impl Flow {
             key,
             route,
             priority,
-            weight: tenant_weight * priority.weight(),
+            weight: Weight::new(tenant_weight * priority.weight()),
             head: None,
             backlog: Backlog::default(),
             run: None,

@@ -119,7 +119,7 @@ impl Admission {
         };
         if distress || signal == Signal::Result {
             let share = tenant.gate.meter.lease.as_ref().map_or(1.0, |lease| lease.weight_share());
-            let weight = share * weight as f64 / Priority::Normal.weight() as f64;
+            let weight = share * weight.get() as f64 / Priority::Normal.weight() as f64;
             let sample = Sample {
                 count,
                 sent: permit.sent,

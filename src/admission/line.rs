@@ -10,9 +10,26 @@ use super::{Exceeded, FlowId};
 /// Virtual time: cost over weight, in fixed point.
 pub(super) type Tag = u128;
 
-/// How far a request of this cost moves its owner's virtual time on.
-pub(super) fn stride(cost: u64, weight: u64) -> Tag {
-    Tag::from(cost) * Tag::from((1u64 << 48) / weight)
+/// Holds its inverse too, since dividing for each request takes a tenth of a decision.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Weight {
+    value: u64,
+    inverse: u64,
+}
+
+impl Weight {
+    pub fn new(value: u64) -> Self {
+        Self { value, inverse: (1 << 48) / value }
+    }
+
+    pub fn get(self) -> u64 {
+        self.value
+    }
+
+    /// How far a request of this cost moves its owner's virtual time on.
+    pub fn stride(self, cost: u64) -> Tag {
+        Tag::from(cost) * Tag::from(self.inverse)
+    }
 }
 
 #[derive(Debug, Default)]

@@ -12,6 +12,7 @@ use super::{
     Admission, NodeId, RouteId,
     demand::PenId,
     dispatch::Recheck,
+    line::Weight,
     policy::{Enforcement, Policy, Priority, TenantPolicy},
     rules::Rulebook,
 };
@@ -91,7 +92,7 @@ impl Admission {
             self.rechecks.push(Recheck::Route(RouteId(id)));
         }
         for (_, flow) in &mut self.flows {
-            flow.weight = self.tenants[flow.key.tenant].weight() * flow.priority.weight();
+            flow.weight = Weight::new(self.tenants[flow.key.tenant].weight() * flow.priority.weight());
         }
         self.update_pens_in_use(now);
         self.serve_lines(now);
