@@ -1,13 +1,14 @@
 //! The time that admission takes, with no socket.
 
 use std::{
+    hint::black_box,
     net::Ipv4Addr,
     task::Waker,
     time::{Duration, Instant},
 };
 
 use cql_throttle::{
-    admission::{Admission, Answer, Demand, Identity, Signal, Verdict},
+    admission::{Admission, Answer, Ask, Demand, Identity, Signal, Verdict},
     config::Config,
     moment::Moment,
     statement::Digest,
@@ -19,8 +20,9 @@ use crate::figures::Figure;
 const IN_A_TURN: usize = 32;
 const TURNS: usize = 30_000;
 
-/// The nanoseconds to admit a request and to take its answer, with the tenants taking turns.
-fn time(tenants: usize) -> [f64; 2] {
+/// The nanoseconds to admit a request and to take its answer, with the tenants taking turns. `together` is the
+/// way of prepared statements that are near no limit.
+fn time(tenants: usize, together: bool) -> [f64; 2] {
     let limits = "{ rate = '1000000000/s', max_in_flight = 1000000 }";
     let config =
         Config::parse(&format!("cassandra.nodes = 'db'\nglobal = {limits}\ndefaults = {limits}"), "bench")
@@ -40,7 +42,11 @@ fn time(tenants: usize) -> [f64; 2] {
     for (step, member) in members.iter().cycle().take(TURNS * 2).enumerate() {
         let (now, began) = (Moment(step as u64 * 200_000), Instant::now());
         let mut turn = admission.turn(member, now);
-        for _ in 0..IN_A_TURN {
+        if together {
+            let asks = &mut black_box([Ask::new(0, 1, 180, Digest(7)); IN_A_TURN]);
+            assert!(turn.pass_all(asks, |_, permit| permits.push(permit)), "a limit has tripped");
+        }
+        while permits.len() < IN_A_TURN {
             let Verdict::Forward(permit) = turn.submit(0, Demand::new(1, 180, Digest(7))) else {
                 panic!("a limit has tripped")
             };
@@ -62,11 +68,12 @@ fn time(tenants: usize) -> [f64; 2] {
 }
 
 pub fn run() -> Vec<Figure> {
-    let rounds: Vec<_> = (0..3).map(|_| [time(1), time(10_000)]).collect();
+    let rounds: Vec<_> = (0..3).map(|_| [time(1, false), time(10_000, false), time(1, true)]).collect();
     let best =
         |case: usize, part: usize| rounds.iter().map(|round| round[case][part]).fold(f64::MAX, f64::min);
     vec![
         Figure::at_most("to admit a request, ns", best(0, 0).round(), 100.0),
+        Figure::note("as one of 32 that pass together, ns", best(2, 0).round()),
         Figure::note("to take its answer, ns", best(0, 1).round()),
         Figure::at_most("to admit with 10,000 active tenants, times as long", best(1, 0) / best(0, 0), 2.0),
     ]
