@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::{exceeded, support::*};
+use crate::{ONE_AN_HOUR, exceeded, spent, support::*};
 
 /// A node that holds its answers, behind a proxy that allows two requests in flight and three waiting.
 fn held(on_limit: &str, max_wait: &str) -> (Node, Proxy) {
@@ -32,6 +32,29 @@ fn reject_refuses_at_the_limit() {
     client.expect_results(0..2);
     assert_eq!(node.executed_streams(), [0, 1]);
     assert_eq!(client.read(), 0);
+}
+
+#[test]
+fn each_retry_of_a_storm_is_refused_and_counted_until_the_rate_is_lifted() {
+    for dialect in Dialect::ALL {
+        let node = Node::start();
+        let proxy = Proxy::start(&node, ONE_AN_HOUR);
+        let mut client = Login::user("app").dialect(dialect).connect(proxy.listen);
+        let request = Request::execute(&client.prepare(READ));
+        client.ask(&request).expect_result();
+        for _ in 0..10 {
+            client.send(0..300, &request);
+            for (reply, stream) in client.receive_many(300).iter().zip(0..) {
+                assert_eq!((reply.stream, reply.overloaded()), (stream, spent("app")));
+            }
+            client.heartbeat();
+        }
+        proxy.await_decisions("app", "refused", "rate", 3000);
+        proxy.reload("");
+        client.send(0..300, &request);
+        client.expect_results(0..300);
+        proxy.await_decisions("app", "admitted", "none", 301);
+    }
 }
 
 #[test]

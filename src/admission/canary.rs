@@ -17,9 +17,9 @@ pub struct Tally {
 
 impl Tally {
     /// Counts a request that was refused on its arrival.
-    pub(super) fn count_refusal(&mut self) {
-        self.requests += 1;
-        self.refused += 1;
+    pub(super) fn count_refusals(&mut self, count: u64) {
+        self.requests += count;
+        self.refused += count;
     }
 
     pub fn refused_percent(self) -> f64 {

@@ -130,7 +130,7 @@ impl Admission {
         let connections = &mut tenant.gate.connections;
         if let Err(exceeded) = connections.check(1) {
             tenant.ledger.refuse_connection(exceeded.limit);
-            self.tallies[usize::from(in_canary)].count_refusal();
+            self.tallies[usize::from(in_canary)].count_refusals(1);
             return Err(exceeded);
         }
         if tenant.policy.mode == Enforcement::Observe

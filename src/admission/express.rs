@@ -1,9 +1,10 @@
-//! Admits all the requests of one read in a single decision, when none of them comes near a limit.
+//! One decision for all the requests of a read: when none comes near a limit, or their tenant's rate is spent.
 
 use super::{
-    Admission, BreakerState, Permit, Turn,
+    Admission, BreakerState, Limit, Permit, Refusal, Scope, Turn,
     demand::{Ask, Claims},
     meter::Charge,
+    policy::OnLimit,
 };
 
 impl Turn<'_> {
@@ -12,13 +13,10 @@ impl Turn<'_> {
     pub fn pass_all(&mut self, asks: &mut [Ask], mut give: impl FnMut(&Ask, Permit)) -> bool {
         let (priority, now) = (self.admission.tenants[self.key.tenant].policy.priority, self.now);
         let id = self.flow(priority);
-        let Admission { tenants, nodes, routes, flows, global, edition, tallies, .. } = self.admission;
+        let is_calm = self.is_calm();
+        let Admission { tenants, nodes, flows, global, tallies, .. } = self.admission;
         let (tenant, node, flow) = (&mut tenants[self.key.tenant], &mut nodes[self.key.node], &mut flows[id]);
-        let breakers = [&node.breaker, &routes[self.route].breaker];
-        if edition.policy.shedding.enabled
-            || !flow.is_empty()
-            || breakers.iter().any(|breaker| breaker.state() != BreakerState::Closed)
-        {
+        if !(is_calm && flow.is_empty()) {
             return false;
         }
 
@@ -82,6 +80,32 @@ impl Turn<'_> {
         }
         true
     }
+
+    /// The refusal that [`Self::submit`] would have given every one of them for their tenant's rate. With `None`
+    /// nothing is decided.
+    pub fn refuse_all(&mut self, asks: &[Ask]) -> Option<Refusal> {
+        let (tokens, now) = (asks.first()?.statements, self.now);
+        let are_alike = asks.iter().all(|ask| ask.statements == tokens);
+        if !(are_alike && self.key.on_limit == OnLimit::Reject && self.is_calm()) {
+            return None;
+        }
+        let tenant = &mut self.admission.tenants[self.key.tenant];
+        tenant.ramp(now);
+        let exceeded = tenant.gate.check(Charge { tokens, ..Charge::NONE }, now).err();
+        let exceeded = exceeded.filter(|exceeded| exceeded.limit == Limit::Rate(Scope::Tenant))?;
+        asks.iter().for_each(|_| tenant.gate.meter.want(tokens));
+        self.admission.nodes[self.key.node].note_sender((tenant.serial, tenant.policy.priority, None), now);
+        self.note_refusals(exceeded.limit, asks.len() as u64);
+        Some(exceeded.into())
+    }
+
+    /// Whether neither shedding nor a breaker has a say.
+    fn is_calm(&self) -> bool {
+        let Admission { nodes, routes, edition, .. } = &*self.admission;
+        let breakers = [&nodes[self.key.node].breaker, &routes[self.route].breaker];
+        !edition.policy.shedding.enabled
+            && breakers.iter().all(|breaker| breaker.state() == BreakerState::Closed)
+    }
 }
 
 #[cfg(test)]
@@ -96,8 +120,11 @@ mod tests {
         statement::Digest,
     };
 
-    /// Which requests of each read were forwarded, and how many reads passed as one.
-    fn play(limits: &str, seed: u64, express: bool) -> (Vec<Vec<bool>>, usize) {
+    /// The refusal, if any, of each request of each read, and the tenant's counts.
+    type Record = (Vec<Vec<Option<Refusal>>>, String);
+
+    /// Also gives how many reads were passed as one, and how many refused as one.
+    fn play(limits: &str, seed: u64, express: bool) -> (Record, [usize; 2]) {
         let text = format!("cassandra.nodes = 'db'\ndefaults.on_limit = 'reject'\n{limits}");
         let mut admission = Admission::new(Config::parse(&text, "test").unwrap().policy, false, 1);
         let identity = Identity {
@@ -108,7 +135,7 @@ mod tests {
         };
         let member = admission.join(identity, "node", false, Waker::noop().clone()).unwrap();
         let (mut rng, mut now, mut held, mut as_one) =
-            (fastrand::Rng::with_seed(seed), Moment::START, vec![], 0);
+            (fastrand::Rng::with_seed(seed), Moment::START, vec![], [0; 2]);
         let reads = (0..300).map(|_| {
             now = now + Duration::from_micros(rng.u64(..20_000));
             let mut turn = admission.turn(&member, now);
@@ -124,22 +151,29 @@ mod tests {
                 .collect();
             let mut asks: Vec<_> =
                 demands.iter().map(|each| Ask::new(0, each.statements, each.bytes, each.shape)).collect();
-            let forwarded = if express && turn.pass_all(&mut asks, |_, permit| held.push(permit)) {
-                as_one += 1;
-                vec![true; asks.len()]
+            let refusals = if express && turn.pass_all(&mut asks, |_, permit| held.push(permit)) {
+                as_one[0] += 1;
+                vec![None; asks.len()]
+            } else if express && let Some(refusal) = turn.refuse_all(&asks) {
+                as_one[1] += 1;
+                vec![Some(refusal); asks.len()]
             } else {
                 let verdicts = demands.into_iter().map(|demand| turn.submit(0, demand));
-                let hold = |verdict| {
-                    let Verdict::Forward(permit) = verdict else { return false };
-                    held.push(permit);
-                    true
+                let hold = |verdict| match verdict {
+                    Verdict::Forward(permit) => {
+                        held.push(permit);
+                        None
+                    }
+                    Verdict::Refuse(refusal) => Some(refusal),
+                    other => panic!("{other:?}"),
                 };
                 verdicts.map(hold).collect()
             };
             turn.end(&mut Vec::new());
-            forwarded
+            refusals
         });
-        (reads.collect(), as_one)
+        let reads = reads.collect();
+        ((reads, format!("{:?}", admission.tenant_reports()[0].ledger)), as_one)
     }
 
     #[test]
@@ -154,11 +188,29 @@ mod tests {
             ] {
                 let limits = limits.replace('S', scope);
                 for seed in 0..5 {
-                    let ((expected, _), (found, as_one)) =
+                    let ((expected, _), (found, [as_one, _])) =
                         (play(&limits, seed, false), play(&limits, seed, true));
                     assert_eq!(found, expected, "{limits}, seed {seed}");
                     assert!((30..300).contains(&as_one), "{limits}: {as_one} reads passed as one");
                 }
+            }
+        }
+    }
+
+    #[test]
+    fn refuses_as_submitting_one_by_one_does() {
+        for more in [
+            "",
+            "defaults.strategy = 'sliding-window'",
+            "defaults.max_in_flight = 3",
+            "defaults.ramp_up = '1s'",
+        ] {
+            let limits = format!("defaults.rate = '20/s'\n{more}");
+            for seed in 0..5 {
+                let ((expected, _), (found, [_, as_one])) =
+                    (play(&limits, seed, false), play(&limits, seed, true));
+                assert_eq!(found, expected, "{limits}, seed {seed}");
+                assert!(as_one >= 10, "{limits}: {as_one} reads were refused as one");
             }
         }
     }

@@ -66,9 +66,13 @@ impl Ledger {
     }
 
     pub(super) fn count(&mut self, outcome: Outcome, limit: Option<Limit>) {
-        *self.decisions.entry((outcome, limit)).or_default() += 1;
+        self.count_many(outcome, limit, 1);
+    }
+
+    pub(super) fn count_many(&mut self, outcome: Outcome, limit: Option<Limit>, count: u64) {
+        *self.decisions.entry((outcome, limit)).or_default() += count;
         if let (Outcome::Refused, Some(limit)) = (outcome, limit) {
-            *self.fresh_refusals.entry(limit).or_default() += 1;
+            *self.fresh_refusals.entry(limit).or_default() += count;
         }
     }
 

@@ -248,9 +248,13 @@ impl Turn<'_> {
 
     /// Counts a request that the connection refused by itself.
     pub fn note_refusal(&mut self, limit: Limit) {
-        self.admission.tenants[self.key.tenant].ledger.count(Outcome::Refused, Some(limit));
-        self.admission.nodes[self.key.node].fresh_refusals += 1;
-        self.admission.tallies[self.side].count_refusal();
+        self.note_refusals(limit, 1);
+    }
+
+    pub(super) fn note_refusals(&mut self, limit: Limit, count: u64) {
+        self.admission.tenants[self.key.tenant].ledger.count_many(Outcome::Refused, Some(limit), count);
+        self.admission.nodes[self.key.node].fresh_refusals += count;
+        self.admission.tallies[self.side].count_refusals(count);
     }
 
     /// Counts time in which the connection was not read.

@@ -6,7 +6,7 @@ use cassandra_protocol::frame::message_error::ErrorType;
 
 use super::{Need, Traffic};
 use crate::{
-    admission::{Demand, Limit, Mail, Permit, Refusal, Turn, Verdict},
+    admission::{Demand, Limit, Mail, Permit, Refusal, Scope, Turn, Verdict},
     moment::Moment,
     protocol::{envelope::with_stream, response},
     session::{Context, Intake, wires::Wires},
@@ -73,6 +73,14 @@ impl Traffic {
             self.open_mail();
             waits_for = self.submit(&mut turn, now);
             self.was_held = self.submitted.iter().any(|each| !matches!(each, Submitted::Send(..)));
+            self.spent_until = match self.submitted.last() {
+                Some(Submitted::Refuse(_, Refusal { exceeded, .. }))
+                    if exceeded.limit == Limit::Rate(Scope::Tenant) =>
+                {
+                    now + exceeded.retry_after.unwrap_or_default()
+                }
+                _ => Moment::START,
+            };
         }
         turn.end(&mut self.mail);
         drop(admission);

@@ -1,18 +1,24 @@
 //! The short way for the usual traffic: small executions of known statements, and their plain results.
 //!
-//! They are read where they lie, admitted together and copied in one piece. Whatever is unusual in any way is left
+//! They are read where they lie, and admitted and copied, or refused, in one piece. Whatever is unusual in any way is left
 //! in the buffer, for the general path.
+
+use cassandra_protocol::frame::message_error::ErrorType;
 
 use super::Traffic;
 use crate::{
     admission::{Answer, Signal},
     moment::Moment,
-    protocol::{Broken, Opcode, envelope::flag},
+    protocol::{
+        Broken, Opcode,
+        envelope::{flag, with_stream},
+        response,
+    },
     session::{Context, ending::Violation, wires::Wires},
 };
 
 impl Traffic {
-    /// Sends up to `most` requests from the start of the buffer, and says how many.
+    /// Sends or refuses up to `most` requests from the start of the buffer, and says how many.
     pub(super) fn pass_requests(
         &mut self,
         context: &Context,
@@ -20,13 +26,21 @@ impl Traffic {
         most: usize,
         now: Moment,
     ) -> Result<usize, Violation> {
-        if self.was_held || self.queued > 0 || !self.barrier.is_clear() || self.closes_at().is_some() {
+        let is_spent = now < self.spent_until;
+        if (self.was_held && !is_spent)
+            || self.queued > 0
+            || !self.barrier.is_clear()
+            || self.closes_at().is_some()
+        {
             return Ok(0);
         }
         let (envelopes, terms) = (wires.from_client.peek_small()?.take(most), &self.membership.terms);
         self.interpreter.read_plain(envelopes, wires.version, terms, &context.sampler, &mut self.asks);
         if self.asks.is_empty() {
             return Ok(0);
+        }
+        if is_spent {
+            return self.refuse_asks(context, wires, now);
         }
         let mut admission = context.admission.lock();
         let mut turn = admission.turn(&self.membership, now);
@@ -52,6 +66,28 @@ impl Traffic {
             wires.to_node.push(&wires.from_client.take_small(usize::try_from(len).unwrap_or(usize::MAX)));
         }
         if self.released.is_empty() { Ok(count) } else { Err(Violation::StreamInUse) }
+    }
+
+    /// So that a storm of retries costs less than the same requests would to forward.
+    fn refuse_asks(&mut self, context: &Context, wires: &mut Wires, now: Moment) -> Result<usize, Violation> {
+        self.asks.iter().try_for_each(|ask| self.streams.check_free(ask.stream))?;
+        let mut admission = context.admission.lock();
+        let mut turn = admission.turn(&self.membership, now);
+        let refusal = turn.refuse_all(&self.asks);
+        turn.end_unchanged();
+        drop(admission);
+        let Some(refusal) = refusal else {
+            self.spent_until = Moment::START;
+            return Ok(0);
+        };
+        let text = refusal.explain(&self.membership.terms.tenant);
+        let (mut error, mut len) = (response::error(wires.version, 0, ErrorType::Overloaded, text), 0);
+        for ask in &self.asks {
+            (error, len) = (with_stream(error, ask.stream), len + ask.bytes);
+            wires.answer(&error);
+        }
+        wires.from_client.take_small(usize::try_from(len).unwrap_or(usize::MAX));
+        Ok(self.asks.len())
     }
 
     /// Passes on the plain results at the start of the buffer.

@@ -46,6 +46,8 @@ pub(super) struct Traffic {
     abandoned: bool,
     /// Whether the last requests that were submitted met a limit.
     was_held: bool,
+    /// When the tenant's rate will let a request pass, if it refused the last.
+    spent_until: Moment,
     /// What admission is told at the next turn.
     released: Vec<(Permit, Answer)>,
     refused: Vec<Limit>,
@@ -71,6 +73,7 @@ impl Traffic {
             passing: None,
             abandoned: false,
             was_held: false,
+            spent_until: Moment::START,
             released: Vec::new(),
             refused: Vec::new(),
             mail: Vec::new(),
