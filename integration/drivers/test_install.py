@@ -34,6 +34,8 @@ def test_installed_binary_proxies_from_another_directory(
     # An unoptimised build shares its dependencies with the tests, which saves a quarter of their time.
     places = ["--debug", f"--root={tmp_path}", f"--target-dir={CHECKOUT}/target"]
     subprocess.run(["cargo", "install", "--locked", *places, *source], cwd=CHECKOUT, check=True)
+    # With --git, Cargo moves the binary out of the target directory, where the other tests look for it.
+    subprocess.run(["cargo", "build", "--locked"], cwd=CHECKOUT, check=True)
 
     proxy = stage.proxy(binary=tmp_path / "bin/cql-throttle")
     client = stage.client("python", proxy)
