@@ -187,7 +187,7 @@ impl Shapes {
     ) -> Option<Duration> {
         let (shape, latency) = (self.shapes.get(&key)?, nanos(latency));
         shape.least = shape.least.min(latency);
-        // Under other sidecars' queue, one request in flight is no light load.
+        // Under other sidecars' queue, one request in flight is no light load, and is not alone.
         if calm || self.doubt.light > 1 {
             shape.lightest = shape.lightest.min(depth);
         }
@@ -197,7 +197,7 @@ impl Shapes {
         }
         if shape.least <= self.queueing {
             shape.alone = None;
-        } else if depth == 1 {
+        } else if depth == 1 && shape.lightest == 1 {
             shape.alone = Some(shape.alone.unwrap_or(Alone { mean: latency, deviation: 0 }).with(latency));
         }
         for bytes in sizes {
@@ -229,5 +229,21 @@ impl Shapes {
             shape.move_usual(latency);
         }
         Some(shape.least_if_unloaded(self.doubt))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sidecar_takes_a_slow_answer_for_the_baseline_only_while_the_node_is_calm() {
+        let latency = Duration::from_millis(100);
+        let baseline = |calm| {
+            let mut shapes = Shapes::new(Duration::from_millis(2), true);
+            let timing = |depth| Timing { sent: Moment::START, latency, depth, calm };
+            [8, 1, 1].map(|depth| shapes.learn((1, 7), [100].into_iter(), timing(depth)))[2]
+        };
+        assert_eq!([baseline(true), baseline(false)], [Some(latency), Some(latency / 8)]);
     }
 }
