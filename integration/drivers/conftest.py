@@ -42,11 +42,10 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 def ring(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Ring]:
     """Three nodes of Cassandra 5.0, or the existing cluster."""
     if existing_nodes():
-        context = existing_ring().prepared()
+        context = existing_ring(3).prepared()
     else:
         context = own_ring(tmp_path_factory.mktemp("cassandra-5.0-"), "5.0", 3, "127.0.10")
     with context as ring:
-        assert len(ring.nodes) == 3, "the tests need a cluster of three nodes"
         yield ring
 
 

@@ -40,11 +40,26 @@ class Ring:
     """A running cluster with the tests' roles and keyspaces. Only this object logs in as the administrator."""
 
     def __init__(
-        self, contact: Address, user: str, password: str, directory: Path | None = None, tls: SSLContext | None = None
+        self,
+        contact: Address,
+        size: int,
+        user: str,
+        password: str,
+        directory: Path | None = None,
+        tls: SSLContext | None = None,
     ) -> None:
+        def log_in() -> Session:
+            session = eventually(lambda: _log_in(contact, user, password, tls), retry_on=NoHostAvailable)
+            try:
+                _assert_whole(session, size)
+            except (AssertionError, NoHostAvailable) as error:
+                session.cluster.shutdown()
+                raise AssertionError(error) from error
+            return session
+
         self._admin = user
         self._directory = directory
-        self._session = eventually(lambda: _log_in(contact, user, password, tls), retry_on=NoHostAvailable)
+        self._session = eventually(log_in)
         hosts = self._session.cluster.metadata.all_hosts()
         self._hosts = {Address(host.endpoint.address, host.endpoint.port): host for host in hosts}
         self.nodes = sorted(self._hosts)
@@ -111,7 +126,7 @@ def own_ring(
     """`options` are further arguments of cassandra.sh."""
     try:
         _script("start", directory, "--version", version, "--nodes", nodes, "--subnet", subnet, *options)
-        with Ring(Address(f"{subnet}.1", 9042), "cassandra", "cassandra", directory, tls).prepared() as ring:
+        with Ring(Address(f"{subnet}.1", 9042), nodes, "cassandra", "cassandra", directory, tls).prepared() as ring:
             ring.replicate_logins()
             yield ring
     finally:
@@ -122,9 +137,9 @@ def existing_nodes() -> list[Address]:
     return [Address.parse(node) for node in os.environ.get("CASSANDRA_NODES", "").split(",") if node]
 
 
-def existing_ring() -> Ring:
+def existing_ring(size: int) -> Ring:
     user, password = (os.environ.get(name, "cassandra") for name in ("CASSANDRA_USER", "CASSANDRA_PASSWORD"))
-    return Ring(existing_nodes()[0], user, password)
+    return Ring(existing_nodes()[0], size, user, password)
 
 
 def _script(*arguments: object) -> None:
@@ -133,6 +148,16 @@ def _script(*arguments: object) -> None:
 
 def _replication(replicas: int) -> str:
     return f"{{'class': 'SimpleStrategy', 'replication_factor': {replicas}}}"
+
+
+def _assert_whole(session: Session, size: int) -> None:
+    """A node logs a peer as up some time before gossip brings that peer's tokens, and drivers ignore it until then."""
+    hosts = session.cluster.metadata.all_hosts()
+    assert len(hosts) == size, f"the tests need a cluster of {size} nodes"
+    for host in hosts:
+        peers = session.execute("SELECT * FROM system.peers_v2", host=host)
+        known = [peer for peer in peers if peer.tokens and peer.host_id and peer.native_address and peer.rack]
+        assert len(known) == size - 1, f"{host} does not know all its peers"
 
 
 def _log_in(contact: Address, user: str, password: str, tls: SSLContext | None) -> Session:
