@@ -11,7 +11,7 @@ export NODE_PATH := $(CACHE)/node/node_modules
 export PATH := $(CACHE)/conda-python/bin:$(CACHE)/conda-nodejs/bin:$(CACHE)/conda-go-nocgo/bin:$(PATH)
 
 # The proxy's own code optimised, with its overflow checks. The dependencies need no second build.
-CHECKED := --locked --config profile.dev.package.cql-throttle.opt-level=2
+CHECKED := --locked $(addprefix --config profile.dev.package.cql-throttle.,opt-level=2 debug=false incremental=false)
 SEEDS := 0..100000
 PARSERS := envelopes segments decompression bodies rows cql spool
 FUZZ_SECONDS := 600
@@ -20,7 +20,7 @@ FUZZ_SECONDS := 600
 conda = integration/cluster/conda-install.sh $(CACHE)/conda-$(1) $(1)=$(2) "put it on PATH"
 
 .PHONY: test test-rust test-sim test-drivers lint demo bench-fleet bench-limits bench-neighbours bench-speed
-.PHONY: bench-speed-shotover sim seeds fuzz exhaustion soak clients
+.PHONY: bench-speed-shotover sim seeds fuzz exhaustion soak clients lint-proxy lint-clients
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
@@ -74,18 +74,22 @@ fuzz:
 			-max_total_time=$(FUZZ_SECONDS) -timeout=10 -malloc_limit_mb=64 || exit; \
 	done
 
-# The Java client is compiled with every warning as an error, which is its lint.
-lint: $(CACHE)/venv/.installed $(CACHE)/node/.installed $(CACHE)/java/Client.class $(CACHE)/gocql-client
+lint: lint-proxy lint-clients
+
+lint-proxy:
 	cargo fmt --check
+	rustfmt --check --edition 2024 .fuzz/main.rs benches/shotover/main.rs
 	cargo clippy --locked --all-targets -- -D warnings
 	cargo clippy --locked --no-default-features -- -D warnings
+
+# The Java client is compiled with every warning as an error, which is its lint.
+lint-clients: $(CACHE)/venv/.installed $(CACHE)/node/.installed $(CACHE)/java/Client.class $(CACHE)/gocql-client
 	cargo fmt --check $(SCYLLA)
-	rustfmt --check --edition 2024 .fuzz/main.rs benches/shotover/main.rs
 	cargo clippy $(SCYLLA_BUILD) -- -D warnings
 	cd $(SUITE) && $(VENV)/ruff check --no-cache && $(VENV)/ruff format --no-cache --check
 	cd $(SUITE) && $(VENV)/mypy --cache-dir $(CACHE)/mypy
 	$(VENV)/shellcheck .ci/run integration/cluster/*.sh
-	cd $(CLIENTS)/gocql && go vet && ! gofmt -l . | grep .
+	cd $(CLIENTS)/gocql && CGO_ENABLED=0 go vet && ! gofmt -l . | grep .
 	cd $(CLIENTS)/node && $(NODE_PATH)/.bin/eslint --max-warnings 0
 
 clients: $(CACHE)/venv/.installed $(CACHE)/node/.installed $(CACHE)/java/Client.class $(CACHE)/gocql-client
