@@ -48,18 +48,11 @@ class Ring:
         directory: Path | None = None,
         tls: SSLContext | None = None,
     ) -> None:
-        def log_in() -> Session:
-            session = eventually(lambda: _log_in(contact, user, password, tls), retry_on=NoHostAvailable)
-            try:
-                _assert_whole(session, size)
-            except (AssertionError, NoHostAvailable) as error:
-                session.cluster.shutdown()
-                raise AssertionError(error) from error
-            return session
-
         self._admin = user
         self._directory = directory
-        self._session = eventually(log_in)
+        self._session = eventually(
+            lambda: _log_in(contact, size, user, password, tls), retry_on=(AssertionError, NoHostAvailable)
+        )
         hosts = self._session.cluster.metadata.all_hosts()
         self._hosts = {Address(host.endpoint.address, host.endpoint.port): host for host in hosts}
         self.nodes = sorted(self._hosts)
@@ -160,7 +153,7 @@ def _assert_whole(session: Session, size: int) -> None:
         assert len(known) == size - 1, f"{host} does not know all its peers"
 
 
-def _log_in(contact: Address, user: str, password: str, tls: SSLContext | None) -> Session:
+def _log_in(contact: Address, size: int, user: str, password: str, tls: SSLContext | None) -> Session:
     profile = ExecutionProfile(RoundRobinPolicy(), consistency_level=ConsistencyLevel.ALL, request_timeout=60)
     cluster = Cluster(
         [contact.host],
@@ -174,4 +167,10 @@ def _log_in(contact: Address, user: str, password: str, tls: SSLContext | None) 
         control_connection_timeout=30,
         connect_timeout=30,
     )
-    return cluster.connect(wait_for_all_pools=True)
+    try:
+        session = cluster.connect(wait_for_all_pools=True)
+        _assert_whole(session, size)
+    except Exception:
+        cluster.shutdown()
+        raise
+    return session

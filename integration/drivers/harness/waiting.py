@@ -7,7 +7,11 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-def eventually(check: Callable[[], T], seconds: float = 60, retry_on: type[Exception] = AssertionError) -> T:
+def eventually(
+    check: Callable[[], T],
+    seconds: float = 60,
+    retry_on: type[Exception] | tuple[type[Exception], ...] = AssertionError,
+) -> T:
     """Calls `check` until it stops raising; past the deadline, its last failure is raised."""
     deadline = time.monotonic() + seconds
     while True:
