@@ -19,6 +19,7 @@ use crate::{
         dataset::Dataset,
         proxy::{self, Proxy},
         stretch::{POINT_FLOOD, Stretch},
+        warming::warm_up,
     },
 };
 
@@ -61,7 +62,7 @@ fn demo(options: &Options, through: Option<&str>, cancel: &CancellationToken) ->
     let listen = own.as_ref().map(|own| own.listen.as_str()).or(through).unwrap_or_default();
     let dataset = Dataset::create(&cassandra, cancel)?;
 
-    Stretch::warm_up(&dataset, &[POINT_FLOOD], options, cancel)?;
+    warm_up(&dataset, &[POINT_FLOOD], options, cancel)?;
     let alone = Stretch::new(&dataset).quiet(node).run("Quiet tenant alone", options, cancel)?;
     let mut results = Results { alone, ..Results::default() };
     // The routes take turns, so that a machine whose speed drifts favours neither.

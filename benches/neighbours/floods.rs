@@ -10,6 +10,7 @@ use crate::{
         milliseconds,
         stretch::{Noise, Outcome, POINT_FLOOD, Stretch},
         thousands,
+        warming::warm_up,
     },
 };
 
@@ -89,7 +90,7 @@ pub fn run(bench: &Bench<'_>, floods: &[&'static Flood], with_limiter: bool) -> 
         limited = Some(Cassandra::start("127.0.14", &settings, cancel)?);
     }
     let limited = limited.as_ref().map(|node| Dataset::create(node, cancel)).transpose()?;
-    limited.iter().try_for_each(|dataset| Stretch::warm_up(dataset, &WARM_UP, options, cancel))?;
+    limited.iter().try_for_each(|dataset| warm_up(dataset, &WARM_UP, options, cancel))?;
 
     for flood in floods {
         let count = if flood.sidecars { flood.noise.connections + 1 } else { 1 };

@@ -19,6 +19,7 @@ use crate::rig::{
     dataset::Dataset,
     proxy::{self, Proxy},
     stretch::{Outcome, Stretch},
+    warming::warm_up,
 };
 
 /// Runs a quiet tenant beside each kind of flood: directly, with Cassandra's own rate limiter, and through the
@@ -84,7 +85,7 @@ fn run(Command { names, plot, options }: &Command, cancel: &CancellationToken) -
     let chosen = |name: &str| names.is_empty() || names.iter().any(|chosen| chosen == name);
     let cassandra = Cassandra::find_or_start(cancel)?;
     let dataset = Dataset::create(&cassandra, cancel)?;
-    Stretch::warm_up(&dataset, &floods::WARM_UP, options, cancel)?;
+    warm_up(&dataset, &floods::WARM_UP, options, cancel)?;
     let bench = Bench { options, dataset: &dataset, cancel };
 
     let floods: Vec<_> = floods::ALL.iter().filter(|flood| chosen(flood.name)).collect();

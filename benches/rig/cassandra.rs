@@ -9,6 +9,10 @@ use crate::load::Login;
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/integration/cluster/cassandra.sh");
 
+/// As Cassandra's own start script sets the collector. With the JVM's defaults, pauses are several times longer.
+const JVM_OPTIONS: &str = "-XX:+AlwaysPreTouch -XX:+PerfDisableSharedMem -XX:+ParallelRefProcEnabled \
+    -XX:MaxTenuringThreshold=1 -XX:G1HeapRegionSize=16m -XX:MaxGCPauseMillis=300 -XX:InitiatingHeapOccupancyPercent=70";
+
 pub struct Cassandra {
     /// A login that may create keyspaces and roles.
     pub admin: Login,
@@ -37,6 +41,8 @@ impl Cassandra {
         let mut script = Command::new(SCRIPT);
         script.args(["start", &folder, "--version", "5.0", "--subnet", subnet]);
         script.args(settings.iter().flat_map(|setting| ["--set", setting]));
+        let more = env::var("CASSANDRA_JVM_OPTS").unwrap_or_default();
+        script.env("CASSANDRA_JVM_OPTS", format!("{JVM_OPTIONS} {more}"));
         let admin = Login { address, user: "cassandra".to_owned(), password: "cassandra".to_owned() };
         let cassandra = Self { admin, folder: Some(folder) };
         let mut script = script.spawn()?;

@@ -8,7 +8,9 @@ pub mod cassandra;
 pub mod dataset;
 pub mod proxy;
 pub mod rival;
+mod steal;
 pub mod stretch;
+pub mod warming;
 
 use std::{io, process::ExitCode, thread, time::Duration};
 
@@ -18,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// How long to warm the JVM; 0s for a node that is warm.
+    /// How long to warm the JVM before waiting for a steady rate; 0s for a node that is warm.
     #[arg(long, default_value = "60s", value_parser = parse_duration)]
     pub warm_up: Duration,
     /// Unmeasured load at the start of each run.
@@ -51,7 +53,7 @@ impl Options {
             return ExitCode::SUCCESS;
         }
         let cancel = CancellationToken::new();
-        match cancel_on_signal(cancel.clone()).and_then(|()| benchmark(&cancel)) {
+        match cancel_on_signal(cancel.clone()).and_then(|()| steal::warn_of(|| benchmark(&cancel))) {
             Ok(met) => ExitCode::from(u8::from(!met)),
             Err(_) if cancel.is_cancelled() => {
                 eprintln!("Interrupted.");

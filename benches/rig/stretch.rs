@@ -87,27 +87,6 @@ impl<'a> Stretch<'a> {
         Self { watched: proxy.into(), ..self }
     }
 
-    /// Starts each of the floods with a few requests at a time, since under a full one the JVM's compiler would get
-    /// no CPU. The first gets the whole time, and the others a quarter of it each.
-    pub fn warm_up(
-        dataset: &'a Dataset<'a>,
-        floods: &[Noise],
-        options: &Options,
-        cancel: &CancellationToken,
-    ) -> io::Result<()> {
-        for (at, noise) in floods.iter().enumerate().filter(|_| !options.warm_up.is_zero()) {
-            let (node, time) = (dataset.node(), options.warm_up / if at == 0 { 1 } else { 4 });
-            for (connections, in_flight, thirds) in
-                [(1, noise.in_flight.div_ceil(128), 2), (2, noise.in_flight.div_ceil(16), 1)]
-            {
-                let stretch =
-                    Self::new(dataset).quiet(node).flood(&[node], Noise { connections, in_flight, ..*noise });
-                stretch.run_for("Warming the JVM", Duration::ZERO, time * thirds / 3, cancel)?;
-            }
-        }
-        Ok(())
-    }
-
     pub fn run(&self, label: &str, options: &Options, cancel: &CancellationToken) -> io::Result<Outcome> {
         self.run_for(label, options.lead_in, options.measure, cancel).map_err(|error| match self.watched {
             Some(proxy) => proxy.with_log(error),
@@ -115,7 +94,7 @@ impl<'a> Stretch<'a> {
         })
     }
 
-    fn run_for(
+    pub(super) fn run_for(
         &self,
         label: &str,
         lead_in: Duration,

@@ -1,0 +1,48 @@
+//! Load for a new node, until its JVM has compiled what the floods need.
+
+use std::{io, time::Duration};
+
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Options,
+    dataset::Dataset,
+    stretch::{Noise, Stretch},
+};
+
+/// The node is warm once so many steps running have not beaten the best one by this factor.
+const STEADY: (u32, f64) = (2, 1.1);
+const MAX_STEPS: u32 = 20;
+
+/// Sends each of the floods with a few requests at a time, since under a full one the JVM's compiler would get no
+/// CPU. The first gets the whole time, the others a quarter each, and the first more quarters until its rate is steady.
+pub fn warm_up(
+    dataset: &Dataset<'_>,
+    floods: &[Noise],
+    options: &Options,
+    cancel: &CancellationToken,
+) -> io::Result<()> {
+    let Some(first) = floods.first().filter(|_| !options.warm_up.is_zero()) else { return Ok(()) };
+    let run = |noise: &Noise, connections, fewer, time| {
+        let (node, in_flight) = (dataset.node(), noise.in_flight.div_ceil(fewer));
+        let stretch =
+            Stretch::new(dataset).quiet(node).flood(&[node], Noise { connections, in_flight, ..*noise });
+        stretch
+            .run_for("Warming the JVM", Duration::ZERO, time, cancel)
+            .map(|outcome| outcome.flood.per_second())
+    };
+    for (at, noise) in floods.iter().enumerate() {
+        let time = options.warm_up / if at == 0 { 1 } else { 4 };
+        run(noise, 1, 128, time * 2 / 3)?;
+        run(noise, 2, 16, time / 3)?;
+    }
+    let (mut best, mut steady) = (0.0, 0);
+    for _ in 0..MAX_STEPS {
+        let rate = run(first, 2, 32, options.warm_up / 4)?;
+        (best, steady) = if rate > best * STEADY.1 { (rate, 0) } else { (best, steady + 1) };
+        if steady == STEADY.0 {
+            return Ok(());
+        }
+    }
+    Err(io::Error::other("the node is still getting faster; give a longer --warm-up"))
+}
