@@ -50,7 +50,7 @@ impl Turn<'_> {
         global.line.serve(finish - flow.weight.stride(last.charge.tokens.into()));
         tenant.finish[priority] = finish;
 
-        node.note_sender((tenant.serial, priority, None), now);
+        node.note_offered(count.into(), (tenant.serial, priority, None), now);
         flow.in_flight += count;
         tenant.ledger.bytes_in_flight += total.bytes;
         for sum in [
@@ -94,8 +94,9 @@ impl Turn<'_> {
         let exceeded = tenant.gate.check(Charge { tokens, ..Charge::NONE }, now).err();
         let exceeded = exceeded.filter(|exceeded| exceeded.limit == Limit::Rate(Scope::Tenant))?;
         asks.iter().for_each(|_| tenant.gate.meter.want(tokens));
-        self.admission.nodes[self.key.node].note_sender((tenant.serial, tenant.policy.priority, None), now);
-        self.note_refusals(exceeded.limit, asks.len() as u64);
+        let (count, sender) = (asks.len() as u64, (tenant.serial, tenant.policy.priority, None));
+        self.admission.nodes[self.key.node].note_offered(count, sender, now);
+        self.note_refusals(exceeded.limit, count);
         Some(exceeded.into())
     }
 

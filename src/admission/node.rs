@@ -11,7 +11,7 @@ use super::{
     policy::{Policy, Priority},
     report::Samples,
     shapes::Shapes,
-    window::{Sample, Window},
+    window::{Asked, Sample, Window},
 };
 use crate::moment::Moment;
 
@@ -75,6 +75,7 @@ pub(super) struct Node {
     recovery: Duration,
     allowed_delay: Duration,
     senders: Latest<Sender>,
+    offered: u64,
     /// The serials of tenants that get results and no failures.
     served: Latest<u64>,
 }
@@ -101,6 +102,7 @@ impl Node {
             allowed_delay: policy.adaptive.allowed_delay,
             recovery: policy.breaker.ramp_up,
             senders: Latest::NONE,
+            offered: 0,
             served: Latest::NONE,
         }
     }
@@ -114,7 +116,8 @@ impl Node {
         self.recovered = self.recovered.filter(|_| policy.enforced_breaker().enabled);
     }
 
-    pub fn note_sender(&mut self, sender: Sender, now: Moment) {
+    pub fn note_offered(&mut self, count: u64, sender: Sender, now: Moment) {
+        self.offered += count;
         self.senders.note(sender, now);
     }
 
@@ -133,7 +136,8 @@ impl Node {
 
     pub fn observe(&mut self, sample: Sample, epoch: Duration, now: Moment) {
         let shared = self.senders.other.is_some_and(|at| now - at < ACTIVE_FOR);
-        self.window.observe(sample, shared, epoch, now);
+        let asked = Asked { shared, offered: self.offered, sent: self.requests };
+        self.window.observe(sample, asked, epoch, now);
     }
 
     pub fn recover(&mut self, now: Moment) {

@@ -172,7 +172,7 @@ impl Turn<'_> {
         let Admission { tenants, nodes, flows, global, .. } = self.admission;
         let (tenant, node, now) = (&mut tenants[self.key.tenant], &mut nodes[self.key.node], self.now);
         let flow = &flows[flow_id];
-        node.note_sender((tenant.serial, priority, demand.customer()), now);
+        node.note_offered(1, (tenant.serial, priority, demand.customer()), now);
         tenant.ramp(now);
         let charge = node.shapes.charge(tenant.serial, &demand);
         let tenant_check = tenant.gate.check(charge, now);

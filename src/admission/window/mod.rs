@@ -5,6 +5,7 @@
 //! help. So overload never becomes the baseline, and latency that is not ours never closes the window.
 
 mod ambient;
+mod appetite;
 mod probe;
 mod round;
 mod steering;
@@ -15,13 +16,14 @@ mod trial;
 
 use std::time::Duration;
 
-pub(super) use self::round::Sample;
 use self::{
+    appetite::Appetite,
     probe::Probe,
     round::{Means, Round},
     target::Target,
     trial::Trial,
 };
+pub(super) use self::{appetite::Asked, round::Sample};
 use super::{Exceeded, Limit, Setting, policy::Adaptive};
 use crate::moment::Moment;
 
@@ -53,6 +55,7 @@ pub(super) struct Window {
     /// What gentle steps and distress may not cut it below.
     brake: f64,
     target: Target,
+    appetite: Appetite,
     round: Round,
     last: Means,
     headroom: f64,
@@ -91,6 +94,7 @@ impl Window {
             size: None,
             brake: 0.0,
             target: Target::new(&settings, is_sidecar),
+            appetite: Appetite::default(),
             round: Round::new(Moment::START, 0.0, 0.0, &Means::default()),
             last: Means::default(),
             headroom: f64::INFINITY,
@@ -164,8 +168,8 @@ impl Window {
         self.probe.iter_mut().for_each(|probe| probe.note_sent(now));
     }
 
-    /// `shared` is whether more than one sender uses the node. `epoch` is the wall clock at the start.
-    pub fn observe(&mut self, sample: Sample, shared: bool, epoch: Duration, now: Moment) {
+    /// `epoch` is the wall clock at the start.
+    pub fn observe(&mut self, sample: Sample, asked: Asked, epoch: Duration, now: Moment) {
         if !self.settings.enabled {
             return;
         }
@@ -181,22 +185,24 @@ impl Window {
             Some(probe) if probe.covers(sample.sent) && !sample.distress => probe.add(sample.sent, &one),
             // A round that ended now would hold only the slowest requests from before the probe.
             Some(probe) if probe.covers(now) && !sample.distress => _ = self.round.add(&sample, &one, now),
-            _ if self.round.add(&sample, &one, now) => self.end_round(shared, epoch, now),
+            _ if self.round.add(&sample, &one, now) => self.end_round(asked, epoch, now),
             _ => {}
         }
     }
 
-    fn end_round(&mut self, shared: bool, epoch: Duration, now: Moment) {
+    fn end_round(&mut self, asked: Asked, epoch: Duration, now: Moment) {
         let (round, before, latency_before) = (self.round, self.size, self.last.unclipped);
         if round.means.count > 0.0 {
             self.last = round.means;
             self.rate += (self.load() / self.last.unclipped.max(f64::EPSILON) - self.rate) / 4.0;
             self.target.follow_tail();
+            let raised = self.target.headroom_if(true, &self.last, self.load());
+            self.target.is_modest = self.appetite.judge(asked, &self.last, raised, now);
             self.headroom = self.target.headroom(&self.last, self.load());
         }
         self.trial.iter_mut().for_each(|trial| trial.note_earlier(&round.earlier));
         // Otherwise there is nobody to protect.
-        let needed = shared
+        let needed = asked.shared
             || self.is_sidecar
             || self.settings.target_p99.is_some()
             || self.last_distress.is_some_and(|(at, _)| now - at < REOPEN_AFTER);

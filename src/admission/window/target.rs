@@ -15,9 +15,13 @@ const RELATIVE_DELAY: f64 = 0.35;
 /// A proxy that serves all of a node's tenants aims at this many times the allowed delay.
 const SOLE_SCALE: f64 = 1.75;
 
-/// For requests quicker than so many seconds it aims at this many times. Much of their cost is system calls and
-/// wake-ups, which a deeper queue lets the node share between them.
-const BATCHED: (f64, f64) = (0.000_3, 2.6);
+/// Much of the cost of requests quicker than so many seconds is system calls and wake-ups, which a deep queue lets
+/// the node share between them. For them it aims at this depth, as far as that takes between these scales.
+const QUICK: f64 = 0.000_3;
+const BATCHED_DEPTH: f64 = 256.0;
+const BATCHED_SCALES: (f64, f64) = (2.6, 6.0);
+/// A busy node that answers fewer than this a second spends its time on something else, and gets the first scale.
+const BATCHED_RATE: f64 = 8000.0;
 
 /// A sidecar's scale starts at the first, and rises by the second each time its load, for its weight, falls by a factor of e from
 /// [`FULL_LOAD`]. All sidecars see the same queue, so they come to rest where their scales are equal.
@@ -28,6 +32,10 @@ const FULL_LOAD: f64 = 1024.0;
 const SMALL_SHARE_SLOPE: f64 = 0.6;
 const MAX_WEIGHT: f64 = 64.0;
 
+/// A [modest](super::appetite) sidecar's scale is this much more. Sidecars differ in what they measure by more than
+/// the slope makes up for. Floods can bear that, and a tenant that needs all of its share cannot.
+const MODEST: f64 = 2.25;
+
 /// `target_p99` is judged over this many answers, and can cut the delay to this part.
 const TAIL_SAMPLES: u32 = 200;
 const TIGHTEST: f64 = 0.1;
@@ -37,6 +45,7 @@ pub(super) struct Target {
     allowed: f64,
     p99: Option<Duration>,
     is_sidecar: bool,
+    pub is_modest: bool,
     /// As measured.
     pub ambient: f64,
     /// How much of the delay is left by `target_p99`.
@@ -51,7 +60,15 @@ impl Target {
             .target_p99
             .map_or(settings.allowed_delay, |p99| settings.allowed_delay.min(p99 / 4))
             .as_secs_f64();
-        Self { allowed, p99: settings.target_p99, is_sidecar, ambient: 0.0, slack: 1.0, tail: (0, 0) }
+        Self {
+            allowed,
+            p99: settings.target_p99,
+            is_sidecar,
+            is_modest: false,
+            ambient: 0.0,
+            slack: 1.0,
+            tail: (0, 0),
+        }
     }
 
     pub fn allowed(&self) -> f64 {
@@ -69,13 +86,20 @@ impl Target {
 
     /// The target over the round's latency, at this load. Below one, the round was slow.
     pub fn headroom(&self, round: &Means, load: f64) -> f64 {
+        self.headroom_if(self.is_modest, round, load)
+    }
+
+    pub fn headroom_if(&self, is_modest: bool, round: &Means, load: f64) -> f64 {
         let scale = if self.is_sidecar {
             let want = round.weight.min(MAX_WEIGHT) / load;
-            SIDECAR_SCALE
+            let scale = SIDECAR_SCALE
                 + SHARE_SLOPE * (FULL_LOAD * want).ln_1p()
-                + SMALL_SHARE_SLOPE * want.ln().clamp(0.0, 2.0)
-        } else if round.least < BATCHED.0 {
-            BATCHED.1
+                + SMALL_SHARE_SLOPE * want.ln().clamp(0.0, 2.0);
+            if is_modest { scale + MODEST } else { scale }
+        } else if round.least < QUICK {
+            let rate = load / round.latency.max(f64::EPSILON);
+            let wanted = if rate < BATCHED_RATE { 0.0 } else { BATCHED_DEPTH / rate / self.allowed };
+            wanted.clamp(BATCHED_SCALES.0, BATCHED_SCALES.1)
         } else {
             SOLE_SCALE
         };

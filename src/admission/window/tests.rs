@@ -5,7 +5,6 @@ use std::{collections::VecDeque, num::NonZeroU32};
 use super::*;
 
 const SERVERS: u32 = 16;
-const SERVICE: Duration = Duration::from_millis(4);
 
 struct Rig {
     window: Window,
@@ -13,12 +12,22 @@ struct Rig {
     at_node: VecDeque<(Moment, u32, Moment)>,
     now: Moment,
     shared: bool,
+    service: Duration,
+    /// If it is less than the service time.
+    least: Option<Duration>,
 }
 
 impl Rig {
     fn new(settings: Adaptive) -> Self {
         let window = Window::new(settings, false, fastrand::Rng::with_seed(1));
-        Self { window, at_node: VecDeque::new(), now: Moment::START, shared: true }
+        Self {
+            window,
+            at_node: VecDeque::new(),
+            now: Moment::START,
+            shared: true,
+            service: Duration::from_millis(4),
+            least: None,
+        }
     }
 
     /// Keeps up to `wanted` in flight for ten seconds. Gives the sorted latencies of the answers.
@@ -29,7 +38,7 @@ impl Rig {
             if seats < wanted && self.window.check(seats, self.now).is_ok() {
                 let free =
                     seats.checked_sub(SERVERS).map_or(self.now, |ahead| self.at_node[ahead as usize].2);
-                self.at_node.push_back((self.now, seats + 1, free + SERVICE));
+                self.at_node.push_back((self.now, seats + 1, free + self.service));
                 self.window.note_sent(self.now);
                 continue;
             }
@@ -41,12 +50,13 @@ impl Rig {
                     sent,
                     depth,
                     latency,
-                    least: Some(SERVICE),
+                    least: self.least.or(Some(self.service)),
                     weight: 1.0,
                     held_back,
                     distress: false,
                 };
-                self.window.observe(sample, self.shared, Duration::ZERO, self.now);
+                let asked = Asked { shared: self.shared, offered: 0, sent: 0 };
+                self.window.observe(sample, asked, Duration::ZERO, self.now);
                 latencies.push(latency);
             }
         }
@@ -60,7 +70,7 @@ impl Rig {
         let latencies = self.run(1000);
         (
             latencies[latencies.len() * 99 / 100],
-            latencies.len() as f64 * SERVICE.as_secs_f64() / f64::from(SERVERS) / 10.0,
+            latencies.len() as f64 * self.service.as_secs_f64() / f64::from(SERVERS) / 10.0,
         )
     }
 }
@@ -73,6 +83,20 @@ fn a_flood_is_held_near_twice_the_allowed_delay_and_the_window_opens_after_it() 
     rig.run(2);
     rig.run(2);
     assert_eq!(rig.window.size(), None);
+}
+
+#[test]
+fn many_quick_requests_get_a_queue_of_256_within_5_and_12_ms() {
+    // Requests a second, and the latency in milliseconds.
+    for (rate, expected) in [(100_000, 5.4), (32_000, 8.2), (12_000, 12.2), (4_000, 5.4)] {
+        let service = Duration::from_secs(SERVERS.into()) / rate;
+        let mut rig =
+            Rig { service, least: Some(Duration::from_micros(200)), ..Rig::new(Adaptive::default()) };
+        rig.run(4000);
+        let latencies = rig.run(4000);
+        let median = latencies[latencies.len() / 2].as_secs_f64() * 1e3;
+        assert!((median / expected - 1.0).abs() < 0.15, "{median} ms at {rate}/s");
+    }
 }
 
 #[test]

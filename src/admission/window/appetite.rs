@@ -1,0 +1,143 @@
+//! Tells a sidecar that asks for little from one that floods.
+//!
+//! Requests in flight do not: a slow node makes those of a quiet tenant pile up, and a flood that shares the node
+//! with a hundred others has only two. So it goes by what clients send, and by what becomes of the backlog.
+
+use std::time::Duration;
+
+use super::{REOPEN_AFTER, round::Means};
+use crate::moment::Moment;
+
+/// A modest sidecar would have under one request in flight on an idle node, if each took at least so many seconds.
+const QUICKEST: f64 = 1.0 / 800.0;
+
+/// The offered rate is a mean over about this long.
+const SMOOTHING: Duration = Duration::from_millis(500);
+
+/// Clients that send the next request on each answer offer as much as is sent, to within this part, however much
+/// waits. If that goes on for so long, there is no telling how much they want.
+const STANDING: (f64, Duration) = (0.1, Duration::from_secs(1));
+
+/// If even a modest sidecar has less headroom than this for longer than a flood's onset lasts, the modest ones together
+/// want more than the node has. They would starve the rest, so each gives up its claim.
+const CROWDED: (f64, Duration) = (1.15, Duration::from_secs(6));
+
+/// What a node's clients have asked of it.
+#[derive(Clone, Copy, Debug)]
+pub struct Asked {
+    /// Whether more than one sender uses it.
+    pub shared: bool,
+    /// All requests so far, the refused ones too.
+    pub offered: u64,
+    /// Those that went to the node.
+    pub sent: u64,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Appetite {
+    /// Requests a second.
+    offered: f64,
+    sent: f64,
+    /// When the last round ended, and the counts then.
+    counted: Option<(Moment, Asked)>,
+    /// When its backlog last was absent, grew, drained or overflowed.
+    moved: Moment,
+    /// How much longer the node has been crowded than not.
+    crowded: Duration,
+    /// Once it has given up, when it last held a request back.
+    given_up: Option<Moment>,
+}
+
+impl Appetite {
+    /// Ends a round in which a modest sidecar would have had this `headroom`, and says whether this one is.
+    pub fn judge(&mut self, asked: Asked, round: &Means, headroom: f64, now: Moment) -> bool {
+        let Some((then, before)) = self.counted.replace((now, asked)) else { return false };
+        let time = now - then;
+        for (mean, count) in
+            [(&mut self.offered, asked.offered - before.offered), (&mut self.sent, asked.sent - before.sent)]
+        {
+            let rate = count as f64 / time.as_secs_f64().max(f64::EPSILON);
+            *mean += (rate - *mean) * time.div_duration_f64(SMOOTHING).min(1.0);
+        }
+        if round.held_back <= 0.5 || (self.offered - self.sent).abs() > self.offered * STANDING.0 {
+            self.moved = now;
+        }
+        // A round that has lasted for long began with idle time.
+        self.follow_crowding(headroom, time.min(SMOOTHING), round, now);
+        self.offered * round.least.max(QUICKEST) <= round.weight.min(1.0)
+            && now - self.moved < STANDING.1
+            && self.given_up.is_none()
+    }
+
+    fn follow_crowding(&mut self, headroom: f64, time: Duration, round: &Means, now: Moment) {
+        self.crowded =
+            if headroom < CROWDED.0 { self.crowded + time } else { self.crowded.saturating_sub(time) };
+        if self.crowded >= CROWDED.1 || self.given_up.is_some() && round.held_back > 0.0 {
+            (self.given_up, self.crowded) = (Some(now), Duration::ZERO);
+        }
+        self.given_up.take_if(|held| now - *held >= REOPEN_AFTER);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const QUICK: Means = Means {
+        count: 50.0,
+        depth: 2.0,
+        latency: 0.005,
+        unclipped: 0.005,
+        least: 0.000_2,
+        excess_squared: 0.0,
+        span: 0.005,
+        weight: 1.0,
+        held_back: 0.0,
+    };
+
+    const HELD: Means = Means { held_back: 1.0, ..QUICK };
+
+    /// Whether it is modest after each stretch of so many seconds, with that headroom, in rounds of 100 ms.
+    /// `percent` of what is offered is sent.
+    fn verdicts<const N: usize>(rate: u64, percent: u64, stretches: [(u64, f64, Means); N]) -> [bool; N] {
+        let (mut appetite, mut rounds) = (Appetite::default(), 0);
+        stretches.map(|(seconds, headroom, round)| {
+            (0..seconds * 10).fold(false, |_, _| {
+                rounds += 1;
+                let offered = rounds * rate / 10;
+                let asked = Asked { shared: false, offered, sent: offered * percent / 100 };
+                appetite.judge(asked, &round, headroom, Moment::START + Duration::from_millis(rounds * 100))
+            })
+        })
+    }
+
+    #[test]
+    fn it_goes_by_rate_cost_and_weight() {
+        let settled = |rate, round| verdicts(rate, 100, [(3, 2.0, round)])[0];
+        assert_eq!([750, 850].map(|rate| settled(rate, QUICK)), [true, false]);
+        assert_eq!([90, 110].map(|rate| settled(rate, Means { least: 0.01, ..QUICK })), [true, false]);
+        assert_eq!([190, 210].map(|rate| settled(rate, Means { weight: 0.25, ..QUICK })), [true, false]);
+    }
+
+    #[test]
+    fn a_backlog_is_a_floods_if_it_stands_and_not_if_it_grows_or_drains() {
+        let stretches = [(1, 2.0, QUICK), (2, 2.0, HELD), (1, 2.0, QUICK)];
+        assert_eq!(
+            [100, 80, 120].map(|percent| verdicts(500, percent, stretches)),
+            [[true, false, true], [true; 3], [true; 3]]
+        );
+    }
+
+    #[test]
+    fn it_gives_up_on_a_crowded_node_until_nothing_has_waited_for_ten_seconds() {
+        let stretches = [
+            (5, 0.1, HELD),
+            (5, 2.0, HELD),
+            (7, 1.0, HELD),
+            (20, 2.0, HELD),
+            (9, 2.0, QUICK),
+            (1, 2.0, QUICK),
+        ];
+        assert_eq!(verdicts(500, 50, stretches), [true, true, false, false, false, true]);
+    }
+}
