@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{
     controls::Rule,
-    node::{Fault, MS, Statement},
+    node::{Fault, MS, SECOND, Statement, Work},
     record::{FLOOR_MS, Record},
     world::{Load, Plan, Source},
 };
@@ -49,11 +49,12 @@ pub const OF_ONE_PROXY: [&str; 3] = ["unlike-costs", "uneven-costs", "only-scans
 
 pub type Scenario = (&'static str, fn(Setup) -> Vec<Figure>);
 
-pub const ALL: [Scenario; 21] = [
+pub const ALL: [Scenario; 23] = [
     ("half-load", |setup| setup.light(0.5)),
     ("80%-load", |setup| setup.light(0.8)),
     ("half-load-scans", Setup::light_with_scans),
     ("overload-open", Setup::open_overload),
+    ("overload-slight", Setup::slight_overload),
     ("overload-closed", |setup| setup.overload(&setup.run(&setup.plan([setup.flood()])), 0)),
     (LONG, Setup::ten_minutes),
     ("late-starters", |setup| setup.late_starters(5 * MS)),
@@ -63,6 +64,7 @@ pub const ALL: [Scenario; 21] = [
     ("slower-servers", |setup| setup.capacity_halves(Fault::HalfTheSpeed)),
     ("shift-to-mix", Setup::shift_to_mix),
     ("point-flood", Setup::point_flood),
+    ("quiet-sidecar", Setup::quiet_sidecar),
     ("unlike-costs", |setup| setup.unlike_costs([Statement::Steady, Statement::Heavy], 1.67)),
     ("uneven-costs", |setup| setup.unlike_costs([Statement::Slice, Statement::Scan], 6.0)),
     ("only-scans", |setup| setup.unlike_costs([Statement::Scan; 2], 1.67)),
@@ -161,6 +163,26 @@ impl Setup {
         self.overload(&self.run(&self.plan([self.source(Load::Open(0.5)), step])), 10)
     }
 
+    /// With 100 sidecars, each asks for as little as a quiet tenant's does, except one that floods.
+    fn slight_overload(self) -> Vec<Figure> {
+        let (last, small) = (self.proxies - 1, self.source(Load::Open(1.3)));
+        let sources = [
+            Source { proxies: Some(0..last.max(1)), ..small },
+            Source { proxies: Some(last..last + 1), ..self.flood() },
+        ];
+        let record = self.run(&self.plan(sources));
+        let tenant = &record.tenants[0];
+        vec![
+            at_most("median, ms", record.median(MEASURED), record.allowed(3.0)),
+            at_least("Jain index", tenant.jain(), 0.95),
+            at_least(
+                "the flood's work, over the mean",
+                tenant.work[last] * self.proxies as f64 / tenant.total(),
+                0.5,
+            ),
+        ]
+    }
+
     fn overload(self, record: &Record, from: usize) -> Vec<Figure> {
         vec![
             at_least("goodput, %", record.goodput(MEASURED), 93.0),
@@ -227,7 +249,22 @@ impl Setup {
 
     fn point_flood(self) -> Vec<Figure> {
         let flood = Source { tenant: 1, seconds: 10..60, ..self.flood() };
-        let record = self.run(&Plan { pauses: false, ..self.plan([self.source(Load::Open(0.05)), flood]) });
+        self.beside_a_flood(self.source(Load::Open(0.05)), flood)
+    }
+
+    /// A tenant sends 500 reads a second through a sidecar of its own, and the others flood from the same moment.
+    /// It sends less if that is more than its share, which it nearly is with 100 sidecars on 16 servers.
+    fn quiet_sidecar(self) -> Vec<Figure> {
+        let load = 500.0 * Work::mean(Some(Statement::Point)) / (SECOND * self.servers as u64) as f64;
+        let load = Load::Open(load.min(1.0 / self.proxies as f64));
+        let quiet = Source { proxies: Some(0..1), ..self.source(load) };
+        let flood =
+            Source { tenant: 1, proxies: Some(1.min(self.proxies - 1)..self.proxies), ..self.flood() };
+        self.beside_a_flood(quiet, flood)
+    }
+
+    fn beside_a_flood(self, quiet: Source, flood: Source) -> Vec<Figure> {
+        let record = self.run(&Plan { pauses: false, ..self.plan([quiet, flood]) });
         let (quiet, growth) = (&record.tenants[0], self.by_proxies([1.25, 1.6, 1.6]));
         vec![
             at_most("quiet p99, ms", quiet.p99(), record.unloaded.1 * growth + FLOOR_MS),
