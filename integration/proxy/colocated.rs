@@ -1,6 +1,6 @@
 //! A colocated proxy shows the real ring and addresses, at the proxy's port.
 
-use std::net::SocketAddr;
+use std::{fs, net::SocketAddr, process::Command};
 
 use crate::{discovery::*, support::*};
 
@@ -61,4 +61,32 @@ fn no_other_node_stands_in_for_the_proxys_own() {
     assert_eq!(node_behind(proxy.listen), None);
     ring[0].restart();
     assert_eq!(node_behind(proxy.listen), Some(0));
+}
+
+/// Of the thread that accepts, and of each worker.
+fn nicenesses(proxy: &Proxy) -> Vec<String> {
+    let threads = fs::read_dir(format!("/proc/{}/task", proxy.id())).unwrap();
+    let stats = threads.filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("stat")).ok());
+    stats
+        .filter(|stat| stat.starts_with(&format!("{} ", proxy.id())) || stat.contains("(worker-"))
+        .map(|stat| stat.rsplit(") ").next().unwrap().split(' ').nth(16).unwrap().to_owned())
+        .collect()
+}
+
+#[test]
+fn it_goes_ahead_of_the_node_where_it_may_and_a_sidecar_does_not() {
+    let granted = |step| {
+        let output = Command::new("nice").args(["-n", step, "nice"]).output().unwrap();
+        String::from_utf8(output.stdout).unwrap().trim().to_owned()
+    };
+    let own = granted("0");
+    let ahead = if own == "0" { granted("-10") } else { own.clone() };
+    let ring = Ring::new(1);
+    for (proxy, expected) in
+        [(beside(&ring[0], 0, "threads = 2"), ahead), (Proxy::start(&ring[0], "threads = 2"), own)]
+    {
+        // Connections go to the threads in turn, so both have started.
+        let _clients = ["one", "two"].map(|user| Login::user(user).connect(proxy.listen));
+        assert_eq!(nicenesses(&proxy), [expected.as_str(); 2]);
+    }
 }

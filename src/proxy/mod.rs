@@ -8,6 +8,7 @@ pub mod fleet;
 mod greet;
 mod heap;
 mod listeners;
+mod niceness;
 mod relay;
 pub mod reload;
 mod reports;
@@ -35,7 +36,7 @@ use crate::{
     moment::Moment,
     session::{Context, samples::Sampler},
     telemetry::{Telemetry, status::ConfigStatus},
-    topology::Entrance,
+    topology::{Entrance, settings::Mode},
 };
 
 #[derive(Debug)]
@@ -64,6 +65,9 @@ impl Proxy {
     /// Serves clients until the runtime ends.
     pub fn start(config: &Config, secrets: Secrets, takes_over: bool) -> io::Result<Arc<Self>> {
         heap::tune();
+        if config.topology.mode == Mode::Colocated {
+            niceness::go_ahead_of_node();
+        }
         let mut topology = config.topology.clone();
         let listener = bind(topology.listen, takes_over)?;
         let listen = listener.local_addr()?;
