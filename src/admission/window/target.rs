@@ -18,9 +18,9 @@ const SOLE_SCALE: f64 = 1.75;
 /// Much of the cost of requests quicker than so many seconds is system calls and wake-ups, which a deep queue lets
 /// the node share between them. For them it aims at this depth, as far as that takes between these scales.
 const QUICK: f64 = 0.000_3;
-const BATCHED_DEPTH: f64 = 256.0;
-const BATCHED_SCALES: (f64, f64) = (2.6, 6.0);
-/// A busy node that answers fewer than this a second spends its time on something else, and gets the first scale.
+const BATCHED_DEPTH: f64 = 160.0;
+const BATCHED_SCALES: (f64, f64) = (1.25, 6.0);
+/// A busy node that answers fewer than this a second spends its time on something else.
 const BATCHED_RATE: f64 = 8000.0;
 
 /// A sidecar's scale starts at the first, and rises by the second each time its load, for its weight, falls by a factor of e from
@@ -90,16 +90,15 @@ impl Target {
     }
 
     pub fn headroom_if(&self, is_modest: bool, round: &Means, load: f64) -> f64 {
+        let rate = load / round.latency.max(f64::EPSILON);
         let scale = if self.is_sidecar {
             let want = round.weight.min(MAX_WEIGHT) / load;
             let scale = SIDECAR_SCALE
                 + SHARE_SLOPE * (FULL_LOAD * want).ln_1p()
                 + SMALL_SHARE_SLOPE * want.ln().clamp(0.0, 2.0);
             if is_modest { scale + MODEST } else { scale }
-        } else if round.least < QUICK {
-            let rate = load / round.latency.max(f64::EPSILON);
-            let wanted = if rate < BATCHED_RATE { 0.0 } else { BATCHED_DEPTH / rate / self.allowed };
-            wanted.clamp(BATCHED_SCALES.0, BATCHED_SCALES.1)
+        } else if round.least < QUICK && rate >= BATCHED_RATE {
+            (BATCHED_DEPTH / rate / self.allowed).clamp(BATCHED_SCALES.0, BATCHED_SCALES.1)
         } else {
             SOLE_SCALE
         };
