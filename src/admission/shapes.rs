@@ -95,8 +95,7 @@ pub(super) struct Shapes {
     /// How much of a usual latency may be the queue that the window allows.
     queueing: Nanos,
     doubt: Doubt,
-    /// When the last request was sent that has been answered promptly. One that was sent before it and is answered
-    /// after it was slow by itself, and not because of a queue.
+    /// When the last request was sent that has been answered promptly.
     prompt: Moment,
 }
 
@@ -178,6 +177,12 @@ impl Shapes {
         least
     }
 
+    /// Whether a later request has been answered promptly, so that this one was slow by itself and not because of a
+    /// queue. Those that are sent at nearly the same time can reach the node in any order.
+    fn was_overtaken(&self, sent: Moment) -> bool {
+        sent + Duration::from_nanos(self.queueing / 3) <= self.prompt
+    }
+
     /// `None` if the shape is not known.
     fn refine(
         &mut self,
@@ -185,6 +190,7 @@ impl Shapes {
         sizes: impl IntoIterator<Item = u64>,
         Timing { sent, latency, depth, calm }: Timing,
     ) -> Option<Duration> {
+        let was_overtaken = self.was_overtaken(sent);
         let (shape, latency) = (self.shapes.get(&key)?, nanos(latency));
         shape.least = shape.least.min(latency);
         // Under other sidecars' queue, one request in flight is no light load, and is not alone.
@@ -192,7 +198,8 @@ impl Shapes {
             shape.lightest = shape.lightest.min(depth);
         }
         let least = shape.least_if_unloaded(self.doubt);
-        if latency <= nanos(least) + self.queueing.max(nanos(least)) {
+        let is_prompt = latency <= nanos(least) + self.queueing.max(nanos(least));
+        if is_prompt {
             self.prompt = self.prompt.max(sent);
         }
         if shape.least <= self.queueing {
@@ -206,9 +213,13 @@ impl Shapes {
             shape.usual_answer =
                 if bytes > usual { usual.midpoint(bytes) } else { usual - (usual - bytes) / 8 };
             // Where all statements are slow and uneven, hardly an answer is prompt.
-            if sent <= self.prompt || calm && shape.least > self.queueing {
+            if is_prompt || was_overtaken || calm && shape.least > self.queueing {
                 // After a pause, answers come in any order.
                 shape.move_usual(latency.min((shape.usual.max(shape.least) + self.queueing) * 4));
+            } else if calm {
+                // A quick statement that is charged too much leaves the node to slow ones, and behind those it is
+                // never prompt. So a cost that nothing bears out fades.
+                shape.usual -= shape.usual / 64;
             }
         }
         Some(shape.baseline(least))
@@ -216,7 +227,7 @@ impl Shapes {
 
     /// A request that timed out took the node's time too, unless it only stood in a queue. Gives the least latency of its statement.
     pub fn learn_of_timeout(&mut self, key: ShapeKey, sent: Moment, latency: Duration) -> Option<Duration> {
-        let latency = nanos(latency);
+        let (latency, was_overtaken) = (nanos(latency), self.was_overtaken(sent));
         let key = if self.shapes.get(&key).is_some() { key } else { (key.0, NEW) };
         let Some(shape) = self.shapes.get(&key) else {
             self.shapes.insert(
@@ -225,7 +236,7 @@ impl Shapes {
             );
             return None;
         };
-        if sent <= self.prompt {
+        if was_overtaken {
             shape.move_usual(latency);
         }
         Some(shape.least_if_unloaded(self.doubt))
@@ -245,5 +256,33 @@ mod tests {
             [8, 1, 1].map(|depth| shapes.learn((1, 7), [100].into_iter(), timing(depth)))[2]
         };
         assert_eq!([baseline(true), baseline(false)], [Some(latency), Some(latency / 8)]);
+    }
+
+    /// Answers statement 7 so many times, and gives its cost then in whole milliseconds. Times are in microseconds.
+    fn answer(shapes: &mut Shapes, count: usize, sent: u64, latency: u64, calm: bool) -> u64 {
+        let (sent, latency) = (Moment::START + Duration::from_micros(sent), Duration::from_micros(latency));
+        shapes.learn((1, 7), std::iter::repeat_n(100, count), Timing { sent, latency, depth: 1, calm });
+        shapes.charge_for(1, Digest(7), 1, 0).cost / 1_000_000
+    }
+
+    #[test]
+    fn a_burst_is_not_charged_for_the_queue_behind_one_that_was_sent_with_it() {
+        let cost = |later: u64| {
+            let mut shapes = Shapes::new(Duration::from_millis(2), false);
+            answer(&mut shapes, 5, 10_000 + later, 4_000, true);
+            answer(&mut shapes, 512, 10_000, 500_500, false)
+        };
+        assert_eq!([0, 300, 5_000].map(cost), [4, 4, 494]);
+    }
+
+    #[test]
+    fn a_cost_that_nothing_bears_out_fades_while_the_node_is_calm() {
+        let cost = |calm| {
+            let mut shapes = Shapes::new(Duration::from_millis(2), false);
+            answer(&mut shapes, 5, 15_000, 4_000, true);
+            answer(&mut shapes, 512, 10_000, 500_500, false);
+            answer(&mut shapes, 300, 1_000_000, 100_000, calm)
+        };
+        assert_eq!([true, false].map(cost), [4, 494]);
     }
 }
