@@ -49,13 +49,14 @@ pub const OF_ONE_PROXY: [&str; 3] = ["unlike-costs", "uneven-costs", "only-scans
 
 pub type Scenario = (&'static str, fn(Setup) -> Vec<Figure>);
 
-pub const ALL: [Scenario; 23] = [
+pub const ALL: [Scenario; 24] = [
     ("half-load", |setup| setup.light(0.5)),
     ("80%-load", |setup| setup.light(0.8)),
     ("half-load-scans", Setup::light_with_scans),
     ("overload-open", Setup::open_overload),
     ("overload-slight", Setup::slight_overload),
     ("overload-closed", |setup| setup.overload(&setup.run(&setup.plan([setup.flood()])), 0)),
+    ("overload-slow", Setup::slow_overload),
     (LONG, Setup::ten_minutes),
     ("late-starters", |setup| setup.late_starters(5 * MS)),
     ("clock-error", |setup| setup.late_starters(20 * MS)),
@@ -181,6 +182,14 @@ impl Setup {
                 0.5,
             ),
         ]
+    }
+
+    /// Floods of 4 ms statements after some light load, measured from their fifth second.
+    fn slow_overload(self) -> Vec<Figure> {
+        let steady = |source, seconds| Source { statement: Statement::Steady, seconds, ..source };
+        let sources = [steady(self.source(Load::Open(0.05)), 0..3), steady(self.flood(), 3..38)];
+        let record = self.run(&Plan { seconds: 38, pauses: false, ..self.plan(sources) });
+        vec![at_least("Jain index", record.tenants[0].jain(), 0.8)]
     }
 
     fn overload(self, record: &Record, from: usize) -> Vec<Figure> {

@@ -197,7 +197,9 @@ impl Window {
             self.rate += (self.load() / self.last.unclipped.max(f64::EPSILON) - self.rate) / 4.0;
             self.target.follow_tail();
             let raised = self.target.headroom_if(true, &self.last, self.load());
-            self.target.is_modest = self.appetite.judge(asked, &self.last, raised, now);
+            // Floods of slow statements offer few a second too, and would share unevenly until they were told apart.
+            self.target.is_modest = self.appetite.judge(asked, &self.last, raised, now)
+                && self.last.least <= self.target.allowed();
             self.headroom = self.target.headroom(&self.last, self.load());
         }
         self.trial.iter_mut().for_each(|trial| trial.note_earlier(&round.earlier));
