@@ -87,8 +87,8 @@ fn a_flood_is_held_near_twice_the_allowed_delay_and_the_window_opens_after_it() 
 
 #[test]
 fn many_quick_requests_get_a_queue_of_160_within_3_and_12_ms() {
-    // Requests a second, and the latency in milliseconds.
-    for (rate, expected) in [(100_000, 2.7), (32_000, 5.2), (12_000, 12.2), (6_000, 3.7)] {
+    // Requests a second, and the latency in milliseconds. The last has the usual 3.5 over its ambient latency.
+    for (rate, expected) in [(100_000, 2.7), (32_000, 5.2), (12_000, 12.2), (6_000, 5.2)] {
         let service = Duration::from_secs(SERVERS.into()) / rate;
         let mut rig =
             Rig { service, least: Some(Duration::from_micros(200)), ..Rig::new(Adaptive::default()) };
