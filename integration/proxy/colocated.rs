@@ -2,6 +2,8 @@
 
 use std::{fs, net::SocketAddr, process::Command};
 
+use rustix::process::{Pid, getpriority_process};
+
 use crate::{discovery::*, support::*};
 
 fn beside(node: &Node, port: u16, more: &str) -> Proxy {
@@ -64,12 +66,16 @@ fn no_other_node_stands_in_for_the_proxys_own() {
 }
 
 /// Of the thread that accepts, and of each worker.
-fn nicenesses(proxy: &Proxy) -> Vec<String> {
-    let threads = fs::read_dir(format!("/proc/{}/task", proxy.id())).unwrap();
-    let stats = threads.filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("stat")).ok());
-    stats
-        .filter(|stat| stat.starts_with(&format!("{} ", proxy.id())) || stat.contains("(worker-"))
-        .map(|stat| stat.rsplit(") ").next().unwrap().split(' ').nth(16).unwrap().to_owned())
+fn nicenesses(proxy: &Proxy) -> Vec<i32> {
+    let threads = fs::read_dir(format!("/proc/{}/task", proxy.id())).unwrap().map(Result::unwrap);
+    threads
+        .filter(|thread| {
+            thread.file_name() == *proxy.id().to_string()
+                || fs::read_to_string(thread.path().join("comm"))
+                    .is_ok_and(|name| name.starts_with("worker-"))
+        })
+        .map(|thread| Pid::from_raw(thread.file_name().to_str().unwrap().parse().unwrap()).unwrap())
+        .map(|thread| getpriority_process(Some(thread)).unwrap())
         .collect()
 }
 
@@ -77,16 +83,16 @@ fn nicenesses(proxy: &Proxy) -> Vec<String> {
 fn it_goes_ahead_of_the_node_where_it_may_and_a_sidecar_does_not() {
     let granted = |step| {
         let output = Command::new("nice").args(["-n", step, "nice"]).output().unwrap();
-        String::from_utf8(output.stdout).unwrap().trim().to_owned()
+        String::from_utf8(output.stdout).unwrap().trim().parse::<i32>().unwrap()
     };
     let own = granted("0");
-    let ahead = if own == "0" { granted("-10") } else { own.clone() };
+    let ahead = if own == 0 { granted("-10") } else { own };
     let ring = Ring::new(1);
     for (proxy, expected) in
         [(beside(&ring[0], 0, "threads = 2"), ahead), (Proxy::start(&ring[0], "threads = 2"), own)]
     {
         // Connections go to the threads in turn, so both have started.
         let _clients = ["one", "two"].map(|user| Login::user(user).connect(proxy.listen));
-        assert_eq!(nicenesses(&proxy), [expected.as_str(); 2]);
+        assert_eq!(nicenesses(&proxy), [expected; 2]);
     }
 }
