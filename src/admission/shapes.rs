@@ -180,7 +180,7 @@ impl Shapes {
     /// Whether a later request has been answered promptly, so that this one was slow by itself and not because of a
     /// queue. Those that are sent at nearly the same time can reach the node in any order.
     fn was_overtaken(&self, sent: Moment) -> bool {
-        sent + Duration::from_nanos(self.queueing / 3) <= self.prompt
+        sent.0.saturating_add(self.queueing / 3) <= self.prompt.0
     }
 
     /// `None` if the shape is not known.
