@@ -136,7 +136,12 @@ impl Node {
 
     pub fn observe(&mut self, sample: Sample, epoch: Duration, now: Moment) {
         let shared = self.senders.other.is_some_and(|at| now - at < ACTIVE_FOR);
-        let asked = Asked { shared, offered: self.offered, sent: self.requests };
+        let asked = Asked {
+            shared,
+            offered: self.offered,
+            sent: self.requests,
+            backlog: self.queued + self.in_flight,
+        };
         self.window.observe(sample, asked, epoch, now);
     }
 

@@ -11,11 +11,11 @@ use crate::moment::Moment;
 /// A modest sidecar would have under one request in flight on an idle node, if each took at least so many seconds.
 const QUICKEST: f64 = 1.0 / 800.0;
 
-/// The offered rate is a mean over about this long.
+/// Rates are means over about this long.
 const SMOOTHING: Duration = Duration::from_millis(500);
 
-/// Clients that send the next request on each answer offer as much as is sent, to within this part, however much
-/// waits. If that goes on for so long, there is no telling how much they want.
+/// Clients that send the next request on each answer keep their backlog steady, to within this part of what they
+/// offer. If that goes on for so long, there is no telling how much they want.
 const STANDING: (f64, Duration) = (0.1, Duration::from_secs(1));
 
 /// If even a modest sidecar has less headroom than this for longer than a flood's onset lasts, the modest ones together
@@ -31,6 +31,8 @@ pub struct Asked {
     pub offered: u64,
     /// Those that went to the node.
     pub sent: u64,
+    /// Those that wait or are in flight now.
+    pub backlog: u64,
 }
 
 #[derive(Debug, Default)]
@@ -38,10 +40,11 @@ pub(super) struct Appetite {
     /// Requests a second.
     offered: f64,
     sent: f64,
+    backlog_growth: f64,
     /// When the last round ended, and the counts then.
     counted: Option<(Moment, Asked)>,
-    /// When its backlog last was absent, grew, drained or overflowed.
-    moved: Moment,
+    /// For how long its backlog has been steady without overflowing.
+    stood: Duration,
     /// How much longer the node has been crowded than not.
     crowded: Duration,
     /// Once it has given up, when it last held a request back.
@@ -50,23 +53,36 @@ pub(super) struct Appetite {
 
 impl Appetite {
     /// Ends a round in which a modest sidecar would have had this `headroom`, and says whether this one is.
-    pub fn judge(&mut self, asked: Asked, round: &Means, headroom: f64, now: Moment) -> bool {
+    /// `allowed` is the allowed delay in seconds.
+    pub fn judge(&mut self, asked: Asked, round: &Means, headroom: f64, allowed: f64, now: Moment) -> bool {
         let Some((then, before)) = self.counted.replace((now, asked)) else { return false };
         let time = now - then;
-        for (mean, count) in
-            [(&mut self.offered, asked.offered - before.offered), (&mut self.sent, asked.sent - before.sent)]
-        {
-            let rate = count as f64 / time.as_secs_f64().max(f64::EPSILON);
+        for (mean, count, earlier) in [
+            (&mut self.offered, asked.offered, before.offered),
+            (&mut self.sent, asked.sent, before.sent),
+            (&mut self.backlog_growth, asked.backlog, before.backlog),
+        ] {
+            let rate = (count as f64 - earlier as f64) / time.as_secs_f64().max(f64::EPSILON);
             *mean += (rate - *mean) * time.div_duration_f64(SMOOTHING).min(1.0);
         }
-        if round.held_back <= 0.5 || (self.offered - self.sent).abs() > self.offered * STANDING.0 {
-            self.moved = now;
-        }
+        self.follow_backlog(time, round);
         // A round that has lasted for long began with idle time.
         self.follow_crowding(headroom, time.min(SMOOTHING), round, now);
-        self.offered * round.least.max(QUICKEST) <= round.weight.min(1.0)
-            && now - self.moved < STANDING.1
+        // Floods of slow statements offer few a second too, and would share unevenly until they were told apart.
+        round.least <= allowed
+            && self.offered * round.least.max(QUICKEST) <= round.weight.min(1.0)
+            && self.stood < STANDING.1
             && self.given_up.is_none()
+    }
+
+    /// A backlog that overflows is steady whoever sends, so it says nothing either way.
+    fn follow_backlog(&mut self, time: Duration, round: &Means) {
+        let tolerance = self.offered * STANDING.0;
+        if round.held_back <= 0.5 || self.backlog_growth.abs() > tolerance {
+            self.stood = Duration::ZERO;
+        } else if (self.offered - self.sent).abs() <= tolerance {
+            self.stood += time;
+        }
     }
 
     fn follow_crowding(&mut self, headroom: f64, time: Duration, round: &Means, now: Moment) {
@@ -97,47 +113,62 @@ mod tests {
 
     const HELD: Means = Means { held_back: 1.0, ..QUICK };
 
+    /// What becomes of 100 offered requests: how many are sent, and how many refused. The rest wait.
+    type Fate = (u64, u64);
+    const SENT: Fate = (100, 0);
+    const OVERFLOWS: Fate = (50, 50);
+    const PILES_UP: Fate = (80, 0);
+    const DRAINS: Fate = (120, 0);
+
     /// Whether it is modest after each stretch of so many seconds, with that headroom, in rounds of 100 ms.
-    /// `percent` of what is offered is sent.
-    fn verdicts<const N: usize>(rate: u64, percent: u64, stretches: [(u64, f64, Means); N]) -> [bool; N] {
-        let (mut appetite, mut rounds) = (Appetite::default(), 0);
-        stretches.map(|(seconds, headroom, round)| {
+    fn verdicts<const N: usize>(rate: u64, stretches: [(u64, f64, Means, Fate); N]) -> [bool; N] {
+        let (mut appetite, mut now) = (Appetite::default(), Moment::START);
+        let mut asked = Asked { shared: false, offered: 0, sent: 0, backlog: 1000 };
+        stretches.map(|(seconds, headroom, round, (sent, refused))| {
             (0..seconds * 10).fold(false, |_, _| {
-                rounds += 1;
-                let offered = rounds * rate / 10;
-                let asked = Asked { shared: false, offered, sent: offered * percent / 100 };
-                appetite.judge(asked, &round, headroom, Moment::START + Duration::from_millis(rounds * 100))
+                now = now + Duration::from_millis(100);
+                asked.offered += rate / 10;
+                asked.sent += rate * sent / 1000;
+                asked.backlog = asked.backlog + rate / 10 - rate * (sent + refused) / 1000;
+                appetite.judge(asked, &round, headroom, 0.002, now)
             })
         })
     }
 
     #[test]
     fn it_goes_by_rate_cost_and_weight() {
-        let settled = |rate, round| verdicts(rate, 100, [(3, 2.0, round)])[0];
+        let settled = |rate, round| verdicts(rate, [(3, 2.0, round, SENT)])[0];
         assert_eq!([750, 850].map(|rate| settled(rate, QUICK)), [true, false]);
-        assert_eq!([90, 110].map(|rate| settled(rate, Means { least: 0.01, ..QUICK })), [true, false]);
+        assert_eq!([450, 550].map(|rate| settled(rate, Means { least: 0.002, ..QUICK })), [true, false]);
+        assert!(!settled(10, Means { least: 0.003, ..QUICK }));
         assert_eq!([190, 210].map(|rate| settled(rate, Means { weight: 0.25, ..QUICK })), [true, false]);
     }
 
     #[test]
     fn a_backlog_is_a_floods_if_it_stands_and_not_if_it_grows_or_drains() {
-        let stretches = [(1, 2.0, QUICK), (2, 2.0, HELD), (1, 2.0, QUICK)];
+        let with = |fate| verdicts(500, [(2, 2.0, HELD, SENT), (2, 2.0, HELD, fate), (1, 2.0, QUICK, SENT)]);
         assert_eq!(
-            [100, 80, 120].map(|percent| verdicts(500, percent, stretches)),
-            [[true, false, true], [true; 3], [true; 3]]
+            [SENT, PILES_UP, DRAINS].map(with),
+            [[false, false, true], [false, true, true], [false, true, true]]
         );
+    }
+
+    #[test]
+    fn a_backlog_that_overflows_leaves_the_verdict_as_it_was() {
+        let after = |fate| verdicts(500, [(2, 2.0, HELD, fate), (5, 2.0, HELD, OVERFLOWS)]);
+        assert_eq!([SENT, PILES_UP].map(after), [[false; 2], [true; 2]]);
     }
 
     #[test]
     fn it_gives_up_on_a_crowded_node_until_nothing_has_waited_for_ten_seconds() {
         let stretches = [
-            (5, 0.1, HELD),
-            (5, 2.0, HELD),
-            (7, 1.0, HELD),
-            (20, 2.0, HELD),
-            (9, 2.0, QUICK),
-            (1, 2.0, QUICK),
+            (5, 0.1, HELD, OVERFLOWS),
+            (5, 2.0, HELD, OVERFLOWS),
+            (7, 1.0, HELD, OVERFLOWS),
+            (20, 2.0, HELD, OVERFLOWS),
+            (9, 2.0, QUICK, SENT),
+            (1, 2.0, QUICK, SENT),
         ];
-        assert_eq!(verdicts(500, 50, stretches), [true, true, false, false, false, true]);
+        assert_eq!(verdicts(500, stretches), [true, true, false, false, false, true]);
     }
 }

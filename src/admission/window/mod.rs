@@ -59,6 +59,8 @@ pub(super) struct Window {
     round: Round,
     last: Means,
     headroom: f64,
+    /// The same without a modest sidecar's raise, under which a queue would pass for a statement's own time.
+    plain_headroom: f64,
     /// Answers a second, over the last few rounds.
     rate: f64,
     /// The slow rounds running.
@@ -98,6 +100,7 @@ impl Window {
             round: Round::new(Moment::START, 0.0, 0.0, &Means::default()),
             last: Means::default(),
             headroom: f64::INFINITY,
+            plain_headroom: f64::INFINITY,
             rate: 0.0,
             slow: 0,
             undrained: 0.0,
@@ -129,7 +132,7 @@ impl Window {
     /// Whether latency is near enough to the target to say how lightly the node is loaded.
     pub fn is_calm(&self) -> bool {
         let so_far = &self.round.means;
-        self.headroom > SLOW && so_far.unclipped <= self.last.latency * self.headroom / FAR
+        self.plain_headroom > SLOW && so_far.unclipped <= self.last.latency * self.plain_headroom / FAR
     }
 
     /// Whether another request may go beside `seats`. A window of 2.3 has three seats for three answers in
@@ -196,11 +199,12 @@ impl Window {
             self.last = round.means;
             self.rate += (self.load() / self.last.unclipped.max(f64::EPSILON) - self.rate) / 4.0;
             self.target.follow_tail();
-            let raised = self.target.headroom_if(true, &self.last, self.load());
-            // Floods of slow statements offer few a second too, and would share unevenly until they were told apart.
-            self.target.is_modest = self.appetite.judge(asked, &self.last, raised, now)
-                && self.last.least <= self.target.allowed();
-            self.headroom = self.target.headroom(&self.last, self.load());
+            let [plain, raised] =
+                [false, true].map(|is_modest| self.target.headroom_if(is_modest, &self.last, self.load()));
+            self.target.is_modest =
+                self.appetite.judge(asked, &self.last, raised, self.target.allowed(), now);
+            (self.headroom, self.plain_headroom) =
+                (if self.target.is_modest { raised } else { plain }, plain);
         }
         self.trial.iter_mut().for_each(|trial| trial.note_earlier(&round.earlier));
         // Otherwise there is nobody to protect.

@@ -55,7 +55,7 @@ impl Rig {
                     held_back,
                     distress: false,
                 };
-                let asked = Asked { shared: self.shared, offered: 0, sent: 0 };
+                let asked = Asked { shared: self.shared, offered: 0, sent: 0, backlog: 0 };
                 self.window.observe(sample, asked, Duration::ZERO, self.now);
                 latencies.push(latency);
             }
@@ -126,4 +126,30 @@ fn min_in_flight_is_a_floor() {
     let mut rig = Rig::new(Adaptive { min_in_flight: NonZeroU32::new(200), ..Adaptive::default() });
     rig.run(1000);
     assert!(rig.window.size().is_some_and(|size| size >= 200.0), "{:?}", rig.window.size());
+}
+
+#[test]
+fn a_modest_sidecar_is_not_calm_in_a_queue_that_only_its_raised_target_allows() {
+    let is_calm = |milliseconds| {
+        let mut window = Window::new(Adaptive::default(), true, fastrand::Rng::with_seed(1));
+        let (latency, least) = (Duration::from_millis(milliseconds), Some(Duration::from_micros(200)));
+        for count in 0..200 {
+            let sent = Moment::START + Duration::from_millis(count * 10);
+            let sample = Sample {
+                count: 1,
+                sent,
+                depth: 1,
+                latency,
+                least,
+                weight: 1.0,
+                held_back: false,
+                distress: false,
+            };
+            let asked = Asked { shared: false, offered: count, sent: count, backlog: 0 };
+            window.observe(sample, asked, Duration::ZERO, sent + latency);
+        }
+        assert!(window.target.is_modest && window.headroom > 1.0);
+        window.is_calm()
+    };
+    assert_eq!([4, 8].map(is_calm), [true, false]);
 }
