@@ -107,6 +107,7 @@ mod tests {
         span: 0.006,
         weight: 1.0,
         held_back: 1.0,
+        prompt: 0.0,
     };
 
     fn narrow_sidecar(last: Means, headroom: f64) -> Window {

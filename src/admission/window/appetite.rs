@@ -109,6 +109,7 @@ mod tests {
         span: 0.005,
         weight: 1.0,
         held_back: 0.0,
+        prompt: 0.0,
     };
 
     const HELD: Means = Means { held_back: 1.0, ..QUICK };

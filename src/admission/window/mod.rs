@@ -177,8 +177,8 @@ impl Window {
             return;
         }
         let expected = self.last.excess().max(self.target.ambient) + self.target.allowed();
-        let one =
-            Means::of(&sample, if self.last.count > 0.0 { self.last.least } else { f64::MAX }, expected);
+        let usual_least = if self.last.count > 0.0 { self.last.least } else { f64::MAX };
+        let one = Means::of(&sample, usual_least, expected, self.target.negligible());
         self.pace = (now, one, self.rng.f64());
         self.target.note_latency(sample.latency, sample.count);
         if let Some(probe) = self.probe.take_if(|probe| probe.is_over(now)) {

@@ -52,11 +52,14 @@ pub(super) struct Means {
     pub span: f64,
     pub weight: f64,
     pub held_back: f64,
+    /// The part of them that met no queue.
+    pub prompt: f64,
 }
 
 impl Means {
-    /// One answer, which was expected to take up to `excess` more than its statement's least.
-    pub fn of(sample: &Sample, usual_least: f64, excess: f64) -> Self {
+    /// One answer, which was expected to take up to `excess` more than its statement's least. Up to `negligible`
+    /// more is no queue.
+    pub fn of(sample: &Sample, usual_least: f64, excess: f64, negligible: f64) -> Self {
         let unclipped = sample.latency.as_secs_f64();
         let least = sample.least.map_or(usual_least.min(unclipped), |least| least.as_secs_f64());
         let latency = unclipped.min(CLIP * (least + excess));
@@ -72,6 +75,7 @@ impl Means {
             span: latency,
             weight: sample.weight,
             held_back,
+            prompt: u8::from(unclipped <= least + negligible).into(),
         }
     }
 
@@ -86,6 +90,7 @@ impl Means {
             (&mut self.excess_squared, one.excess_squared),
             (&mut self.weight, one.weight),
             (&mut self.held_back, one.held_back),
+            (&mut self.prompt, one.prompt),
         ] {
             *mean += (value - *mean) * part;
         }

@@ -114,6 +114,14 @@ impl Window {
         (self.last_needed, self.brake) = (now, self.size.unwrap_or(0.0) * BRAKE);
     }
 
+    /// A queue delays every request, so if most met none, the rest are slow for another reason. A sidecar that went on
+    /// narrowing would have too few answers in its probes ever to learn that.
+    fn is_narrow_in_vain(&self, size: f64) -> bool {
+        let last = &self.last;
+        let is_slight = self.is_sidecar && size < LIGHT_LOAD && last.least <= self.target.allowed();
+        is_slight && self.trial.is_none() && self.headroom < 1.0 && last.held_back > 0.5 && last.prompt > 0.5
+    }
+
     /// The window is narrow.
     pub(super) fn steer(&mut self, size: f64, lasted: Duration, now: Moment) {
         let (last, load) = (self.last, self.load());
@@ -123,6 +131,10 @@ impl Window {
             return self.open();
         }
         self.forget_ambient();
+        if self.is_narrow_in_vain(size) {
+            (self.slow, self.growing) = (0, 0);
+            return self.resize(size * GENTLE.1);
+        }
         // A slow round with little in flight and nothing waiting says nothing about the window.
         let matters = last.held_back > 0.5 || last.depth >= LIGHT_LOAD.min(size * 0.9);
         let far = self.headroom < if self.trial.is_some() { SLOW } else { FAR };

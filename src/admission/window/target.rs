@@ -75,9 +75,14 @@ impl Target {
         self.allowed
     }
 
+    /// An excess that is too small to be called a queue.
+    pub fn negligible(&self) -> f64 {
+        self.allowed * self.slack / 2.0
+    }
+
     /// A little ambient excess is left out, since sidecars that measured it differently would share unfairly.
     pub fn counted_ambient(&self) -> f64 {
-        (self.ambient - self.allowed * self.slack / 2.0).max(0.0)
+        (self.ambient - self.negligible()).max(0.0)
     }
 
     pub fn unloaded(&self, round: &Means) -> f64 {

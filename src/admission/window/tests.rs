@@ -153,3 +153,32 @@ fn a_modest_sidecar_is_not_calm_in_a_queue_that_only_its_raised_target_allows() 
     };
     assert_eq!([4, 8].map(is_calm), [true, false]);
 }
+
+#[test]
+fn a_sidecar_with_few_in_flight_widens_if_most_answers_meet_no_queue() {
+    // Both have a mean of about 10 ms, which is over the target.
+    let size_after = |microseconds: [u64; 3]| {
+        let window = Window::new(Adaptive::default(), true, fastrand::Rng::with_seed(1));
+        let mut window = Window { size: Some(1.0), ..window };
+        for (count, latency) in (0..150).zip(microseconds.into_iter().cycle()) {
+            let (sent, latency) =
+                (Moment::START + Duration::from_millis(count * 10), Duration::from_micros(latency));
+            let least = Some(Duration::from_micros(200));
+            let sample = Sample {
+                count: 1,
+                sent,
+                depth: 1,
+                latency,
+                least,
+                weight: 1.0,
+                held_back: true,
+                distress: false,
+            };
+            let asked = Asked { shared: false, offered: count * 100, sent: count, backlog: 1000 };
+            window.observe(sample, asked, Duration::ZERO, sent + latency);
+        }
+        window.size().unwrap()
+    };
+    let (slow_replica, queue) = (size_after([300, 300, 30_000]), size_after([10_000; 3]));
+    assert!(slow_replica > 1.0 && queue < 1.0, "{slow_replica}, {queue}");
+}
