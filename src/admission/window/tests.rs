@@ -128,23 +128,19 @@ fn min_in_flight_is_a_floor() {
     assert!(rig.window.size().is_some_and(|size| size >= 200.0), "{:?}", rig.window.size());
 }
 
+fn quick_answer(sent: Moment, latency: Duration, depth: u32, held_back: bool) -> Sample {
+    let least = Some(Duration::from_micros(200));
+    Sample { count: 1, sent, depth, latency, least, weight: 1.0, held_back, distress: false }
+}
+
 #[test]
 fn a_modest_sidecar_is_not_calm_in_a_queue_that_only_its_raised_target_allows() {
     let is_calm = |milliseconds| {
         let mut window = Window::new(Adaptive::default(), true, fastrand::Rng::with_seed(1));
-        let (latency, least) = (Duration::from_millis(milliseconds), Some(Duration::from_micros(200)));
+        let latency = Duration::from_millis(milliseconds);
         for count in 0..200 {
             let sent = Moment::START + Duration::from_millis(count * 10);
-            let sample = Sample {
-                count: 1,
-                sent,
-                depth: 1,
-                latency,
-                least,
-                weight: 1.0,
-                held_back: false,
-                distress: false,
-            };
+            let sample = quick_answer(sent, latency, 1, false);
             let asked = Asked { shared: false, offered: count, sent: count, backlog: 0 };
             window.observe(sample, asked, Duration::ZERO, sent + latency);
         }
@@ -163,17 +159,7 @@ fn a_sidecar_with_few_in_flight_widens_if_most_answers_meet_no_queue() {
         for (count, latency) in (0..150).zip(microseconds.into_iter().cycle()) {
             let (sent, latency) =
                 (Moment::START + Duration::from_millis(count * 10), Duration::from_micros(latency));
-            let least = Some(Duration::from_micros(200));
-            let sample = Sample {
-                count: 1,
-                sent,
-                depth: 1,
-                latency,
-                least,
-                weight: 1.0,
-                held_back: true,
-                distress: false,
-            };
+            let sample = quick_answer(sent, latency, 1, true);
             let asked = Asked { shared: false, offered: count * 100, sent: count, backlog: 1000 };
             window.observe(sample, asked, Duration::ZERO, sent + latency);
         }
