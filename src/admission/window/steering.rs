@@ -58,12 +58,16 @@ impl Window {
         (self.size, self.last_cut) = (self.size.map(|size| size.max(load).max(for_rate)), None);
     }
 
+    fn is_quick_sidecar(&self) -> bool {
+        self.is_sidecar && self.last.least <= self.target.allowed()
+    }
+
     fn cut_hard(&mut self, now: Moment) {
         let load = self.load();
         let rate = self.rate_before_cuts(now).unwrap_or(self.rate);
         self.last_cut = Some((now, rate));
         // A sidecar with a few quick requests in flight is more likely a victim than a cause.
-        let is_slight = self.is_sidecar && load < FEW * 2.0 && self.last.least <= self.target.allowed();
+        let is_slight = self.is_quick_sidecar() && load < FEW * 2.0;
         let hard = (load * self.headroom.clamp(HARD.0, HARD.1)).max(FEW.min(load / 2.0));
         self.resize(if is_slight { load * HARD.1 } else { hard });
     }
@@ -118,7 +122,7 @@ impl Window {
     /// narrowing would have too few answers in its probes ever to learn that.
     fn is_narrow_in_vain(&self, size: f64) -> bool {
         let last = &self.last;
-        let is_slight = self.is_sidecar && size < LIGHT_LOAD && last.least <= self.target.allowed();
+        let is_slight = self.is_quick_sidecar() && size < LIGHT_LOAD;
         is_slight && self.trial.is_none() && self.headroom < 1.0 && last.held_back > 0.5 && last.prompt > 0.5
     }
 
