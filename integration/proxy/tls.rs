@@ -1,5 +1,7 @@
 //! TLS on either side.
 
+mod keystores;
+
 use std::{fs, io::Write, net::SocketAddr, sync::Arc};
 
 use tempfile::TempDir;

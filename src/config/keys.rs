@@ -48,7 +48,20 @@ pub(super) const CASSANDRA: Section = Section {
 pub(super) const ADMIN: Section =
     Section { path: "admin", place: "under [admin]", groups: &[&["listen", "token_file"]] };
 /// The keys of every table that says how the proxy dials with TLS.
-const DIAL_TLS: &[&str] = &["ca_file", "cert_file", "key_file"];
+const DIAL_TLS: &[&str] = &["ca_file", "truststore"];
+/// The keys of every table about TLS.
+const TLS_FILES: &[&str] = &[
+    "cert_file",
+    "key_file",
+    "key_password_file",
+    "key_password_env",
+    "keystore",
+    "keystore_alias",
+    "keystore_password_file",
+    "keystore_password_env",
+    "truststore_password_file",
+    "truststore_password_env",
+];
 const LOGIN: &[&str] = &["user", "password_file", "tls"];
 pub(super) const FLEET: Section = Section {
     path: "fleet",
@@ -56,11 +69,11 @@ pub(super) const FLEET: Section = Section {
     groups: &[&["name", "store", "on_failure", "expected_proxies", "reserve_for", "max_spool_size"], LOGIN],
 };
 pub(super) const FLEET_TLS: Section =
-    Section { path: "fleet.tls", place: "under [fleet.tls]", groups: &[DIAL_TLS] };
+    Section { path: "fleet.tls", place: "under [fleet.tls]", groups: &[DIAL_TLS, TLS_FILES] };
 pub(super) const ETCD: Section =
     Section { path: "etcd", place: "under [etcd]", groups: &[&["endpoints", "prefix"], LOGIN] };
 pub(super) const ETCD_TLS: Section =
-    Section { path: "etcd.tls", place: "under [etcd.tls]", groups: &[DIAL_TLS] };
+    Section { path: "etcd.tls", place: "under [etcd.tls]", groups: &[DIAL_TLS, TLS_FILES] };
 pub(super) const QUOTA_SERVER: Section =
     Section { path: "quota_server", place: "under [quota_server]", groups: &[&["listen"]] };
 /// What a published policy may hold. It takes the place of these keys in each proxy's file.
@@ -69,12 +82,12 @@ pub(super) const PUBLISHED: &[&str] =
 pub(super) const CASSANDRA_TLS: Section = Section {
     path: "cassandra.tls",
     place: "under [cassandra.tls]",
-    groups: &[DIAL_TLS, &["server_name", "verify"]],
+    groups: &[DIAL_TLS, TLS_FILES, &["server_name", "verify"]],
 };
 pub(super) const TLS: Section = Section {
     path: "tls",
     place: "under [tls]",
-    groups: &[&["cert_file", "key_file", "client_ca_file", "optional"]],
+    groups: &[TLS_FILES, &["client_ca_file", "client_truststore", "optional"]],
 };
 pub(super) const SHUTDOWN: Section =
     Section { path: "shutdown", place: "under [shutdown]", groups: &[&["grace", "drain"]] };
@@ -201,6 +214,13 @@ impl Section {
 
     /// The problem with a key that this table does not take, and the likeliest fix.
     pub(super) fn explain_unknown(&self, key: &str) -> String {
+        if key.ends_with("_password") && self.has(&format!("{key}_env")) {
+            return format!("no password goes in this file; say where it is, in {key}_file or {key}_env");
+        }
+        if key == "truststore" && self.has("client_truststore") {
+            return "unknown key; did you mean `client_truststore`, which requires clients' certificates?"
+                .into();
+        }
         let near = closest(key, self.keys());
         // A missing plural is likelier than a key from elsewhere.
         if let Some(places) =

@@ -62,7 +62,7 @@ impl Display for Config {
         if let Some(tls) = tls {
             writeln!(f, "\n[tls]")?;
             write_keys(f, Some(&tls.keys))?;
-            write_path(f, "client_ca_file", tls.client_ca_file.as_deref())?;
+            write_authorities(f, "client_", tls.client_authorities.as_ref())?;
             writeln!(f, "optional = {}", tls.optional)?;
         }
 
@@ -116,7 +116,7 @@ fn write_cassandra(f: &mut Formatter<'_>, topology: &Settings) -> fmt::Result {
 
 fn write_client_tls(f: &mut Formatter<'_>, section: &str, tls: &tls::Client) -> fmt::Result {
     writeln!(f, "\n[{section}.tls]")?;
-    write_path(f, "ca_file", tls.ca_file.as_deref())?;
+    write_authorities(f, "", tls.authorities.as_ref())?;
     write_keys(f, tls.keys.as_ref())
 }
 
@@ -140,8 +140,39 @@ fn write_remote(f: &mut Formatter<'_>, section: &str, key: &str, remote: &Remote
 }
 
 fn write_keys(f: &mut Formatter<'_>, keys: Option<&tls::KeyFiles>) -> fmt::Result {
-    write_path(f, "cert_file", keys.map(|keys| &*keys.cert_file))?;
-    write_path(f, "key_file", keys.map(|keys| &*keys.key_file))
+    match keys {
+        Some(tls::KeyFiles::Pem { cert_file, key_file, key_password }) => {
+            write_path(f, "cert_file", Some(cert_file))?;
+            write_path(f, "key_file", Some(key_file))?;
+            write_password(f, "key", key_password.as_ref())
+        }
+        Some(tls::KeyFiles::Keystore { store, alias, key_password }) => {
+            write_path(f, "keystore", Some(&store.path))?;
+            write_password(f, "keystore", store.password.as_ref())?;
+            alias.iter().try_for_each(|alias| writeln!(f, "keystore_alias = {}", quoted(alias)))?;
+            write_password(f, "key", key_password.as_ref())
+        }
+        None => Ok(()),
+    }
+}
+
+fn write_authorities(f: &mut Formatter<'_>, prefix: &str, trusted: Option<&tls::Authorities>) -> fmt::Result {
+    match trusted {
+        Some(tls::Authorities::Pem(path)) => write_path(f, &format!("{prefix}ca_file"), Some(path)),
+        Some(tls::Authorities::Truststore(store)) => {
+            write_path(f, &format!("{prefix}truststore"), Some(&store.path))?;
+            write_password(f, "truststore", store.password.as_ref())
+        }
+        None => Ok(()),
+    }
+}
+
+fn write_password(f: &mut Formatter<'_>, of: &str, password: Option<&tls::Password>) -> fmt::Result {
+    match password {
+        Some(tls::Password::File(path)) => write_path(f, &format!("{of}_password_file"), Some(path)),
+        Some(tls::Password::Variable(name)) => writeln!(f, "{of}_password_env = {}", quoted(name)),
+        None => Ok(()),
+    }
 }
 
 fn write_path(f: &mut Formatter<'_>, key: &str, path: Option<&Path>) -> fmt::Result {

@@ -1,6 +1,6 @@
 //! gRPC connections, to a quota server or to etcd.
 
-use std::{fs, path::Path, time::Duration};
+use std::time::Duration;
 
 use tonic::{
     Status,
@@ -15,21 +15,18 @@ pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 /// A server that has frozen or been cut off is noticed within twice this. etcd takes no more frequent pings.
 const PING_EVERY: Duration = Duration::from_secs(10);
 
-pub(super) fn read(path: &Path) -> Result<Vec<u8>, String> {
-    fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))
-}
-
 pub(super) fn describe(status: Status) -> String {
     format!("{:?}: {}", status.code(), status.message())
 }
 
 fn tls_config(settings: &tls::Client) -> Result<ClientTlsConfig, String> {
-    let config = match &settings.ca_file {
-        Some(path) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read(path)?)),
+    let config = match &settings.authorities {
+        Some(trusted) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(trusted.read_as_pem()?)),
         None => ClientTlsConfig::new().with_native_roots(),
     };
     let Some(keys) = &settings.keys else { return Ok(config) };
-    Ok(config.identity(Identity::from_pem(read(&keys.cert_file)?, read(&keys.key_file)?)))
+    let own = keys.read()?;
+    Ok(config.identity(Identity::from_pem(own.chain_as_pem(), own.key_as_pem())))
 }
 
 /// Connects to the address whose `turn` it is, or to the first after it that accepts.

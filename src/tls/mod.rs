@@ -1,36 +1,29 @@
-//! TLS towards clients and towards servers, built from PEM files.
+//! TLS towards clients and towards servers.
 
+mod ec;
+mod files;
+mod keystore;
 mod names;
 mod verify;
 
-use std::{
-    io,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{io, path::PathBuf, sync::Arc};
 
 use rustls::{
-    ClientConfig, RootCertStore, ServerConfig,
-    client::WebPkiServerVerifier,
+    ClientConfig, ServerConfig,
     crypto::{CryptoProvider, ring},
-    pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
-    server::WebPkiClientVerifier,
+    pki_types::ServerName,
+    sign::{CertifiedKey, SingleCertAndKey},
 };
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 
-use self::verify::AnyName;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct KeyFiles {
-    pub cert_file: PathBuf,
-    pub key_file: PathBuf,
-}
+pub use self::files::{Authorities, KeyFiles, Password, Store};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Server {
     pub keys: KeyFiles,
-    pub client_ca_file: Option<PathBuf>,
+    /// `None` if clients need no certificate.
+    pub client_authorities: Option<Authorities>,
     /// Whether plain text is taken too.
     pub optional: bool,
 }
@@ -38,7 +31,7 @@ pub struct Server {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Client {
     /// `None` is the system's authorities.
-    pub ca_file: Option<PathBuf>,
+    pub authorities: Option<Authorities>,
     pub keys: Option<KeyFiles>,
     /// `None` is the host that is dialled.
     pub server_name: Option<ServerName<'static>>,
@@ -59,40 +52,34 @@ fn provider() -> Arc<CryptoProvider> {
     ring::default_provider().into()
 }
 
-fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
-    match CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
-        Ok(found) if found.is_empty() => Err(format!("{} holds no certificate in PEM form", path.display())),
-        found => found.map_err(|error| format!("cannot read {}: {error}", path.display())),
+impl Server {
+    /// All that [`Acceptor::load`] reads.
+    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.keys.files().into_iter().chain(self.client_authorities.iter().flat_map(Authorities::files))
     }
 }
 
-fn roots(path: Option<&Path>) -> Result<Arc<RootCertStore>, String> {
-    let mut store = RootCertStore::empty();
-    let Some(path) = path else {
-        store.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        return Ok(store.into());
-    };
-    for certificate in certificates(path)? {
-        store.add(certificate).map_err(|error| format!("{}: {error}", path.display()))?;
+impl Client {
+    /// All that [`Connector::load`] reads.
+    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.keys.iter().flat_map(KeyFiles::files).chain(self.authorities.iter().flat_map(Authorities::files))
     }
-    Ok(store.into())
 }
 
-impl KeyFiles {
-    /// Builds something with the chain and the key. Also gives when the certificate expires.
-    fn build<T>(
-        &self,
-        build: impl FnOnce(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>) -> Result<T, rustls::Error>,
-    ) -> Result<(T, Option<i64>), String> {
-        let (chain, key_file) = (certificates(&self.cert_file)?, self.key_file.display());
-        let key = PrivateKeyDer::from_pem_file(&self.key_file).map_err(|error| {
-            format!("cannot read a private key in PEM form, not encrypted, from {key_file}: {error}")
-        })?;
-        let expires = chain.first().and_then(|own| names::expiry(own));
-        let built = build(chain, key)
-            .map_err(|error| format!("{key_file} does not go with {}: {error}", self.cert_file.display()))?;
-        Ok((built, expires))
+/// The certificate to show, and when it expires.
+fn own_certificate(files: &KeyFiles) -> Result<(Arc<SingleCertAndKey>, Option<i64>), String> {
+    let identity = files.read()?;
+    let key_path = files.key_path().display();
+    let key = provider().key_provider.load_private_key(identity.key).map_err(|_| {
+        format!("the key in {key_path} must be RSA of 2048 to 4096 bits, ECDSA P-256 or P-384, or Ed25519")
+    })?;
+    // rustls would compare them too, but it cannot read a certificate of X.509 version 1.
+    let own = identity.chain.first();
+    if own.and_then(|own| names::public_key(own)) != key.public_key().as_deref() {
+        return Err(format!("{key_path} does not go with {}", files.cert_path().display()));
     }
+    let expires = own.and_then(|own| names::expiry(own));
+    Ok((Arc::new(CertifiedKey::new(identity.chain, key).into()), expires))
 }
 
 #[derive(Debug)]
@@ -105,15 +92,14 @@ pub struct Acceptor {
 
 impl Acceptor {
     pub fn load(settings: &Server) -> Result<Self, String> {
-        let verifier = match &settings.client_ca_file {
-            Some(path) => WebPkiClientVerifier::builder_with_provider(roots(Some(path))?, provider())
-                .build()
-                .map_err(|error| error.to_string())?,
-            None => WebPkiClientVerifier::no_client_auth(),
-        };
         let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
-        let builder = builder.map_err(|error| error.to_string())?.with_client_cert_verifier(verifier);
-        let (config, expires) = settings.keys.build(|chain, key| builder.with_single_cert(chain, key))?;
+        let builder = builder.map_err(|error| error.to_string())?;
+        let builder = match &settings.client_authorities {
+            Some(trusted) => builder.with_client_cert_verifier(Arc::new(verify::Clients::load(trusted)?)),
+            None => builder.with_no_client_auth(),
+        };
+        let (own, expires) = own_certificate(&settings.keys)?;
+        let config = builder.with_cert_resolver(own);
         Ok(Self { config: config.into(), optional: settings.optional, expires })
     }
 
@@ -136,18 +122,12 @@ pub struct Connector {
 
 impl Connector {
     pub fn load(settings: &Client) -> Result<Self, String> {
-        let verifier =
-            WebPkiServerVerifier::builder_with_provider(roots(settings.ca_file.as_deref())?, provider())
-                .build();
-        let verifier = verifier.map_err(|error| format!("{error}; add ca_file"))?;
+        let verifier = Arc::new(verify::Servers::load(settings.authorities.as_ref(), settings.verify)?);
         let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
         let builder = builder.map_err(|error| error.to_string())?;
-        let builder = match settings.verify {
-            Verify::Full => builder.with_webpki_verifier(verifier),
-            Verify::Ca => builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyName(verifier))),
-        };
-        let (config, expires) = match &settings.keys {
-            Some(keys) => keys.build(|chain, key| builder.with_client_auth_cert(chain, key))?,
+        let builder = builder.dangerous().with_custom_certificate_verifier(verifier);
+        let (config, expires) = match settings.keys.as_ref().map(own_certificate).transpose()? {
+            Some((own, expires)) => (builder.with_client_cert_resolver(own), expires),
             None => (builder.with_no_client_auth(), None),
         };
         Ok(Self { config: config.into(), server_name: settings.server_name.clone(), expires })
@@ -168,11 +148,13 @@ pub fn explain(error: &io::Error) -> String {
     use rustls::{CertificateError::*, Error::*};
     let hint = match error.get_ref().and_then(|inner| inner.downcast_ref()) {
         Some(InvalidCertificate(NotValidForName | NotValidForNameContext { .. })) => {
-            "set cassandra.tls.server_name to a name in the node's certificate"
+            "set cassandra.tls.server_name to a name in the node's certificate, or verify = 'ca'"
         }
-        Some(InvalidCertificate(_)) => "check cassandra.tls.ca_file, and the node's certificate",
+        Some(InvalidCertificate(_)) => {
+            "check cassandra.tls.ca_file or truststore, and the node's certificate"
+        }
         Some(AlertReceived(_)) => {
-            "the node may require a certificate that it trusts, in cassandra.tls.cert_file"
+            "the node may require a certificate that it trusts, in cassandra.tls.cert_file or keystore"
         }
         _ => "the node may speak plain text; if so, remove [cassandra.tls]",
     };

@@ -24,3 +24,8 @@ pub(super) fn of(der: &[u8]) -> Vec<String> {
 pub(super) fn expiry(der: &[u8]) -> Option<i64> {
     Some(parse_x509_certificate(der).ok()?.1.validity().not_after.timestamp())
 }
+
+/// Its SubjectPublicKeyInfo.
+pub(super) fn public_key(der: &[u8]) -> Option<&[u8]> {
+    Some(parse_x509_certificate(der).ok()?.1.tbs_certificate.subject_pki.raw)
+}

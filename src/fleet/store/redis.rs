@@ -17,10 +17,7 @@ use crate::{
         fleet::{Drawn, Grant, TENANT},
     },
     config::{Secret, fleet::Remote},
-    fleet::{
-        channel::{CONNECT_TIMEOUT, read},
-        link::Link,
-    },
+    fleet::{channel::CONNECT_TIMEOUT, link::Link},
     tls,
 };
 
@@ -76,15 +73,11 @@ impl Connection {
 }
 
 fn certificates(settings: &tls::Client) -> Result<TlsCertificates, String> {
-    let own = |keys: &tls::KeyFiles| {
-        Ok::<_, String>(ClientTlsConfig {
-            client_cert: read(&keys.cert_file)?,
-            client_key: read(&keys.key_file)?,
-        })
-    };
+    let own = settings.keys.as_ref().map(tls::KeyFiles::read).transpose()?;
     Ok(TlsCertificates {
-        client_tls: settings.keys.as_ref().map(own).transpose()?,
-        root_cert: settings.ca_file.as_deref().map(read).transpose()?,
+        client_tls: own
+            .map(|own| ClientTlsConfig { client_cert: own.chain_as_pem(), client_key: own.key_as_pem() }),
+        root_cert: settings.authorities.as_ref().map(tls::Authorities::read_as_pem).transpose()?,
     })
 }
 
