@@ -153,3 +153,32 @@ fn the_log_level_and_the_request_size_change_without_a_restart() {
     drop(client);
     proxy.await_log(&[("level", "DEBUG"), ("reason", "client_closed")]);
 }
+
+#[test]
+fn max_logins_in_flight_falls_and_rises_during_a_storm() {
+    let node = Node::start();
+    let proxy = Proxy::start(&node, "global.max_logins_in_flight = 16\ntimeouts.handshake = '1min'");
+    let _settled = proxy.client("settled");
+    node.configure(|settings| settings.slow_logins = true);
+    node.hold();
+    let begin = |_| {
+        let mut client = Login::user("app").dial(proxy.listen).unwrap();
+        client.startup().unwrap().expect(wire::opcode::AUTHENTICATE);
+        client.send([0], &Message::AuthResponse(format!("\0app\0{PASSWORD}").into()).into());
+        client
+    };
+    let mut storm: Vec<_> = (0..40).map(begin).collect();
+    proxy.await_metric("node_logins_waiting", &[], 24);
+    node.await_in_flight(16);
+
+    proxy.reload("global.max_logins_in_flight = 2\ntimeouts.handshake = '1min'");
+    node.release(16);
+    proxy.await_metric("connections", &[("tenant", "app")], 16);
+    proxy.await_metric("node_logins_waiting", &[], 22);
+    node.await_in_flight(2);
+
+    proxy.reload("global.max_logins_in_flight = 10\ntimeouts.handshake = '1min'");
+    node.await_in_flight(10);
+    node.resume();
+    storm.iter_mut().for_each(|client| _ = client.receive().expect(wire::opcode::AUTH_SUCCESS));
+}

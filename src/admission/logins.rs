@@ -22,17 +22,25 @@ struct Desk {
 }
 
 impl Desk {
-    fn serve_next(&mut self) {
-        let Some(address) = self.turns.pop_front() else { return };
-        let Some(logins) = self.waiting.get_mut(&address) else { return };
-        if let Some((_, waker)) = logins.pop_first() {
-            self.in_flight += 1;
-            waker.wake();
-        }
-        if logins.is_empty() {
-            self.waiting.remove(&address);
-        } else {
-            self.turns.push_back(address);
+    fn has_room(&self, max: Option<u64>) -> bool {
+        max.is_none_or(|max| self.in_flight < max)
+    }
+
+    /// Lets as many go as there is room for.
+    fn serve(&mut self, max: Option<u64>) {
+        while self.has_room(max)
+            && let Some(address) = self.turns.pop_front()
+        {
+            let Some(logins) = self.waiting.get_mut(&address) else { continue };
+            if let Some((_, waker)) = logins.pop_first() {
+                self.in_flight += 1;
+                waker.wake();
+            }
+            if logins.is_empty() {
+                self.waiting.remove(&address);
+            } else {
+                self.turns.push_back(address);
+            }
         }
     }
 }
@@ -60,7 +68,9 @@ pub struct Place {
 
 impl Logins {
     pub fn set_max_in_flight(&self, max: Option<u64>) {
-        self.desks.lock().max_in_flight = max;
+        let mut desks = self.desks.lock();
+        desks.max_in_flight = max;
+        desks.by_node.values_mut().for_each(|desk| desk.serve(max));
     }
 
     /// If the login has to wait, `waker` is woken when it may go.
@@ -69,7 +79,7 @@ impl Logins {
         desks.numbered += 1;
         let (number, max) = (desks.numbered, desks.max_in_flight);
         let desk = desks.by_node.entry(node.to_owned()).or_default();
-        if max.is_none_or(|max| desk.in_flight < max) {
+        if desk.has_room(max) {
             desk.in_flight += 1;
         } else {
             let logins = desk.waiting.entry(address).or_insert_with(|| {
@@ -97,6 +107,7 @@ impl Place {
 impl Drop for Place {
     fn drop(&mut self) {
         let mut desks = self.desks.lock();
+        let max = desks.max_in_flight;
         let Some(desk) = desks.by_node.get_mut(&self.node) else { return };
         match desk
             .waiting
@@ -110,7 +121,7 @@ impl Drop for Place {
             Some(_) => {}
             None => {
                 desk.in_flight -= 1;
-                desk.serve_next();
+                desk.serve(max);
             }
         }
         if desk.in_flight == 0 {
