@@ -8,7 +8,7 @@ use std::{
 use super::{
     ConfigError, Log, Traces, addresses,
     document::{Source, Table},
-    fleet::{self, Fleet, QUOTA_SERVER_PORT},
+    fleet::{self, Fleet, QUOTA_SERVER_PORT, Remote},
     keys, policy, read_file, read_log, read_traces, secrets,
 };
 use crate::{admission::policy::Policy, tls};
@@ -35,6 +35,10 @@ impl ServerConfig {
     pub fn load(path: Option<&Path>) -> Result<Self, ConfigError> {
         let Some(path) = path else { return Source::Flags.read(Self::read) };
         Source::File { name: &path.display().to_string(), text: &read_file(path)? }.read(Self::read)
+    }
+
+    pub fn store(&self) -> Option<&Remote> {
+        self.fleet.as_ref()?.store.as_ref()
     }
 
     fn read(top: &Table<'_>) -> Result<Self, ConfigError> {

@@ -19,6 +19,7 @@ use crate::{
     },
     fleet::server::{Server, Settings},
     proxy::bind,
+    telemetry::logs::Logger,
     tls::Acceptor,
 };
 
@@ -43,11 +44,39 @@ pub(in crate::cli) struct QuotaServer {
     check: bool,
 }
 
+/// The settings that are read only at the start.
+fn needs_restart(running: &ServerConfig, wanted: &ServerConfig) -> Vec<&'static str> {
+    let changes = [
+        ("quota_server.listen", running.listen != wanted.listen),
+        ("admin.listen", running.admin_listen != wanted.admin_listen),
+        ("tls", running.tls.is_some() != wanted.tls.is_some()),
+        ("log.format", running.log.format != wanted.log.format),
+        ("traces", running.traces != wanted.traces),
+        ("fleet.store", running.store() != wanted.store()),
+    ];
+    changes.into_iter().filter(|(_, differs)| *differs).map(|(name, _)| name).collect()
+}
+
+/// Whoever can call it can spend and limit every quota.
+fn require_authentication(listen: SocketAddr, config: &ServerConfig) -> Result<(), Failure> {
+    if listen.ip().to_canonical().is_loopback()
+        || config.tls.as_ref().is_some_and(|tls| tls.client_authorities.is_some())
+    {
+        return Ok(());
+    }
+    Err(Failure::usage(format!(
+        "anyone who reaches {listen} could spend or limit quotas; \
+         add [tls] with cert_file, key_file and client_ca_file, or listen on a loopback address"
+    )))
+}
+
 impl QuotaServer {
     fn load(&self) -> Result<Settings, Failure> {
-        let config = ServerConfig::load(self.config.as_deref())?;
-        let store = config.fleet.as_ref().and_then(|fleet| fleet.store.as_ref());
-        store.map_or(Ok(()), |store| store.check_files()).map_err(Failure::usage)?;
+        let mut config = ServerConfig::load(self.config.as_deref())?;
+        config.listen = self.listen.unwrap_or(config.listen);
+        config.admin_listen = self.admin.unwrap_or(config.admin_listen);
+        require_authentication(config.listen, &config)?;
+        config.store().map_or(Ok(()), |store| store.check_files()).map_err(Failure::usage)?;
         Ok(Settings {
             acceptor: config.tls.as_ref().map(Acceptor::load).transpose().map_err(Failure::usage)?,
             config,
@@ -59,22 +88,22 @@ impl QuotaServer {
         if self.check {
             return Ok(());
         }
-        let (_logger, runtime) = (prepare(settings.config.log), Runtime::new()?);
-        let outcome = runtime.block_on(self.serve(settings));
+        let (logger, runtime) = (prepare(settings.config.log), Runtime::new()?);
+        let outcome = runtime.block_on(self.serve(settings, Arc::clone(&logger)));
         runtime.shutdown_background();
         Ok(outcome?)
     }
 
-    async fn serve(self, settings: Settings) -> io::Result<()> {
+    async fn serve(self, settings: Settings, logger: Arc<Logger>) -> io::Result<()> {
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         // The file is followed anyway, and this signal would otherwise end the process.
         let _hang_up = signal(SignalKind::hangup())?;
-        let listener = bind(self.listen.unwrap_or(settings.config.listen), false)?;
-        let admin = bind(self.admin.unwrap_or(settings.config.admin_listen), false)?;
+        let listener = bind(settings.config.listen, false)?;
+        let admin = bind(settings.config.admin_listen, false)?;
         tracing::info!(listen = %listener.local_addr()?, admin = %admin.local_addr()?, version = env!("CARGO_PKG_VERSION"), "listening");
         let (server, stop) = (Server::new(settings)?, CancellationToken::new());
-        tokio::spawn(self.follow_file(Arc::clone(&server)));
+        tokio::spawn(self.follow_file(Arc::clone(&server), logger));
         let mut serving = tokio::spawn(Arc::clone(&server).serve(listener, admin, stop.clone()));
         tokio::select! {
             outcome = &mut serving => return outcome?,
@@ -87,21 +116,38 @@ impl QuotaServer {
     }
 
     /// Takes up changed quotas and certificates.
-    async fn follow_file(self, server: Arc<Server>) {
-        let mut last_error = None;
+    async fn follow_file(self, server: Arc<Server>, logger: Arc<Logger>) {
+        let running = server.settings.read().config.clone();
+        let mut last = Ok(Vec::new());
         while self.config.is_some() {
             sleep(RELOAD_EVERY).await;
-            let error = self.load().map(|mut settings| {
-                let mut current = server.settings.write();
-                // Only a restart turns TLS off.
-                settings.acceptor = settings.acceptor.or(current.acceptor.take());
-                *current = settings;
-            });
-            let error = error.err().map(|failure| failure.text);
-            if error.is_some() && error != last_error {
-                tracing::error!(error, "reload failed; the earlier settings stay in force");
+            let outcome = self.reload(&server, &running, &logger).map_err(|failure| failure.text);
+            match &outcome {
+                _ if outcome == last => {}
+                Err(error) => tracing::error!(error, "reload failed; the earlier settings stay in force"),
+                Ok(waiting) if waiting.is_empty() => {}
+                Ok(waiting) => tracing::warn!(settings = waiting.join(", "), "some changes need a restart"),
             }
-            last_error = error;
+            last = outcome;
         }
+    }
+
+    /// Gives the settings that wait for a restart.
+    fn reload(
+        &self,
+        server: &Server,
+        running: &ServerConfig,
+        logger: &Logger,
+    ) -> Result<Vec<&'static str>, Failure> {
+        let mut settings = self.load()?;
+        // The file may name a loopback address by now, while the server still listens where it began.
+        require_authentication(running.listen, &settings.config)?;
+        let waiting = needs_restart(running, &settings.config);
+        logger.set_level(settings.config.log.level);
+        let mut current = server.settings.write();
+        // Only a restart turns TLS off.
+        settings.acceptor = settings.acceptor.or(current.acceptor.take());
+        *current = settings;
+        Ok(waiting)
     }
 }
