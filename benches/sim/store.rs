@@ -19,11 +19,7 @@ impl Store {
         for sent in admission.take_reports(!is_up, false, Moment(now)) {
             let (mut pools, report) = (self.0.borrow_mut(), Report { host, ..sent.report });
             let pool = pools.entry(sent.name.clone()).or_default();
-            admission.note_grant(
-                &sent,
-                is_up.then(|| pool.report(&report, now as f64 / 1e9).unwrap()),
-                Moment(now),
-            );
+            admission.note_grant(&sent, is_up.then(|| pool.report(&report, now as f64 / 1e9)), Moment(now));
         }
     }
 }

@@ -30,6 +30,9 @@ const HISTORY: u64 = 100;
 const TIMEOUT: Duration = Duration::from_secs(3);
 const RETRY_AFTER: Duration = Duration::from_millis(500);
 
+/// etcd's own client knows this error by its text too.
+const NO_AUTHENTICATION: &str = "etcdserver: authentication is not enabled";
+
 /// What `Compare::target` is for a key's last revision.
 const MOD_REVISION: i32 = 2;
 
@@ -96,7 +99,11 @@ impl Client {
         let (channel, mut token) = (channel::open(remote, fastrand::usize(..)).await?, None);
         if let Some((name, path)) = remote.user.clone().zip(remote.password_file.as_ref()) {
             let request = wire::AuthenticateRequest { name, password: Secret::read(path)?.0 };
-            token = answer(AuthClient::new(channel.clone()).authenticate(request)).await?.token.parse().ok();
+            token = match answer(AuthClient::new(channel.clone()).authenticate(request)).await {
+                // Clients get their passwords before authentication is turned on.
+                Err(problem) if problem.ends_with(NO_AUTHENTICATION) => None,
+                outcome => outcome?.token.parse().ok(),
+            };
         }
         Ok(Self { channel, token, prefix: prefix.clone() })
     }

@@ -93,6 +93,30 @@ fn the_share_of_a_proxy_that_is_cut_off_is_not_given_to_the_others() {
 }
 
 #[test]
+fn shares_are_held_while_the_store_is_down_and_the_tenant_rests() {
+    let (node, mut store) = (Node::start(), Server::valkey());
+    let config = in_fleet("defaults = { fleet_rate = '100/s', on_limit = 'reject' }", &store.url("redis"));
+    let proxies = [(); 2].map(|()| Proxy::start(&node, &config));
+    let loads = [(&proxies[0], 300), (&proxies[1], 100)]
+        .map(|(proxy, rate)| Load::open(proxy.client("etl"), Request::read(), rate));
+    await_share(&proxies[0], "tenant:etl", 72.5);
+    await_share(&proxies[1], "tenant:etl", 27.5);
+    store.kill();
+    proxies.iter().for_each(|proxy| proxy.await_metric("fleet_store_up", &[], 0));
+    let shares = || {
+        proxies.each_ref().map(|proxy| proxy.metrics().get("fleet_share_ratio", &[("quota", "tenant:etl")]))
+    };
+    let held = shares();
+    loads.into_iter().for_each(|load| drop(load.stop()));
+
+    // A lease gives its share back after a rest of 3 s.
+    let uptime = || proxies[1].json(&["status"])["proxies"][0]["uptime_seconds"].as_u64().unwrap();
+    let rested = uptime() + 6;
+    await_eq("whether the tenant has rested", true, || uptime() >= rested);
+    assert_eq!(shares(), held);
+}
+
+#[test]
 fn a_proxy_moves_to_the_next_quota_server_and_follows_a_failover() {
     let (node, mut cluster) = (Node::start(), valkey_cluster(1));
     let seeds: Vec<_> = cluster.iter().map(|server| server.url("redis")).collect();

@@ -141,3 +141,23 @@ fn etcd_may_require_tls_and_a_password() {
     await_eq("whether reads pass", false, || reads(&proxy));
     Proxy::start(&node, &config).await_metric("etcd_up", &[], 0);
 }
+
+#[test]
+fn a_user_may_be_set_before_etcd_asks_for_one() {
+    let (node, mut etcd, keys) = (Node::start(), Server::etcd(fresh_ip(), "http", ""), folder());
+    fs::write(keys.path().join("password"), "s3cret").unwrap();
+    let config = format!("{}\netcd.user = 'root'\netcd.password_file = 'password'", following(&etcd));
+    let proxy = Proxy::in_folder(keys, &[node.address()], &config, &[]);
+    await_published(&proxy, DENY);
+    await_eq("whether reads pass", false, || reads(&proxy));
+
+    for command in ["user add root:s3cret", "auth enable"] {
+        assert_eq!(
+            run(tool("etcdctl").args(["--endpoints", &etcd.url("http")]).args(command.split(' '))).0,
+            0
+        );
+    }
+    etcd.restart();
+    await_published(&proxy, "[defaults]");
+    await_eq("whether reads pass", true, || reads(&proxy));
+}

@@ -1,8 +1,9 @@
 //! The quota server, as other services see it.
 
-use std::fs;
+use std::{fs, sync::Arc};
 
 use serde_json::{Value, json};
+use tempfile::TempDir;
 
 use super::{await_share, await_usage, folder, grpc_url, in_fleet};
 use crate::support::*;
@@ -115,4 +116,69 @@ fn it_requires_mutual_tls_and_traces_go_on_through_it() {
         collector.spans().iter().any(|span| span.name == "report" && span.span_id == served.parent_span_id)
     });
     load.stop();
+}
+
+#[test]
+fn a_call_with_more_hits_than_the_quota_could_repay_is_never_allowed() {
+    let store = Server::valkey();
+    for line in [String::new(), format!("store = '{}'", store.url("redis"))] {
+        let server =
+            Proxy::quota_server(folder(), &format!("defaults.fleet_rate = '100/s'\n[fleet]\n{line}"));
+        await_eq("/ready", 200, || server.get("/ready").0);
+        let codes = [10_000, 211, 210].map(|hits| {
+            let request = asking("default", "tenant", "etl", hits);
+            call(&server, &["-plaintext"], METHOD, &request).unwrap()["overallCode"].clone()
+        });
+        assert_eq!(codes, ["OVER_LIMIT", "OVER_LIMIT", "OK"]);
+    }
+}
+
+const OWN_KEYS: &str = "[tls]\ncert_file = 'own.pem'\nkey_file = 'own.key'\n";
+
+fn folder_with_keys() -> Arc<TempDir> {
+    let (authority, keys) = (Authority::new("ca"), folder());
+    fs::write(keys.path().join("ca.pem"), authority.pem()).unwrap();
+    authority.write(keys.path(), "own", &["own", "quotas.test"]);
+    keys
+}
+
+#[test]
+fn off_loopback_it_does_not_start_unless_clients_need_a_certificate() {
+    let keys = folder_with_keys();
+    for (file, flags) in [
+        ("quota_server.listen = '0.0.0.0:0'".to_owned(), ""),
+        ("quota_server.listen = '[::]:0'".to_owned(), "--check"),
+        (String::new(), "--listen 0.0.0.0:0"),
+        (OWN_KEYS.to_owned(), "--listen 0.0.0.0:0"),
+    ] {
+        fs::write(keys.path().join("server.toml"), &file).unwrap();
+        let mut command = binary();
+        command.args(["quota-server", "--config", "server.toml", "--admin", "127.0.0.1:0"]);
+        let (code, _, stderr) = run(command.args(flags.split_whitespace()).current_dir(keys.path()));
+        assert!(code == 2 && stderr.contains("client_ca_file"), "{file} {flags}: {stderr}");
+    }
+}
+
+#[test]
+fn a_reload_does_not_take_its_authentication_away() {
+    let keys = folder_with_keys();
+    let file = keys.path().join("server.toml");
+    let settings = |host: &str, more: &str| format!("quota_server.listen = '{host}:0'\n{OWN_KEYS}{more}");
+    fs::write(&file, settings("0.0.0.0", "client_ca_file = 'ca.pem'")).unwrap();
+    let mut server =
+        Proxy::spawn(binary().args(["quota-server", "--admin", "127.0.0.1:0", "--config"]).arg(&file));
+    server.listen.set_ip([127, 0, 0, 1].into());
+    server.folder = keys;
+
+    fs::write(&file, settings("127.0.0.1", "")).unwrap();
+    let failure = server.await_log(&[("message", "reload failed; the earlier settings stay in force")]);
+    assert!(failure["error"].as_str().unwrap().contains("client_ca_file"), "{failure}");
+    let trusting = ["-cacert", "ca.pem", "-servername", "quotas.test", "-connect-timeout", "2"];
+    let request = asking("default", "tenant", "etl", 1);
+    assert!(call(&server, &trusting, METHOD, &request).is_err());
+    let known = ["-cacert", "ca.pem", "-servername", "quotas.test", "-cert", "own.pem", "-key", "own.key"];
+    call(&server, &known, METHOD, &request).unwrap();
+
+    fs::write(&file, settings("127.0.0.1", "client_ca_file = 'ca.pem'")).unwrap();
+    server.await_log(&[("message", "some changes need a restart"), ("settings", "quota_server.listen")]);
 }

@@ -26,7 +26,7 @@ fn shares_follow_demand(start: impl Fn(&Node, &str) -> Proxy) {
 }
 
 #[test]
-fn on_one_server_with_a_password_and_mutual_tls() {
+fn on_one_server_with_a_password_the_usual_acl_and_mutual_tls() {
     let (authority, keys) = (Authority::new("ca"), folder());
     fs::write(keys.path().join("ca.pem"), authority.pem()).unwrap();
     fs::write(keys.path().join("password"), "s3cret/@:\n").unwrap();
@@ -38,7 +38,7 @@ fn on_one_server_with_a_password_and_mutual_tls() {
     );
     let store = Server::valkey_at(
         ip,
-        &format!("{tls} --user default off --user proxy on >s3cret/@: ~cql-throttle:* +@all"),
+        &format!("{tls} --user default off --user proxy on >s3cret/@: ~cql-throttle:* +@all -@dangerous"),
     );
     let login = format!(
         "user = 'proxy'\npassword_file = '{at}/password'\ntls = {{ ca_file = '{at}/ca.pem', cert_file = '{at}/own.pem', key_file = '{at}/own.key' }}"
@@ -56,11 +56,31 @@ fn on_one_server_with_a_password_and_mutual_tls() {
 #[test]
 fn on_a_cluster_and_through_a_quota_server_in_front_of_it() {
     let cluster = valkey_cluster(0);
+    for shard in &cluster {
+        assert_eq!(shard.ask("acl setuser default -@dangerous").trim(), "OK");
+    }
     shares_follow_demand(|node, policy| Proxy::start(node, &in_fleet(policy, &cluster[0].url("valkey"))));
     let server = Proxy::quota_server(folder(), &in_fleet("", &cluster[1].url("redis")));
     shares_follow_demand(|node, policy| {
         Proxy::start(node, &(in_fleet(policy, &grpc_url(&server)) + "name = 'other'"))
     });
+}
+
+#[test]
+fn a_replica_is_passed_over_also_where_there_is_no_hello() {
+    for older in ["", "--rename-command HELLO other"] {
+        let primary = Server::valkey_at(fresh_ip(), older);
+        let replica = Server::valkey_at(fresh_ip(), &format!("{older} --replicaof {} 6379", primary.ip));
+        let node = Node::start();
+        let proxy = Proxy::start(&node, &in_fleet("", &replica.url("redis")));
+        let error = proxy.await_log(&[("message", "the fleet's store is unreachable")])["error"].to_string();
+        assert!(error.contains("it is a replica"), "{error}");
+
+        let proxy =
+            Proxy::start(&node, &format!("fleet.store = {:?}", [replica.url("redis"), primary.url("redis")]));
+        proxy.client("etl").read();
+        await_usage(&proxy, &[("etl", 1)]);
+    }
 }
 
 #[test]

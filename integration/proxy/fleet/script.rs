@@ -22,7 +22,8 @@ async fn both_answer_alike_to_random_reports_repeats_silences_and_draws() {
                 .as_secs_f64();
             let quota = rng.choice([1000.0, 1000.0, 1000.0, 0.5, 0.0]).unwrap();
             let [ours, theirs] = if step > 0 && rng.u8(..6) == 0 {
-                let hits = rng.u32(..50);
+                let most = rng.choice([50, 50, 4000]).unwrap();
+                let hits = rng.u32(..most);
                 let both = [
                     pool.draw(quota, hits.into(), now),
                     redis.draw("f", &name, quota, hits, Some(now)).await.unwrap(),
@@ -44,8 +45,7 @@ async fn both_answer_alike_to_random_reports_repeats_silences_and_draws() {
                     leaving: rng.u8(..15) == 0,
                 };
                 let entry = Entry { name: name.clone(), report: Some(report), used: None };
-                let both =
-                    [pool.report(&report, now).unwrap(), redis.report("f", &entry, Some(now)).await.unwrap()];
+                let both = [pool.report(&report, now), redis.report("f", &entry, Some(now)).await.unwrap()];
                 both.map(|grant| [grant.share, grant.level, grant.demand])
             };
             assert!(

@@ -186,9 +186,11 @@ impl Lease {
         }
     }
 
+    /// A reload can give a meter its lease after a request was charged, so more may come back than was taken.
     pub fn give_back(&mut self, count: u32) {
-        self.admitted -= u64::from(count);
-        self.tokens += f64::from(count);
+        let taken = self.admitted.min(count.into());
+        self.admitted -= taken;
+        self.tokens += taken as f64;
     }
 
     /// Clients that wait for their answers ask for no more than they get, so a starved lease claims double.
@@ -299,9 +301,13 @@ impl Lease {
             None => Duration::from_millis(200 + self.seat % 600),
         };
         self.is_slow = grant.is_some() && !report.leaving && !next_in.is_zero();
-        self.link = if report.leaving { Link::Idle } else { Link::Due(now + next_in) };
-        if grant.is_some() || report.leaving {
-            self.grant = grant.filter(|_| !report.leaving);
+        let holds = self.quota.is_some_and(|quota| quota.terms.on_failure == OnFailure::Hold);
+        // Under `hold` a share is given up only to a store that answers, since no other could be had meanwhile.
+        let keeps_share = grant.is_none() && self.grant.is_some() && holds;
+        let has_left = report.leaving && !keeps_share;
+        self.link = if has_left { Link::Idle } else { Link::Due(now + next_in) };
+        if grant.is_some() || has_left {
+            self.grant = grant.filter(|_| !has_left);
             (self.unanswered_since, self.is_failing) = (None, self.is_failing && grant.is_none());
             self.tune(now);
         }

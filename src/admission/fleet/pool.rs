@@ -19,11 +19,17 @@ const REMEMBER_FOR: f64 = 10.0;
 /// The demand of callers that are no proxies fades over this time.
 const OUTSIDE_SPAN: f64 = 0.5;
 
+/// A proxy that finds no seat gets its share all the same, but the others' shares do not allow for it.
 const MAX_SEATS: usize = 16_384;
 
 /// A tenth of a second's worth, and at least one.
 pub fn capacity(quota: f64) -> f64 {
     (quota / 10.0).max(1.0)
+}
+
+/// A debt is forgiven past two seconds' worth, or past what a few proxies' first bursts come to.
+fn max_debt(quota: f64) -> f64 {
+    (2.0 * quota).max(64.0)
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -105,8 +111,7 @@ impl Pool {
     fn advance(&mut self, quota: f64, now: f64) {
         let passed = self.at.map_or(0.0, |at| (now - at).max(0.0));
         let level = if self.quota > 0.0 { self.level + quota * self.free() * passed } else { f64::INFINITY };
-        // A debt is forgiven past two seconds' worth, or past what a few proxies' first bursts come to.
-        self.level = level.clamp(-(2.0 * quota).max(64.0), capacity(quota));
+        self.level = level.clamp(-max_debt(quota), capacity(quota));
         (self.quota, self.at, self.outside) =
             (quota, Some(now), self.outside * (-passed / OUTSIDE_SPAN).exp());
     }
@@ -138,14 +143,10 @@ impl Pool {
         self.seats = seats;
     }
 
-    /// `None` if it has too many seats.
-    pub fn report(&mut self, report: &Report, now: f64) -> Option<Grant> {
+    pub fn report(&mut self, report: &Report, now: f64) -> Grant {
         self.advance(report.quota, now);
         self.sweep(now);
         let known = self.seats.get(&report.seat).copied();
-        if known.is_none() && self.seats.len() >= MAX_SEATS {
-            return None;
-        }
         let mut seat = known.unwrap_or_default();
         if known.is_none() || report.sequence > seat.sequence {
             known.iter().for_each(|known| self.count_seat(known, -1.0));
@@ -169,8 +170,12 @@ impl Pool {
         if !seat.is_silent && report.reserve_for > 0.0 {
             seat.held = share.max(report.holds);
         }
-        self.seats.insert(report.seat, seat);
-        Some(Grant { share, level: self.level, demand: all })
+        if known.is_some() || self.seats.len() < MAX_SEATS {
+            self.seats.insert(report.seat, seat);
+        } else {
+            self.count_seat(&seat, -1.0);
+        }
+        Grant { share, level: self.level, demand: all }
     }
 
     /// Takes tokens for a caller that asks about each request. The proxies' quota holds while any of them reports,
@@ -179,6 +184,10 @@ impl Pool {
         self.sweep(now);
         let quota = if self.count > 0.0 || known <= 0.0 { self.quota } else { known };
         self.advance(quota, now);
+        // The bucket would never be paid for so many. They are no demand either, or they would shrink the proxies' shares.
+        if quota > 0.0 && hits > capacity(quota) + max_debt(quota) {
+            return Drawn { passed: false, quota, level: self.level };
+        }
         self.outside += hits / OUTSIDE_SPAN;
         let passed = quota <= 0.0 || self.level >= hits.min(capacity(quota));
         if passed {
@@ -209,18 +218,44 @@ mod tests {
 
     /// The last share of a proxy that reports alone from one second to another.
     fn alone(pool: &mut Pool, own: Report, from: u64, to: u64) -> f64 {
-        let shares = (from * 10..to * 10).map(|tick| {
-            pool.report(&Report { sequence: tick + 9, ..own }, tick as f64 / 10.0).unwrap().share
-        });
+        let shares = (from * 10..to * 10)
+            .map(|tick| pool.report(&Report { sequence: tick + 9, ..own }, tick as f64 / 10.0).share);
         (shares.fold(0.0, |_, last| last) * 100.0).round()
     }
 
     #[test]
     fn a_report_that_comes_twice_counts_once() {
         let mut pool = Pool::default();
-        let levels =
-            [1, 1, 2, 1, 2].map(|sequence| pool.report(&report(1, sequence, 5.0), 0.0).unwrap().level);
+        let levels = [1, 1, 2, 1, 2].map(|sequence| pool.report(&report(1, sequence, 5.0), 0.0).level);
         assert_eq!(levels, [70.0, 70.0, 40.0, 40.0, 40.0]);
+    }
+
+    #[test]
+    fn draws_of_any_size_get_the_quota_and_no_more() {
+        for hits in [1, 7, 10, 11, 100, 210, 211, 10_000] {
+            let mut pool = Pool::default();
+            let calls =
+                (0..100_000).filter(|tick| pool.draw(100.0, hits.into(), f64::from(*tick) / 1000.0).passed);
+            let allowed = calls.count() as u32 * hits;
+            let expected = if hits > 210 { 0..=0 } else { 9900..=10_210 };
+            assert!(expected.contains(&allowed), "{allowed} in 100 s, in calls of {hits}");
+        }
+    }
+
+    #[test]
+    fn a_draw_that_can_never_pass_takes_nothing_from_the_proxies() {
+        let mut pool = Pool::default();
+        assert!(!pool.draw(1000.0, 1e6, 0.0).passed);
+        assert_eq!(pool.report(&report(1, 1, 100.0), 0.0).share, 1.0);
+    }
+
+    #[test]
+    fn a_proxy_that_finds_no_seat_gets_a_share() {
+        let mut pool = Pool::default();
+        let proxies = MAX_SEATS as u64 + 100;
+        let shares: Vec<_> = (0..proxies).map(|seat| pool.report(&report(seat, 1, 5.0), 0.0).share).collect();
+        assert!(shares[MAX_SEATS..].iter().all(|share| (1.0 / share).round() == MAX_SEATS as f64 + 1.0));
+        assert_eq!(pool.seats.len(), MAX_SEATS);
     }
 
     #[test]
@@ -228,10 +263,7 @@ mod tests {
         let (stays, goes) = (report(1, 1, 100.0), report(2, 1, 300.0));
         let with_both = || {
             let mut pool = Pool::default();
-            assert_eq!(
-                [stays, goes].map(|report| pool.report(&report, 0.0).unwrap().share),
-                [1.0, 0.9 * 0.75 + 0.05]
-            );
+            assert_eq!([stays, goes].map(|report| pool.report(&report, 0.0).share), [1.0, 0.9 * 0.75 + 0.05]);
             pool
         };
         let mut pool = with_both();

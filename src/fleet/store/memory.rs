@@ -8,16 +8,17 @@ use crate::admission::{
     fleet::{Drawn, Grant, Pool, TENANT},
 };
 
+/// Of those that hold anything.
 const MAX_FLEETS: usize = 64;
+
+/// Past this, the quotas that have been unused longest are forgotten.
 const MAX_POOLS: usize = 100_000;
 
-/// Of totals, and of what each run has added to them.
+/// Of totals, and of what each run has added to them. Past this, the oldest hours are forgotten.
 const MAX_COUNTS: usize = 2_000_000;
 
 /// In seconds.
 const TIDY_EVERY: f64 = 600.0;
-
-const FULL: &str = "the quota server's memory is full; give it a store";
 
 #[derive(Debug, Default)]
 struct Fleet {
@@ -40,40 +41,55 @@ fn hour_of(now: f64) -> u64 {
 }
 
 impl Fleet {
-    fn pool(&mut self, name: &str) -> Result<&mut Pool, String> {
+    fn pool(&mut self, name: &str) -> &mut Pool {
         if self.pools.len() >= MAX_POOLS && !self.pools.contains_key(name) {
-            return Err(FULL.into());
+            let mut used: Vec<_> = self.pools.values().map(Pool::at).collect();
+            let (_, median, _) = used.select_nth_unstable_by(MAX_POOLS / 2, f64::total_cmp);
+            self.pools.retain(|_, pool| pool.at() > *median);
         }
-        Ok(self.pools.entry(name.into()).or_default())
+        self.pools.entry(name.into()).or_default()
     }
 
     fn add(&mut self, tenant: &str, hour: u64, count: u64) {
         let total = self.totals.entry((tenant.into(), hour)).or_default();
         *total = total.saturating_add(count);
+        self.trim_counts(MAX_COUNTS);
     }
 
-    fn is_full(&self) -> bool {
-        self.totals.len() + self.counted.len() >= MAX_COUNTS
-    }
-
-    fn count(&mut self, tenant: &str, Use { run, hour, total }: Use, now: f64) -> Result<(), String> {
-        let key = (tenant.to_owned(), hour, run);
-        let before = self.counted.get(&key).copied();
-        if total > before.unwrap_or(0) && hour.abs_diff(hour_of(now)) <= REPLAY_HOURS {
-            if before.is_none() && self.is_full() {
-                return Err(FULL.into());
-            }
-            self.counted.insert(key, total);
-            self.add(tenant, hour, total - before.unwrap_or(0));
+    /// Refusing new counts would fail the reports that carry them, and so the quotas.
+    fn trim_counts(&mut self, most: usize) {
+        while self.totals.len() + self.counted.len() > most
+            && let Some(oldest) = self.totals.keys().map(|(_, hour)| *hour).min()
+        {
+            self.totals.retain(|(_, hour), _| *hour > oldest);
+            self.counted.retain(|(_, hour, _), _| *hour > oldest);
+            tracing::error!(
+                "the oldest hour of the totals is dropped; to keep them, give the quota server a store"
+            );
         }
-        Ok(())
+    }
+
+    fn count(&mut self, tenant: &str, Use { run, hour, total }: Use, now: f64) {
+        let key = (tenant.to_owned(), hour, run);
+        let before = self.counted.get(&key).copied().unwrap_or(0);
+        if total > before && hour.abs_diff(hour_of(now)) <= REPLAY_HOURS {
+            self.counted.insert(key, total);
+            self.add(tenant, hour, total - before);
+        }
+    }
+
+    fn is_empty(&self) -> bool {
+        self.pools.is_empty() && self.totals.is_empty() && self.limits.is_empty()
     }
 }
 
 impl Memory {
     fn fleet(&mut self, name: &str, now: f64) -> Result<&mut Fleet, String> {
-        if self.0.len() >= MAX_FLEETS && !self.0.contains_key(name) {
-            return Err(FULL.into());
+        if !self.0.contains_key(name) {
+            self.0.retain(|_, fleet| !fleet.is_empty());
+            if self.0.len() >= MAX_FLEETS {
+                return Err(format!("the quota server's memory holds {MAX_FLEETS} fleets; give it a store"));
+            }
         }
         let fleet = self.0.entry(name.into()).or_default();
         if (now - fleet.tidied).abs() > TIDY_EVERY {
@@ -88,10 +104,9 @@ impl Memory {
     pub fn report(&mut self, fleet: &str, entry: &Entry, now: f64) -> Result<Grant, String> {
         let fleet = self.fleet(fleet, now)?;
         if let Some((tenant, used)) = entry.name.strip_prefix(TENANT).zip(entry.used) {
-            fleet.count(tenant, used, now)?;
+            fleet.count(tenant, used, now);
         }
-        let Some(report) = &entry.report else { return Ok(Grant::default()) };
-        fleet.pool(&entry.name)?.report(report, now).ok_or_else(|| "the quota has too many proxies".into())
+        Ok(entry.report.map(|report| fleet.pool(&entry.name).report(&report, now)).unwrap_or_default())
     }
 
     pub fn draw(
@@ -102,12 +117,12 @@ impl Memory {
         hits: u32,
         now: f64,
     ) -> Result<Drawn, String> {
-        let fleet = self.fleet(fleet, now)?;
-        if known <= 0.0 && !fleet.pools.contains_key(name) {
+        if known <= 0.0 && !self.0.get(fleet).is_some_and(|fleet| fleet.pools.contains_key(name)) {
             return Ok(Drawn { passed: true, ..Drawn::default() });
         }
-        let drawn = fleet.pool(name)?.draw(known, hits.into(), now);
-        if let Some(tenant) = name.strip_prefix(TENANT).filter(|_| drawn.passed && !fleet.is_full()) {
+        let fleet = self.fleet(fleet, now)?;
+        let drawn = fleet.pool(name).draw(known, hits.into(), now);
+        if let Some(tenant) = name.strip_prefix(TENANT).filter(|_| drawn.passed) {
             fleet.add(tenant, hour_of(now), hits.into());
         }
         Ok(drawn)
@@ -147,5 +162,43 @@ impl Memory {
                 requests: *requests,
             })
             .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_that_were_only_asked_about_keep_no_fleet_out() {
+        let mut memory = Memory::default();
+        for name in (0..200).map(|number| format!("fleet{number}")) {
+            assert!(memory.draw(&name, "tenant:a", 0.0, 1, 0.0).unwrap().passed);
+            assert_eq!(memory.limits(&name, None, 0.0), Ok(vec![]));
+        }
+        assert_eq!(memory.draw("prod", "tenant:a", 100.0, 1, 0.0).unwrap().level, 9.0);
+    }
+
+    #[test]
+    fn a_full_table_of_quotas_takes_new_ones_and_keeps_those_in_use() {
+        let mut memory = Memory::default();
+        let mut passed = 0;
+        for number in 0..MAX_POOLS + 100 {
+            let now = number as f64 / 1000.0;
+            assert!(memory.draw("f", &format!("rule:{number}"), 1.0, 1, now).unwrap().passed);
+            passed += u32::from(memory.draw("f", "rule:busy", 1e-4, 1, now).unwrap().passed);
+        }
+        assert_eq!(passed, 1);
+        assert!(memory.0["f"].pools.len() < MAX_POOLS);
+    }
+
+    #[test]
+    fn full_totals_lose_their_oldest_hour() {
+        let mut fleet = Fleet::default();
+        (0..4).for_each(|hour| fleet.count("a", Use { run: 1, hour, total: 5 }, 0.0));
+        fleet.trim_counts(7);
+        let mut hours: Vec<_> = fleet.totals.keys().map(|(_, hour)| *hour).collect();
+        hours.sort_unstable();
+        assert_eq!((hours, fleet.counted.len()), (vec![1, 2, 3], 3));
     }
 }

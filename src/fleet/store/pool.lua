@@ -52,11 +52,15 @@ local function capacity()
   return math.max(quota / 10, 1)
 end
 
+local function max_debt()
+  return math.max(2 * quota, 64)
+end
+
 local function advance(new_quota)
   local passed, had_quota = math.max(now - at, 0), quota > 0
   quota, at, outside = new_quota, now, outside * math.exp(-passed / OUTSIDE_SPAN)
   level = had_quota and level + quota * math.max(1 - reserved, 0) * passed or math.huge
-  level = math.min(math.max(level, -math.max(2 * quota, 64)), capacity())
+  level = math.min(math.max(level, -max_debt()), capacity())
 end
 
 local function count_seat(seat, sign)
@@ -104,6 +108,10 @@ end
 if draw then
   sweep()
   advance((count > 0 or draw.known <= 0) and quota or draw.known)
+  if quota > 0 and draw.hits > capacity() + max_debt() then
+    save()
+    return answer(0, quota, level)
+  end
   outside = outside + draw.hits / OUTSIDE_SPAN
   local passed = quota <= 0 or level >= math.min(draw.hits, capacity())
   if passed then
@@ -116,13 +124,9 @@ end
 
 advance(report.quota)
 sweep()
-if not known and seats >= MAX_SEATS then
-  save()
-  return redis.error_reply('ERR the quota has too many proxies')
-end
 local seat = known
 if not known or report.sequence > known[SEQUENCE] then
-  if known then count_seat(known, -1) else seats = seats + 1 end
+  if known then count_seat(known, -1) end
   local silent_at = now + report.next_in + SILENT_AFTER
   seat = { report.sequence, report.host, report.demand, 0, silent_at, silent_at + report.reserve_for, report.leaving }
   count_seat(seat, 1)
@@ -132,5 +136,11 @@ local all, even = demand + outside, 1 / math.max(count, 1)
 local by_demand = all > 1e-6 and math.min(seat[DEMAND] / all, 1) or even
 local share = math.max(1 - reserved, 0) * ((1 - EVEN_PART) * by_demand + EVEN_PART * even)
 if not seat[IS_SILENT] and report.reserve_for > 0 then seat[HELD] = math.max(share, report.holds) end
-save(report.seat, cmsgpack.pack(seat))
+if known or seats < MAX_SEATS then
+  if not known then seats = seats + 1 end
+  save(report.seat, cmsgpack.pack(seat))
+else
+  count_seat(seat, -1)
+  save()
+end
 return answer(share, level, all)

@@ -5,8 +5,8 @@ use std::{collections::HashMap, sync::LazyLock, time::Duration};
 use futures_util::future::try_join_all;
 use redis::{
     AsyncConnectionConfig, Client, ClientTlsConfig, Cmd, ErrorKind, FromRedisValue, InfoDict,
-    IntoConnectionInfo, RedisResult, Script, ServerErrorKind, TlsCertificates, aio::MultiplexedConnection,
-    cluster::ClusterClient, cluster_async::ClusterConnection, cmd,
+    IntoConnectionInfo, RedisResult, Script, ServerErrorKind, TlsCertificates, Value,
+    aio::MultiplexedConnection, cluster::ClusterClient, cluster_async::ClusterConnection, cmd,
 };
 use serde_json::json;
 
@@ -81,6 +81,33 @@ fn certificates(settings: &tls::Client) -> Result<TlsCertificates, String> {
     })
 }
 
+enum Role {
+    Primary,
+    Replica,
+    InCluster,
+}
+
+/// Every user may send HELLO, while the usual ACLs forbid INFO. Redis 5 has neither HELLO nor ACLs.
+async fn role(connection: &mut MultiplexedConnection) -> RedisResult<Role> {
+    let (in_cluster, role) = match cmd("HELLO").arg(2).query_async::<HashMap<String, Value>>(connection).await
+    {
+        Ok(mut about) => {
+            let mut field = |name| String::from_redis_value(about.remove(name)?).ok();
+            (field("mode").is_some_and(|mode| mode == "cluster"), field("role"))
+        }
+        Err(error) if error.code().is_some() => {
+            let about: InfoDict = cmd("INFO").query_async(connection).await?;
+            (about.get("cluster_enabled") == Some(1), about.get("role"))
+        }
+        Err(error) => return Err(error),
+    };
+    Ok(match role.as_deref() {
+        _ if in_cluster => Role::InCluster,
+        None | Some("master") => Role::Primary,
+        Some(_) => Role::Replica,
+    })
+}
+
 /// Asks the first address that answers whether it is part of a cluster.
 async fn connect(remote: &Remote, turn: usize, timeout: Duration) -> Result<Connection, String> {
     let password = remote.password_file.as_deref().map(Secret::read).transpose()?;
@@ -101,14 +128,10 @@ async fn connect(remote: &Remote, turn: usize, timeout: Duration) -> Result<Conn
             .set_connection_timeout(Some(CONNECT_TIMEOUT))
             .set_response_timeout(Some(timeout));
         let mut single = client.get_multiplexed_async_connection_with_config(&config).await?;
-        let about: InfoDict = cmd("INFO").query_async(&mut single).await?;
-        if about.get("cluster_enabled") != Some(1) {
-            let is_replica = about.get::<String>("role").is_some_and(|role| role != "master");
-            return if is_replica {
-                Err((ErrorKind::Client, "it is a replica").into())
-            } else {
-                Ok(Connection::Single(single))
-            };
+        match role(&mut single).await? {
+            Role::Primary => return Ok(Connection::Single(single)),
+            Role::Replica => return Err((ErrorKind::Client, "it is a replica").into()),
+            Role::InCluster => {}
         }
         let cluster = ClusterClient::builder([info])
             .tcp_settings(tcp)
