@@ -61,9 +61,12 @@ fn put_values(out: &mut Vec<u8>, values: &Values) {
 
 pub fn startup() -> Vec<u8> {
     request(STARTUP, |body| {
-        body.put_u16(1);
+        body.put_u16(2);
         put_short(body, b"CQL_VERSION");
         put_short(body, b"3.0.0");
+        // A driver with a long timeout, so that a flood is slowed and not refused.
+        put_short(body, b"DRIVER_NAME");
+        put_short(body, b"ScyllaDB Rust Driver");
     })
 }
 

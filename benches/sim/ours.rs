@@ -83,8 +83,9 @@ impl Ours {
         admission.set_wall_clock(clock, Moment::START);
         let clients = (0..weights.len()).map(|tenant| {
             let has_mail = Arc::<Flag>::default();
-            let membership =
-                admission.join(identity(tenant), "node", false, Arc::clone(&has_mail).into()).unwrap();
+            let membership = admission
+                .join(identity(tenant), "node", Default::default(), Arc::clone(&has_mail).into())
+                .unwrap();
             Client { membership, has_mail, waiting: VecDeque::new() }
         });
         let alarm = Arc::new(Flag(true.into()));

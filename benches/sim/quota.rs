@@ -60,7 +60,11 @@ impl Setup {
         let (policy, store, mut rng) =
             (Config::parse(&text, "sim").unwrap().policy, Store::default(), Rng::with_seed(self.seed));
         let join = |mut admission: Admission| {
-            (admission.join(identity(0), "node", false, Waker::noop().clone()).unwrap(), admission, 0)
+            (
+                admission.join(identity(0), "node", Default::default(), Waker::noop().clone()).unwrap(),
+                admission,
+                0,
+            )
         };
         let mut proxies: Vec<_> =
             (0..self.proxies).map(|_| join(Admission::new(policy.clone(), true, rng.u64(..)))).collect();

@@ -35,7 +35,7 @@ fn time(tenants: usize, together: bool) -> [f64; 2] {
             address: Ipv4Addr::LOCALHOST.into(),
             certificate: vec![],
         };
-        admission.join(identity, "node", false, Waker::noop().clone()).unwrap()
+        admission.join(identity, "node", Default::default(), Waker::noop().clone()).unwrap()
     });
     let (members, mut permits, mut mail, mut spent) =
         (members.collect::<Vec<_>>(), Vec::new(), Vec::new(), [Duration::ZERO; 2]);

@@ -31,7 +31,7 @@ fn it_opens_on_timeouts_and_unavailable_and_then_refuses_without_asking_the_node
         fail_five_times(&mut client, &Request::read(), code);
         assert_eq!(
             client.ask(&Request::read()).overloaded(),
-            refusal("app", "open: this node is failing); retry after N ms")
+            refusal("app", "open: this statement is failing on this node); retry after N ms")
         );
         assert_eq!(node.executed().len(), 6);
         proxy.await_metric("node_breaker", &[], 2);
@@ -56,7 +56,7 @@ fn half_open_it_lets_three_through_and_then_closes_and_ramps_up() {
     node.configure(|settings| settings.failing = None);
     node.hold();
     client.send(0..4, &Request::read());
-    assert_eq!(client.receive().overloaded(), refusal("app", "half-open: this node is on trial)"));
+    assert_eq!(client.receive().overloaded(), refusal("app", "half-open: this statement is on trial)"));
     node.resume();
     client.expect_results(0..3);
     proxy.await_metric("node_breaker", &[], 0);
@@ -79,6 +79,50 @@ fn one_tenants_failures_do_not_open_it_for_the_others() {
         assert!(bad.ask(&Request::heavy()).overloaded().starts_with(&refusal("bad", "open")));
         good.send(0..100, &Request::read());
         good.expect_results(0..100);
+    }
+}
+
+#[test]
+fn one_statements_failures_do_not_open_it_for_the_tenants_others() {
+    let (node, proxy) = start("1h");
+    node.configure(|settings| settings.failing = Some(("app.heavy", code::UNAVAILABLE)));
+    let mut client = proxy.client("app");
+    fail_five_times(&mut client, &Request::heavy(), code::UNAVAILABLE);
+    for _ in 0..100 {
+        assert!(client.ask(&Request::heavy()).overloaded().starts_with(&refusal("app", "open")));
+        assert_eq!(client.read(), 0);
+    }
+}
+
+#[test]
+fn a_statement_that_fails_for_most_keys_goes_on_working_for_the_others() {
+    let node = Node::start();
+    let proxy = Proxy::start(&node, "breaker = { min_failures = 20, failing_for = '1us' }");
+    node.configure(|settings| settings.failing = Some(("k = 7", code::UNAVAILABLE)));
+    let (mut client, lost) = (proxy.client("app"), Request::query("SELECT v FROM app.data WHERE k = 7"));
+    for _ in 0..20 {
+        (0..2).for_each(|_| fail_five_times(&mut client, &lost, code::UNAVAILABLE));
+        assert_eq!(client.read(), 0);
+    }
+}
+
+#[test]
+fn what_waits_behind_any_limit_is_refused_when_it_opens() {
+    for limit in ["[[rules]]\nname = 'r'", "[[tenants]]\nname = 'app'"] {
+        let node = Node::start();
+        let limit = format!("{limit}\nrate = '1/h'\nburst = 5");
+        let proxy = Proxy::start(&node, &format!("defaults.max_wait = '2h'\n{QUICK}\n{limit}"));
+        node.configure(|settings| settings.failing = Some(("", code::UNAVAILABLE)));
+        node.hold();
+        let mut client = proxy.client("app");
+        client.send(0..125, &Request::read());
+        proxy.await_metric("queue_depth", &[], 120);
+        node.release(1);
+        client.receive().error(code::UNAVAILABLE);
+        node.resume();
+        let replies = client.receive_many(124);
+        assert!(replies[4..].iter().all(|reply| reply.overloaded().starts_with(&refusal("app", "open"))));
+        assert_eq!(node.executed().len(), 5);
     }
 }
 

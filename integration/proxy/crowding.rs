@@ -31,6 +31,27 @@ fn a_host_that_holds_every_connection_gives_way_to_another_down_to_an_even_share
 }
 
 #[test]
+fn a_displaced_connection_keeps_its_permits_until_the_node_answers() {
+    let node = Node::start();
+    let proxy = Proxy::start(
+        &node,
+        "global.max_connections = 2\nbreaker = { min_failures = 1, failing_for = '1us' }",
+    );
+    let [mut kept, mut displaced] = [(); 2].map(|()| from(2, "a").connect(proxy.listen));
+    node.hold();
+    displaced.send(0..10, &Request::read());
+    node.await_in_flight(10);
+    let _newcomer = from(3, "b").connect(proxy.listen);
+    displaced.expect_closed();
+    proxy.await_metric("in_flight_requests", &[("tenant", "a")], 10);
+    node.resume();
+    proxy.await_metric("in_flight_requests", &[], 0);
+    proxy.await_metric("node_latency_seconds_count", &[], 10);
+    proxy.await_metric("connections_closed_total", &[("reason", "displaced")], 1);
+    assert_eq!(kept.read(), 0);
+}
+
+#[test]
 fn connections_that_never_log_in_give_way_even_to_their_own_address() {
     let node = Node::start();
     let proxy = Proxy::start(&node, "global.max_connections = 6\ntimeouts.handshake = '1h'");

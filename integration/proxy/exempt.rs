@@ -1,4 +1,6 @@
-//! What keeps a driver connected spends no budget and passes the queue. Nothing else does.
+//! What keeps a driver connected has a small share that spends no budget and passes the queue. Nothing else does.
+
+use std::time::{Duration, Instant};
 
 use crate::{ONE_AN_HOUR, spent, support::*};
 
@@ -137,11 +139,69 @@ fn use_goes_ahead_once_the_request_before_it_is_refused() {
     client.expect_results([2]);
 }
 
+const SCHEMA_READ: &str = "SELECT * FROM system_schema.columns";
+
+/// Sends so many at once, and gives the replies that are no results.
+fn errors_of(client: &mut Client, count: i16, request: &Request) -> Vec<Reply> {
+    client.send(0..count, request);
+    client
+        .receive_many(count as usize)
+        .into_iter()
+        .filter(|reply| reply.opcode == wire::opcode::ERROR)
+        .collect()
+}
+
 #[test]
-fn a_flood_of_exempt_requests_waits_and_is_never_refused() {
+fn a_loop_of_any_kind_gets_a_small_allowance_and_then_meets_its_tenants_limits() {
     let node = Node::start();
-    let proxy = Proxy::start(&node, ONE_AN_HOUR);
+    let proxy = Proxy::start(&node, &format!("{ONE_AN_HOUR}max_wait = '1m'"));
+    let loops = [
+        (Request::query(SCHEMA_READ), 64),
+        (Request::query("SELECT * FROM system.peers_v2"), 64),
+        (Request::prepare(READ), 256),
+        (Request::query("USE app"), 256),
+        (Request::options(), 256),
+    ];
+    for (request, burst) in loops {
+        let (mut client, start) = (proxy.client("app"), Instant::now());
+        let refused = errors_of(&mut client, 1000, &request);
+        assert!(refused.iter().all(|reply| reply.overloaded() == spent("app")));
+        let most = burst as f64 * (1.0 + start.elapsed().as_secs_f64() / 16.0) + 1.0;
+        assert!((burst..=most as usize).contains(&(1000 - refused.len())), "{} refused", refused.len());
+    }
+    act_like_a_new_driver(&proxy, Dialect::V4);
+}
+
+#[test]
+fn with_no_limit_control_traffic_is_never_held_back() {
+    let node = Node::start();
+    let proxy = Proxy::start(&node, "[cassandra]\ntopology = 'gateway'");
     let mut client = proxy.client("app");
-    client.send(0..3000, &Request::query("SELECT * FROM system_schema.tables"));
-    client.expect_results(0..3000);
+    for request in [Request::prepare(READ), Request::query(SCHEMA_READ)] {
+        assert_eq!(errors_of(&mut client, 6000, &request), []);
+    }
+    let metrics = proxy.metrics();
+    assert_eq!(
+        metrics.label_values("decisions_total", "outcome"),
+        ["admitted", "exempt"].map(String::from).into()
+    );
+    assert_eq!(metrics.get("paused_seconds_total", &[]), None);
+}
+
+#[test]
+fn a_loop_of_schema_reads_shows_as_its_tenants_load_and_can_be_denied() {
+    let node = Node::start();
+    node.configure(|settings| settings.slow_schema = true);
+    node.set_capacity(4, Duration::from_millis(5));
+    let proxy = Proxy::start(&node, "");
+    let flood = Load::closed(proxy.client("looper"), Request::query(SCHEMA_READ), 16);
+    proxy.await_positive("decisions_total", &[("tenant", "looper"), ("outcome", "admitted")]);
+    await_eq("whether top shows the loop", true, || {
+        proxy.command(&["top", "--json"]).contains("system_schema.columns")
+    });
+
+    proxy.command(&["limit", "--tenant", "looper", "--deny", "--for", "1h"]);
+    proxy.await_positive("decisions_total", &[("tenant", "looper"), ("limit", "temporary.deny")]);
+    Login::user("looper").connect(proxy.listen).select(SCHEMA_READ);
+    assert!(flood.stop().1.errors > 0);
 }

@@ -67,6 +67,31 @@ fn a_query_before_the_login_ends_gets_a_protocol_error_on_its_stream() {
 }
 
 #[test]
+fn a_login_whose_client_hangs_up_keeps_its_place_until_the_node_has_checked_it() {
+    let node = Node::start();
+    let proxy = Proxy::start(&node, "");
+    node.configure(|settings| settings.slow_logins = true);
+    node.hold();
+    let begin = || {
+        let mut client = Login::user("app").dial(proxy.listen).unwrap();
+        client.startup().unwrap();
+        client.send([0], &Message::AuthResponse(format!("\0app\0{PASSWORD}").into()).into());
+        client
+    };
+    let first = [(); 8].map(|()| begin());
+    node.await_in_flight(8);
+    drop(first);
+    (0..40).for_each(|_| drop(begin()));
+    let mut patient = begin();
+    proxy.await_metric("node_connections", &[], 9);
+    assert_eq!(node.stats().peak_in_flight, 8);
+    node.resume();
+    patient.receive().expect(opcode::AUTH_SUCCESS);
+    drop(patient);
+    proxy.await_idle();
+}
+
+#[test]
 fn passwords_and_values_are_never_logged() {
     let node = Node::start();
     let proxy = Proxy::start(&node, &format!("{ONE_AN_HOUR}[log]\nlevel = 'trace'"));

@@ -13,6 +13,7 @@ mod colocated;
 mod commands;
 mod crowding;
 mod customers;
+mod deadlines;
 mod discovery;
 mod environment;
 mod examples;

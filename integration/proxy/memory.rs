@@ -50,6 +50,35 @@ fn an_endless_writer_is_blocked_at_max_memory_even_in_queue_mode() {
     expect_blocked(&format!("{SMALL_MEMORY}{limits}"), Dialect::V4, "global.max_memory", 16.0 * MIB);
 }
 
+/// The first round's answers are unexpected, and the second's are expected.
+#[test]
+fn a_slow_reader_of_wide_pages_gets_them_all_however_far_they_exceed_max_memory() {
+    for dialect in [Dialect::V4, Dialect::V5] {
+        let node = Node::start();
+        let proxy = Proxy::start(&node, &format!("{SMALL_MEMORY}[cassandra]\ntopology = 'gateway'"));
+        let mut client = Login::unnamed_driver("app").dialect(dialect).connect(proxy.listen);
+        for _ in 0..2 {
+            client.send(0..48, &Request::read_of(1 << 20));
+            for _ in 0..48 {
+                std::thread::sleep(Duration::from_millis(30));
+                assert!(memory_bytes(&proxy) <= 16.0 * MIB);
+                client.receive().expect_result();
+            }
+        }
+    }
+}
+
+#[test]
+fn no_more_is_sent_for_a_client_than_its_expected_answers_have_room_for() {
+    let node = Node::start();
+    let proxy = Proxy::start(&node, SMALL_MEMORY);
+    let (mut client, page) = (proxy.client("app"), Request::read_of(1 << 20));
+    (0..16).for_each(|_| _ = client.ask(&page));
+    client.send(0..48, &page);
+    client.expect_results(0..48);
+    assert!(node.stats().peak_in_flight <= 4, "{:?}", node.stats());
+}
+
 #[test]
 fn a_client_that_never_reads_is_disconnected_while_another_goes_on() {
     let node = Node::start();

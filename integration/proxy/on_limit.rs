@@ -132,6 +132,39 @@ fn throw_on_overload_means_reject_for_that_connection_only() {
 }
 
 #[test]
+fn connections_that_differ_in_their_options_get_one_share_of_a_node_between_them() {
+    let node = Node::start();
+    // The ramp of a node that has recovered is a window that stays at four.
+    let breaker = "breaker = { failing_for = '1us', open_for = '1ms', ramp_up = '24h' }";
+    let proxy = Proxy::start(&node, &format!("{breaker}\nadaptive.enabled = false"));
+    let mut plain = proxy.client("plain");
+    node.configure(|settings| settings.failing = Some(("", code::UNAVAILABLE)));
+    (0..5).for_each(|_| _ = plain.ask(&Request::read()));
+    node.configure(|settings| settings.failing = None);
+    await_eq("the breaker", Some(0.0), || {
+        plain.ask(&Request::read());
+        proxy.metrics().get("node_breaker", &[])
+    });
+
+    let varied = ["gocql", "Node.js", "Python"]
+        .map(|name| Login::unnamed_driver("varied").option("DRIVER_NAME", name));
+    let throwing = Login::user("varied").option("THROW_ON_OVERLOAD", "1");
+    let logins = varied.into_iter().chain([throwing]);
+    let mut clients: Vec<_> = logins.map(|login| login.connect(proxy.listen)).chain([plain]).collect();
+    // Otherwise a tenant's first answers, which are held, would set its cost.
+    clients.iter_mut().for_each(|client| (0..20).for_each(|_| _ = client.read()));
+    let before = node.executed().len();
+    node.hold();
+    clients.iter_mut().for_each(|client| client.send(0..200, &Request::read()));
+    proxy.await_metric("queue_depth", &[], 996);
+    node.resume();
+    clients[4].expect_results(0..200);
+    let first = &node.executed()[before..][..200];
+    let plain = first.iter().filter(|work| work.user.as_deref() == Some("plain")).count();
+    assert!((60..=140).contains(&plain), "{plain} of the first 200");
+}
+
+#[test]
 fn after_max_wait_a_request_is_refused_and_never_reaches_the_node() {
     for on_limit in ["queue", "backpressure"] {
         let (node, proxy) = held(on_limit, "200ms");

@@ -89,6 +89,49 @@ fn a_frozen_node_loses_its_connections_and_their_permits_are_freed() {
 }
 
 #[test]
+fn a_request_that_is_never_answered_frees_its_permit_and_leaves_its_connection_open() {
+    let node = Node::start();
+    let proxy = Proxy::start(&node, "timeouts.answer = '2s'");
+    let mut client = proxy.client("app");
+    node.hold();
+    client.send([7], &Request::read());
+    node.await_in_flight(1);
+    await_eq("the permits held", Some(0.0), || {
+        client.ask(&Request::options());
+        proxy.metrics().get("in_flight_requests", &[])
+    });
+    node.resume();
+    client.expect_results([7]);
+
+    node.configure(|settings| settings.swallowing = Some("app.heavy"));
+    client.send([7], &Request::heavy());
+    assert_eq!(client.read(), 0);
+    proxy.await_metric("in_flight_requests", &[], 0);
+    assert_eq!(client.read(), 0);
+    drop(client);
+    proxy.await_idle();
+}
+
+#[test]
+fn requests_that_the_node_sheds_on_stream_zero_free_their_permits_at_once() {
+    let node = Node::start();
+    let proxy = Proxy::start(&node, "defaults.max_in_flight = 600\nadaptive.enabled = false");
+    let mut client = proxy.client("app");
+    node.configure(|settings| settings.shedding = Some("app.heavy"));
+    node.hold();
+    // These are older than the ones that are shed, so the proxy's first guess is wrong.
+    client.send(1..66, &Request::read());
+    node.await_in_flight(65);
+    client.send(66..601, &Request::heavy());
+    proxy.await_metric("node_signals_total", &[("signal", "overloaded")], 535);
+    proxy.await_metric("in_flight_requests", &[], 65);
+    node.resume();
+    client.expect_results(1..66);
+    proxy.await_metric("in_flight_requests", &[], 0);
+    assert_eq!(client.read(), 0);
+}
+
+#[test]
 fn a_node_that_accepts_and_never_answers_ends_the_login() {
     let node = Node::start();
     node.configure(|node| node.frozen = true);

@@ -29,7 +29,12 @@ pub struct Login {
 }
 
 impl Login {
+    /// It names a driver with a long timeout, so that its requests can sit out a busy machine.
     pub fn user(name: &str) -> Self {
+        Self::unnamed_driver(name).option("DRIVER_NAME", "ScyllaDB Rust Driver")
+    }
+
+    pub fn unnamed_driver(name: &str) -> Self {
         let options = vec![("CQL_VERSION".into(), "3.0.0".into())];
         Self { user: name.into(), dialect: Dialect::V4, options, source: None }
     }

@@ -1,16 +1,20 @@
 //! Refuses at once what would only fail slowly, so that drivers move on to another node.
 //!
-//! Each node has a breaker for connections that fail, and each tenant one of its own for each node, for
-//! requests that do. So a tenant's bad queries open only its own.
+//! Each node has a breaker for connections that fail. Each of a tenant's statements has one of its own for each node,
+//! which opens only if none of its requests succeeds. So nothing that works is refused because something else fails.
+
+use std::time::Duration;
 
 use super::{Exceeded, Limit, Setting, policy};
-use crate::moment::Moment;
+use crate::{hashing::HashMap, moment::Moment, statement::Digest};
 
 /// How many requests a half-open breaker lets through, all of which must succeed.
 const TRIALS: u32 = 3;
 
-/// A run of failures goes on while there are at least this many for each success.
-const FAILURES_PER_SUCCESS: u32 = 4;
+/// How many failing statements are followed on one route. Any others go to the node, as they would directly.
+const MAX_FAILING: usize = 64;
+/// A statement's breaker is forgotten when the statement has not failed for this long, beyond `open_for`.
+const FORGET_AFTER: Duration = Duration::from_secs(60);
 
 /// Ordered by how much is refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,11 +24,15 @@ pub enum BreakerState {
     Open,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Guarded {
+    Node,
+    Statement,
+}
+
+#[derive(Clone, Debug)]
 pub(super) struct Breaker {
     settings: policy::Breaker,
-    /// Whether any success ends a run of failures, as it must where customers share the breaker.
-    lenient: bool,
     state: BreakerState,
     /// When the state last changed. What was sent before says nothing about it.
     changed: Moment,
@@ -38,11 +46,10 @@ pub(super) struct Breaker {
 }
 
 impl Breaker {
-    pub fn new(settings: policy::Breaker, lenient: bool) -> Self {
+    pub fn new(settings: policy::Breaker) -> Self {
         let start = Moment::START;
         Self {
             settings,
-            lenient,
             state: BreakerState::Closed,
             changed: start,
             since: start,
@@ -87,23 +94,27 @@ impl Breaker {
         }
     }
 
-    pub fn check(&mut self, now: Moment) -> Result<(), Exceeded> {
+    /// Whether one more request may go. One that a half-open breaker allows is a trial.
+    pub fn allows(&mut self, now: Moment) -> bool {
         if self.state == BreakerState::Closed {
-            return Ok(());
+            return true;
         }
         self.tick(now);
-        if self.state == BreakerState::HalfOpen && self.trials < TRIALS {
-            self.trials += 1;
-            return Ok(());
-        }
-        Err(self.exceeded(now))
+        let is_trial = self.state == BreakerState::HalfOpen && self.trials < TRIALS;
+        self.trials += u32::from(is_trial);
+        is_trial
     }
 
-    pub fn exceeded(&self, now: Moment) -> Exceeded {
+    pub fn exceeded(&self, guarded: Guarded, now: Moment) -> Exceeded {
         let open = self.state == BreakerState::Open;
-        let state = if open { "open: this node is failing" } else { "half-open: this node is on trial" };
+        let words = match guarded {
+            Guarded::Node if open => "open: this node is failing",
+            Guarded::Node => "half-open: this node is on trial",
+            Guarded::Statement if open => "open: this statement is failing on this node",
+            Guarded::Statement => "half-open: this statement is on trial",
+        };
         let retry_after = open.then(|| self.since + self.settings.open_for - now);
-        Exceeded { limit: Limit::Breaker, setting: Setting::Words(state), retry_after }
+        Exceeded { limit: Limit::Breaker, setting: Setting::Words(words), retry_after }
     }
 
     /// Learns how something begun at `sent` went, and gives the state if that has changed.
@@ -120,9 +131,8 @@ impl Breaker {
             BreakerState::HalfOpen if failed => BreakerState::Open,
             BreakerState::HalfOpen if self.successes >= TRIALS => BreakerState::Closed,
             BreakerState::Closed if !failed => {
-                if self.lenient || self.successes > self.failures / FAILURES_PER_SUCCESS {
-                    (self.failures, self.successes) = (0, 0);
-                }
+                self.failures = 0;
+                self.successes = 0;
                 return None;
             }
             // A pause at the node times many requests out at once, and is over by then.
@@ -139,6 +149,63 @@ impl Breaker {
     }
 }
 
+/// The breakers of one tenant's statements at one node. Only a statement that has just failed has one.
+#[derive(Debug)]
+pub(super) struct StatementBreakers {
+    settings: policy::Breaker,
+    /// Each with the time of its statement's last failure.
+    failing: HashMap<Digest, (Breaker, Moment)>,
+}
+
+impl StatementBreakers {
+    pub fn new(settings: policy::Breaker) -> Self {
+        Self { settings, failing: HashMap::default() }
+    }
+
+    pub fn update(&mut self, settings: policy::Breaker, now: Moment) {
+        self.settings = settings;
+        self.failing.values_mut().for_each(|(breaker, _)| breaker.update(settings, now));
+        self.tick(now);
+    }
+
+    pub fn worst_state(&self) -> BreakerState {
+        self.failing.values().map(|(breaker, _)| breaker.state).max().unwrap_or(BreakerState::Closed)
+    }
+
+    /// Whether the statement has no run of failures under way.
+    pub fn is_sound(&self, shape: Digest) -> bool {
+        !self.failing.contains_key(&shape)
+    }
+
+    pub fn check(&mut self, shape: Digest, now: Moment) -> Result<(), Exceeded> {
+        let Some((breaker, _)) = self.failing.get_mut(&shape) else { return Ok(()) };
+        if breaker.allows(now) { Ok(()) } else { Err(breaker.exceeded(Guarded::Statement, now)) }
+    }
+
+    /// Learns how a request sent at `sent` went, and gives its statement's breaker if that has changed its state.
+    pub fn record(&mut self, shape: Digest, failed: bool, sent: Moment, now: Moment) -> Option<Breaker> {
+        if failed && self.failing.len() < MAX_FAILING {
+            self.failing.entry(shape).or_insert_with(|| (Breaker::new(self.settings), now));
+        }
+        let (breaker, last_failed) = self.failing.get_mut(&shape)?;
+        if failed {
+            *last_failed = now;
+        }
+        let changed = breaker.record(failed, sent, now).map(|_| breaker.clone());
+        if breaker.is_sound() {
+            self.failing.remove(&shape);
+        }
+        changed
+    }
+
+    pub fn tick(&mut self, now: Moment) {
+        self.failing.retain(|_, (breaker, last_failed)| {
+            breaker.tick(now);
+            !breaker.is_sound() && now - *last_failed < self.settings.open_for + FORGET_AFTER
+        });
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -148,28 +215,40 @@ mod tests {
     }
 
     /// When it opened, given one outcome every 10 ms for ten seconds.
-    fn opens(lenient: bool, fails: impl Fn(u64) -> bool) -> Option<u64> {
-        let mut breaker = Breaker::new(policy::Breaker::default(), lenient);
+    fn opens(fails: impl Fn(u64) -> bool) -> Option<u64> {
+        let mut breaker = Breaker::new(policy::Breaker::default());
         (0..1000)
             .find(|step| breaker.record(fails(*step), at(step * 10), at(step * 10)).is_some())
             .map(|step| step * 10)
     }
 
     #[test]
-    fn it_opens_on_a_lasting_run_of_mostly_failures() {
-        assert_eq!(opens(false, |_| true), Some(1000));
-        assert_eq!(opens(false, |step| step % 10 != 9), Some(1000));
-        assert_eq!(opens(false, |step| step % 3 != 0), None);
-        assert_eq!(opens(false, |step| step < 90), None);
-        assert_eq!(opens(true, |step| step % 10 != 9), None);
+    fn it_opens_on_a_lasting_run_of_nothing_but_failures() {
+        assert_eq!(opens(|_| true), Some(1000));
+        assert_eq!(opens(|step| step % 50 != 49), None);
+        assert_eq!(opens(|step| step < 90), None);
+    }
+
+    #[test]
+    fn failing_statements_are_followed_up_to_a_bound_and_forgotten_once_they_are_no_longer_sent() {
+        let mut breakers = StatementBreakers::new(policy::Breaker::default());
+        let shapes = || (0..100).map(Digest);
+        for millis in [0, 300, 600, 900, 1200] {
+            shapes().for_each(|shape| _ = breakers.record(shape, true, at(millis), at(millis)));
+        }
+        assert_eq!(shapes().filter(|shape| breakers.check(*shape, at(1300)).is_err()).count(), MAX_FAILING);
+        breakers.tick(at(63_000));
+        assert_eq!(breakers.worst_state(), BreakerState::HalfOpen);
+        breakers.tick(at(64_000));
+        assert!(shapes().all(|shape| breakers.is_sound(shape)));
     }
 
     #[test]
     fn trials_that_never_report_are_replaced() {
-        let mut breaker = Breaker::new(policy::Breaker::default(), false);
+        let mut breaker = Breaker::new(policy::Breaker::default());
         breaker.change(BreakerState::Open, at(0));
-        let passed = [1999, 2000, 3999, 4000]
-            .map(|millis| (0..10).filter(|_| breaker.check(at(millis)).is_ok()).count());
+        let passed =
+            [1999, 2000, 3999, 4000].map(|millis| (0..10).filter(|_| breaker.allows(at(millis))).count());
         assert_eq!(passed, [0, 3, 0, 3]);
         assert_eq!(breaker.record(true, at(1000), at(4001)), None);
         assert_eq!(breaker.record(true, at(4000), at(4001)), Some(BreakerState::Open));

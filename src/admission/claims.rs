@@ -5,7 +5,7 @@
 use std::mem;
 
 use super::{
-    Admission, Exceeded, RouteId, TicketId,
+    Admission, Exceeded, FlowId, RouteId, TicketId,
     alarms::Alarm,
     demand::{Claim, PenId},
     dispatch::Recheck,
@@ -106,9 +106,13 @@ impl Admission {
 
     /// Who the ticket takes turns as in a pen, and how far it moves that one's virtual time on.
     fn turn_in_pen(&self, id: TicketId) -> (u64, Tag) {
-        let flow = &self.flows[self.tickets[id].flow];
-        let owner = self.tenants[flow.key.tenant].serial << 2 | flow.priority as u64;
-        (owner, flow.weight.stride(self.tickets[id].demand.statements.into()))
+        let ticket = &self.tickets[id];
+        (self.pen_owner(ticket.flow), self.flows[ticket.flow].weight.stride(ticket.tokens()))
+    }
+
+    pub(super) fn pen_owner(&self, flow: FlowId) -> u64 {
+        let flow = &self.flows[flow];
+        self.tenants[flow.key.tenant].serial << 2 | flow.priority as u64
     }
 
     fn wait_in_pen(&mut self, id: TicketId, pen_id: PenId, cause: Exceeded, now: Moment) {
@@ -120,7 +124,7 @@ impl Admission {
             pen.queued += 1;
             pen.queued_bytes += ticket.demand.bytes;
         }
-        pen.backlog.push(owner, id, stride, &mut self.tickets);
+        pen.backlog.push(owner, id, stride, &mut self.tickets, now);
         self.alarms.set_for(Alarm::Pen(pen_id), cause, now);
     }
 

@@ -1,6 +1,7 @@
 //! Connections joining, moving to another tenant when the policy changes, and leaving.
 
 use std::{
+    mem,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Acquire},
@@ -12,13 +13,13 @@ use std::{
 use parking_lot::Mutex;
 
 use super::{
-    Admission, ClientId, Exceeded, Identity, Limit, Mail, NodeId, Outcome, RouteId, Scope, TenantId,
-    UNKNOWN_TENANT,
+    Admission, ClientId, Exceeded, Identity, Limit, Mail, NodeId, Outcome, RouteId, Scope, ShareId,
+    SharedGcra, TenantId, UNKNOWN_TENANT,
     alarms::Alarm,
     memory::Holder,
     policy::{Enforcement, OnLimit},
     room::Room,
-    route::{Route, RouteKey},
+    route::{Route, RouteKey, Share},
     rules::Rules,
     ticket::ClientList,
 };
@@ -50,14 +51,33 @@ impl Client {
     }
 }
 
+/// What a connection's STARTUP says about how its requests may wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ClientOptions {
+    /// Whether it asks for `reject`, in place of its tenant's `on_limit`.
+    pub reject: bool,
+    /// What its driver's own timeout leaves time for.
+    pub max_wait: Duration,
+}
+
+impl ClientOptions {
+    /// Half of the shortest timeout of any driver, the Java driver's.
+    pub const SHORTEST_WAIT: Duration = Duration::from_secs(1);
+}
+
+impl Default for ClientOptions {
+    fn default() -> Self {
+        Self { reject: false, max_wait: Self::SHORTEST_WAIT }
+    }
+}
+
 /// A connection's place in admission, to be given back to [`Admission::leave`].
 #[derive(Debug)]
 pub struct Membership {
     pub(super) client: ClientId,
     pub terms: Terms,
     identity: Identity,
-    /// Whether it asked for `reject`, in place of its tenant's `on_limit`.
-    reject: bool,
+    options: ClientOptions,
     revision: u64,
     latest: Arc<AtomicU64>,
 }
@@ -79,9 +99,12 @@ impl Membership {
 pub struct Terms {
     pub tenant: Arc<str>,
     pub max_wait: Duration,
+    /// Whether `max_wait` is there to beat the driver's timeout, so that time in an unread socket counts too.
+    pub follows_driver: bool,
     pub max_request_size: usize,
     pub warn_every: Option<Duration>,
     pub memory: Holder,
+    pub allowance: Arc<SharedGcra>,
     pub rules: Rules,
     pub prepared: Arc<Mutex<PreparedCache>>,
     /// Once the proxy is stopping: when the first connections are to close, and when this one is.
@@ -115,13 +138,13 @@ impl Admission {
         limit
     }
 
-    /// Puts a connection to `node` in its tenant. `reject` overrides the tenant's `on_limit`, and `waker` is
-    /// woken when the connection has [`Mail`] or has become stale.
+    /// Puts a connection to `node` in its tenant. `waker` is woken when the connection has [`Mail`] or has
+    /// become stale.
     pub fn join(
         &mut self,
         identity: Identity,
         node: &str,
-        reject: bool,
+        options: ClientOptions,
         waker: Waker,
     ) -> Result<Membership, Exceeded> {
         let in_canary = self.canary.as_mut().is_some_and(|canary| canary.takes_next());
@@ -140,7 +163,7 @@ impl Admission {
         }
         let node = self.node_named(node);
         let client = Client {
-            route: self.enter_route(id, node, reject),
+            route: self.enter_route(id, node, options),
             mail: Vec::new(),
             tickets: ClientList::default(),
             has_turn: false,
@@ -152,21 +175,33 @@ impl Admission {
         };
         let client = ClientId(self.clients.insert(client));
         let (terms, latest) = (self.terms(client, &identity), Arc::clone(&self.published));
-        Ok(Membership { client, terms, identity, reject, revision: self.revision, latest })
+        Ok(Membership { client, terms, identity, options, revision: self.revision, latest })
     }
 
     /// Matches a connection against the policy that is now in force. It keeps its place even if its new tenant
     /// has too many. Its earlier requests end under the tenant that they were admitted to.
     pub fn rejoin(&mut self, membership: &mut Membership, now: Moment) {
-        let (id, Client { route: former, in_canary, gone, .. }) =
-            (membership.client, &self.clients[membership.client]);
-        let (former, in_canary) = (*former, *in_canary);
+        let Client { in_canary, gone, .. } = self.clients[membership.client];
         membership.revision = self.revision;
-        if *gone {
-            return;
+        if !gone {
+            let tenant = self.tenant_of(&membership.identity, in_canary);
+            self.reroute(membership, tenant, now);
         }
-        let (tenant, key) = (self.tenant_of(&membership.identity, in_canary), self.routes[former].key);
-        self.clients[id].route = self.enter_route(tenant, key.node, membership.reject);
+    }
+
+    /// Takes note that a connection's driver can wait for another time than its STARTUP suggested.
+    pub fn set_driver_wait(&mut self, membership: &mut Membership, max_wait: Duration, now: Moment) {
+        let Client { route, gone, .. } = self.clients[membership.client];
+        if mem::replace(&mut membership.options.max_wait, max_wait) != max_wait && !gone {
+            self.reroute(membership, self.routes[route].key.tenant, now);
+        }
+    }
+
+    fn reroute(&mut self, membership: &mut Membership, tenant: TenantId, now: Moment) {
+        let id = membership.client;
+        let former = self.clients[id].route;
+        let key = self.routes[former].key;
+        self.clients[id].route = self.enter_route(tenant, key.node, membership.options);
         self.tenants[key.tenant].gate.connections.used -= 1;
         if self.clients[id].route != former {
             if self.unpause(id) {
@@ -200,30 +235,36 @@ impl Admission {
             self.canary.as_ref().filter(|_| in_canary).map_or(&self.edition, |canary| &canary.edition);
         Terms {
             tenant: Arc::clone(&tenant.name),
-            max_wait: route.max_wait,
+            max_wait: route.key.max_wait,
+            follows_driver: tenant.policy.max_wait.is_none() && !tenant.policy.pause_early,
             max_request_size: usize::try_from(policy.max_request_size)
                 .unwrap_or(usize::MAX)
                 .min(self.memory.max() / 4),
             warn_every: edition.policy.warn_every,
             rules: Rules::new(Arc::clone(&edition.book), tenant, identity.address),
             memory: tenant.memory.clone(),
+            allowance: Arc::clone(&tenant.allowance),
             prepared: Arc::clone(&tenant.prepared),
             closes: self.closing.map(|(from, span)| (from, from + span.mul_f64(self.rng.f64()))),
         }
     }
 
-    fn enter_route(&mut self, id: TenantId, node: NodeId, reject: bool) -> RouteId {
+    fn enter_route(&mut self, id: TenantId, node: NodeId, options: ClientOptions) -> RouteId {
         let tenant = &mut self.tenants[id];
         tenant.gate.connections.used += 1;
-        let on_limit = if reject { OnLimit::Reject } else { tenant.policy.on_limit };
+        let on_limit = if options.reject { OnLimit::Reject } else { tenant.policy.on_limit };
         let is_split = tenant.policy.split_by.is_some();
         let pauses_early = tenant.policy.pause_early && on_limit == OnLimit::Backpressure && !is_split;
-        let key = RouteKey { tenant: id, node, on_limit, is_split, pauses_early };
+        let key = RouteKey { tenant: id, node, on_limit, max_wait: tenant.max_wait(options), pauses_early };
         let route = *self.route_ids.entry(key).or_insert_with(|| {
             tenant.routes += 1;
             self.nodes[node].routes += 1;
-            let breaker = self.edition.policy.enforced_breaker();
-            RouteId(self.routes.insert(Route::new(key, tenant.max_wait(on_limit), breaker)))
+            let share = *self
+                .share_ids
+                .entry((id, node))
+                .or_insert_with(|| ShareId(self.shares.insert(Share::default())));
+            self.shares[share].routes += 1;
+            RouteId(self.routes.insert(Route::new(key, share, self.edition.policy.enforced_breaker())))
         });
         self.routes[route].clients += 1;
         route
@@ -235,14 +276,20 @@ impl Admission {
     }
 
     pub(super) fn forget_route_if_idle(&mut self, id: RouteId, now: Moment) {
-        let Route { key, clients, queued, flows, .. } = self.routes[id];
+        let Route { key, clients, share, flows, .. } = self.routes[id];
+        let has_waiting = self.routes[id].tickets.first.is_some();
         let flows = flows.0.into_iter().flatten();
-        if clients > 0 || queued > 0 || flows.clone().any(|flow| self.flows[flow].in_flight > 0) {
+        if clients > 0 || has_waiting || flows.clone().any(|flow| self.flows[flow].in_flight > 0) {
             return;
         }
         flows.for_each(|flow| drop(self.flows.remove(flow.0)));
         self.routes.remove(id.0);
         self.route_ids.remove(&key);
+        self.shares[share].routes -= 1;
+        if self.shares[share].routes == 0 {
+            self.shares.remove(share.0);
+            self.share_ids.remove(&(key.tenant, key.node));
+        }
         let (tenant, node) = (&mut self.tenants[key.tenant], &mut self.nodes[key.node]);
         tenant.routes -= 1;
         node.routes -= 1;

@@ -6,7 +6,7 @@ use super::{
     meter::Charge,
     policy::{Enforcement, Priority},
 };
-use crate::statement::Digest;
+use crate::{moment::Moment, statement::Digest};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Demand {
@@ -17,6 +17,8 @@ pub struct Demand {
     pub shape: Digest,
     /// Given by a rule, in place of the tenant's.
     pub priority: Option<Priority>,
+    /// When its driver's timeout began to run, unless the operator has chosen how long it may wait.
+    pub arrived: Option<Moment>,
     /// In order, with no pen twice. All requests enter pens in this one order, which rules out deadlock.
     pub(super) claims: Claims,
 }
@@ -41,7 +43,7 @@ pub(super) type Claims = SmallVec<[Claim; 2]>;
 
 impl Demand {
     pub fn new(statements: u32, bytes: u64, shape: Digest) -> Self {
-        Self { statements, bytes, shape, priority: None, claims: Claims::new() }
+        Self { statements, bytes, shape, priority: None, arrived: None, claims: Claims::new() }
     }
 
     /// Whether no rule has a say in it.
@@ -51,6 +53,11 @@ impl Demand {
 
     pub(super) fn customer(&self) -> Option<PenId> {
         self.claims.first().map(Claim::pen).filter(|pen| pen.table == PenId::CUSTOMERS)
+    }
+
+    /// Who it takes turns as in its flow.
+    pub(super) fn owner(&self) -> u64 {
+        self.customer().map_or(0, |pen| pen.key)
     }
 
     /// Ends the work on a request, once all its statements have been counted and their rules applied.

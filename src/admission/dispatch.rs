@@ -7,7 +7,7 @@ use super::{
     alarms::Alarm,
     demand::PenId,
     flow::Stage,
-    line::{Line, Tag, Weight},
+    line::{Line, Tag},
     meter::Charge,
     policy::{OnLimit, Priority},
     room::Room,
@@ -130,7 +130,9 @@ impl Admission {
             let (check, tag) = match stage {
                 Stage::Tenant if self.tickets[head].paid.is_some() => (Ok(()), 0),
                 Stage::Tenant => (tenant.gate.check(charge, now), tenant.gate.line.tag(flow.tenant_finish)),
-                Stage::Node => (node.check_in_turn(now), node.line.tag(flow.node_finish)),
+                Stage::Node => {
+                    (node.check_in_turn(now), node.line.tag(self.shares[flow.share].finish[flow.priority]))
+                }
                 Stage::Global => {
                     (self.global.check(charge, now), self.global.line.tag(tenant.finish[flow.priority]))
                 }
@@ -144,7 +146,8 @@ impl Admission {
                     stage = Stage::Tenant;
                 }
                 Err(cause) => {
-                    self.line(key, stage).join(tag, id, cause);
+                    let weight = self.flows[id].weight_in(stage);
+                    self.line(key, stage).join(tag, id, weight, cause);
                     self.alarms.set_for(alarm_for(key, stage), cause, now);
                     let flow = &mut self.flows[id];
                     (flow.place, flow.cause) = (Some((stage, tag)), Some(cause));
@@ -166,8 +169,7 @@ impl Admission {
                     let gate = &mut self.tenants[flow.key.tenant].gate;
                     gate.meter.take(charge, now);
                     gate.line.serve(tag);
-                    flow.tenant_finish =
-                        tag + Weight::new(flow.priority.weight()).stride(charge.tokens.into());
+                    flow.tenant_finish = tag + flow.weight_in(stage).stride(charge.tokens.into());
                 }
                 Stage::Node
             }
@@ -204,17 +206,19 @@ impl Admission {
         tenant.gate.meter.take(charge, now);
         tenant.ledger.admitted += 1;
         let global_tag = self.global.line.tag(tenant.finish[flow.priority]);
-        self.take_seat(id, self.nodes[flow.key.node].line.tag(flow.node_finish), charge, now);
+        let node_tag = self.nodes[flow.key.node].line.tag(self.shares[flow.share].finish[flow.priority]);
+        self.take_seat(id, node_tag, charge, now);
         self.send(id, global_tag, demand, charge, now)
     }
 
     fn take_seat(&mut self, flow: FlowId, tag: Tag, charge: Charge, now: Moment) {
-        let flow = &mut self.flows[flow];
+        let flow = &self.flows[flow];
         let node = &mut self.nodes[flow.key.node];
         node.seats += 1;
         node.window.note_sent(now);
         node.line.serve(tag);
-        flow.node_finish = tag + flow.weight.stride(charge.cost);
+        let finish = &mut self.shares[flow.share].finish[flow.priority];
+        *finish = tag.max(*finish) + flow.weight.stride(charge.cost);
     }
 
     fn free_seat(&mut self, node: NodeId) {
@@ -298,7 +302,7 @@ impl Admission {
             && *its_flow == id
             && demand.claims.is_empty()
         {
-            flow.backlog.remove(0, next, &mut self.tickets);
+            flow.backlog.serve(0, next, &mut self.tickets);
             return Some(next);
         }
         let oldest = flow.backlog.pop(&mut self.tickets, |next| next.cost.into())?;

@@ -18,7 +18,7 @@ pub struct Visit {
 #[derive(Debug)]
 pub struct Doorway<T> {
     numbered: u64,
-    open: BTreeMap<(IpAddr, Visit), Option<T>>,
+    open: BTreeMap<(IpAddr, Visit), T>,
     counts: HashMap<IpAddr, usize>,
     strangers: BTreeMap<Visit, IpAddr>,
 }
@@ -30,17 +30,13 @@ impl<T> Default for Doorway<T> {
 }
 
 impl<T> Doorway<T> {
-    pub fn enter(&mut self, address: IpAddr, now: Moment) -> Visit {
+    pub fn enter(&mut self, address: IpAddr, handle: T, now: Moment) -> Visit {
         self.numbered += 1;
         let visit = Visit { since: now, number: self.numbered };
-        self.open.insert((address, visit), None);
+        self.open.insert((address, visit), handle);
         self.strangers.insert(visit, address);
         *self.counts.entry(address).or_default() += 1;
         visit
-    }
-
-    pub fn attach(&mut self, address: IpAddr, visit: Visit, handle: T) {
-        self.open.entry((address, visit)).and_modify(|held| *held = Some(handle));
     }
 
     pub fn note_login(&mut self, visit: Visit) {
@@ -54,7 +50,7 @@ impl<T> Doorway<T> {
             Some(count) if *count > 1 => *count -= 1,
             _ => _ = self.counts.remove(&address),
         }
-        handle
+        Some(handle)
     }
 
     /// Takes out a connection that has been slow to log in, or else one of the address with the most, if that has
@@ -85,9 +81,7 @@ mod tests {
     }
 
     fn enter(doorway: &mut Doorway<&'static str>, number: u8, second: u64, name: &'static str) -> Visit {
-        let visit = doorway.enter(host(number), at(second));
-        doorway.attach(host(number), visit, name);
-        visit
+        doorway.enter(host(number), name, at(second))
     }
 
     #[test]

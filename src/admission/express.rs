@@ -14,7 +14,7 @@ impl Turn<'_> {
         let (priority, now) = (self.admission.tenants[self.key.tenant].policy.priority, self.now);
         let id = self.flow(priority);
         let is_calm = self.is_calm();
-        let Admission { tenants, nodes, flows, global, tallies, .. } = self.admission;
+        let Admission { tenants, nodes, flows, shares, global, tallies, .. } = self.admission;
         let (tenant, node, flow) = (&mut tenants[self.key.tenant], &mut nodes[self.key.node], &mut flows[id]);
         if !(is_calm && flow.is_empty()) {
             return false;
@@ -44,8 +44,9 @@ impl Turn<'_> {
             gate.meter.take_many(count, total, now);
         }
         // Each line moves on to the tag of the last request.
-        flow.node_finish = node.line.tag(flow.node_finish) + flow.weight.stride(total.cost);
-        node.line.serve(flow.node_finish - flow.weight.stride(last.charge.cost));
+        let finish = &mut shares[flow.share].finish[priority];
+        *finish = node.line.tag(*finish) + flow.weight.stride(total.cost);
+        node.line.serve(*finish - flow.weight.stride(last.charge.cost));
         let finish = global.line.tag(tenant.finish[priority]) + flow.weight.stride(total.tokens.into());
         global.line.serve(finish - flow.weight.stride(last.charge.tokens.into()));
         tenant.finish[priority] = finish;
@@ -103,9 +104,9 @@ impl Turn<'_> {
     /// Whether neither shedding nor a breaker has a say.
     fn is_calm(&self) -> bool {
         let Admission { nodes, routes, edition, .. } = &*self.admission;
-        let breakers = [&nodes[self.key.node].breaker, &routes[self.route].breaker];
         !edition.policy.shedding.enabled
-            && breakers.iter().all(|breaker| breaker.state() == BreakerState::Closed)
+            && nodes[self.key.node].breaker.state() == BreakerState::Closed
+            && routes[self.route].breakers.worst_state() == BreakerState::Closed
     }
 }
 
@@ -134,7 +135,7 @@ mod tests {
             address: Ipv4Addr::LOCALHOST.into(),
             certificate: vec![],
         };
-        let member = admission.join(identity, "node", false, Waker::noop().clone()).unwrap();
+        let member = admission.join(identity, "node", Default::default(), Waker::noop().clone()).unwrap();
         let (mut rng, mut now, mut held, mut as_one) =
             (fastrand::Rng::with_seed(seed), Moment::START, vec![], [0; 2]);
         let reads = (0..300).map(|_| {

@@ -1,7 +1,7 @@
 //! The requests of one tenant and one priority that wait for one node.
 
 use super::{
-    ClientId, Exceeded, RouteId, TicketId,
+    ClientId, Exceeded, RouteId, ShareId, TicketId,
     backlog::Backlog,
     line::{Tag, Weight},
     policy::Priority,
@@ -22,6 +22,7 @@ pub(super) enum Stage {
 pub(super) struct Flow {
     pub key: RouteKey,
     pub route: RouteId,
+    pub share: ShareId,
     pub priority: Priority,
     /// The tenant's weight times the priority's.
     pub weight: Weight,
@@ -35,16 +36,22 @@ pub(super) struct Flow {
     pub place: Option<(Stage, Tag)>,
     /// The limit that it last waited for, since it was last empty.
     pub cause: Option<Exceeded>,
-    /// Where its requests so far end, in the virtual time of its tenant's line and of its node's.
+    /// Where its requests so far end, in the virtual time of its tenant's line.
     pub tenant_finish: Tag,
-    pub node_finish: Tag,
 }
 
 impl Flow {
-    pub fn new(key: RouteKey, route: RouteId, priority: Priority, tenant_weight: u64) -> Self {
+    pub fn new(
+        key: RouteKey,
+        route: RouteId,
+        share: ShareId,
+        priority: Priority,
+        tenant_weight: u64,
+    ) -> Self {
         Self {
             key,
             route,
+            share,
             priority,
             weight: Weight::new(tenant_weight * priority.weight()),
             head: None,
@@ -54,8 +61,12 @@ impl Flow {
             place: None,
             cause: None,
             tenant_finish: 0,
-            node_finish: 0,
         }
+    }
+
+    /// Within its own tenant's line, only its priority sets it apart.
+    pub fn weight_in(&self, stage: Stage) -> Weight {
+        if stage == Stage::Tenant { Weight::new(self.priority.weight()) } else { self.weight }
     }
 
     pub fn is_empty(&self) -> bool {

@@ -1,10 +1,10 @@
 //! What answers and dials say about a node, and who is told: its window, its shapes and the breakers.
 
 use super::{
-    Admission, BreakerState, Exceeded, FlowId, Permit, RouteId, flow::Flow, policy::Priority, shapes::Timing,
-    window::Sample,
+    Admission, BreakerState, Exceeded, Permit, RouteId, breaker::Guarded, flow::Flow, policy::Priority,
+    shapes::Timing, window::Sample,
 };
-use crate::moment::Moment;
+use crate::{moment::Moment, statement::Digest};
 
 /// How a forwarded request ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,28 +28,39 @@ pub enum Signal {
     Unavailable,
     /// Any other error. It can be quick because nothing was done, so it says nothing about the node's load.
     Error,
-    /// The node's connection closed first.
+    /// A result that the proxy was late to read, for its client's sake. Its latency says nothing about the node.
+    ReadLate,
+    /// The node's connection closed first, or the node has not answered in time.
     Lost,
     /// The client left before it was sent.
     Unsent,
 }
 
 impl Admission {
-    pub(super) fn check_breakers(&mut self, route: RouteId, now: Moment) -> Result<(), Exceeded> {
+    pub(super) fn check_breakers(
+        &mut self,
+        route: RouteId,
+        shape: Digest,
+        now: Moment,
+    ) -> Result<(), Exceeded> {
         let route = &mut self.routes[route];
-        self.nodes[route.key.node].breaker.check(now)?;
-        route.breaker.check(now)
+        let breaker = &mut self.nodes[route.key.node].breaker;
+        if !breaker.allows(now) {
+            return Err(breaker.exceeded(Guarded::Node, now));
+        }
+        route.breakers.check(shape, now)
     }
 
-    /// Whether neither of the flow's breakers has a run of failures under way.
-    pub(super) fn is_sound(&self, flow: FlowId) -> bool {
-        let flow = &self.flows[flow];
-        self.nodes[flow.key.node].breaker.is_sound() && self.routes[flow.route].breaker.is_sound()
+    /// Whether neither of the request's breakers has a run of failures under way.
+    pub(super) fn is_sound(&self, permit: &Permit) -> bool {
+        let flow = &self.flows[permit.flow];
+        self.nodes[flow.key.node].breaker.is_sound()
+            && self.routes[flow.route].breakers.is_sound(permit.shape)
     }
 
     /// False while so many connections to the node have failed that another is not worth waiting for.
     pub fn may_dial(&mut self, node: &str, now: Moment) -> bool {
-        self.node_ids.get(node).is_none_or(|id| self.nodes[*id].breaker.check(now).is_ok())
+        self.node_ids.get(node).is_none_or(|id| self.nodes[*id].breaker.allows(now))
     }
 
     pub fn note_dial(&mut self, node: &str, connected: bool, now: Moment) {
@@ -73,7 +84,7 @@ impl Admission {
     /// Moves on the breakers that no request asks.
     pub fn tick_breakers(&mut self, now: Moment) {
         self.nodes.iter_mut().for_each(|(_, node)| node.breaker.tick(now));
-        self.routes.iter_mut().for_each(|(_, route)| route.breaker.tick(now));
+        self.routes.iter_mut().for_each(|(_, route)| route.breakers.tick(now));
     }
 
     /// Learns from one answer, or from several results that are [alike](Permit::is_like).
@@ -89,10 +100,10 @@ impl Admission {
         let (key, latency) = ((tenant.serial, permit.shape.0), now - permit.sent);
         match signal {
             Signal::Unsent => return,
-            Signal::Result | Signal::Error | Signal::Lost => {}
+            Signal::Result | Signal::Error | Signal::ReadLate | Signal::Lost => {}
             _ => *node.signals.entry(signal).or_default() += 1,
         }
-        if signal != Signal::Lost {
+        if !matches!(signal, Signal::Lost | Signal::ReadLate) {
             node.latencies.record(latency, count);
             tenant.times.record(now - permit.arrived, count);
         }
@@ -134,19 +145,19 @@ impl Admission {
         }
 
         let failed = matches!(signal, Signal::Timeout | Signal::Unavailable | Signal::Lost);
-        if signal == Signal::Result && route.breaker.is_sound() {
+        if signal == Signal::Result && route.breakers.is_sound(permit.shape) {
             node.note_served(tenant.serial, now);
         }
         if !failed && node.breaker.record(false, permit.sent, now) == Some(BreakerState::Closed) {
             node.recover(now);
         }
-        match route.breaker.record(failed, permit.sent, now) {
-            Some(BreakerState::Open) => {
-                let exceeded = route.breaker.exceeded(now);
-                self.turn_away_route(id, exceeded, now);
+        let Some(breaker) = route.breakers.record(permit.shape, failed, permit.sent, now) else { return };
+        match breaker.state() {
+            BreakerState::Open => {
+                self.turn_away_statement(id, permit.shape, breaker.exceeded(Guarded::Statement, now), now);
             }
-            // If nobody else was served meanwhile, it is the node that has recovered.
-            Some(BreakerState::Closed) if !node.has_served_since(route.breaker.opened) => node.recover(now),
+            // If nothing else was served meanwhile, it is the node that has recovered.
+            BreakerState::Closed if !node.has_served_since(breaker.opened) => node.recover(now),
             _ => {}
         }
     }

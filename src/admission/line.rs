@@ -3,7 +3,7 @@
 //! Each request is tagged with the virtual time at which its owner's earlier requests will have had their
 //! share, and the least tag goes first. An idle owner earns no credit and owes no debt.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use super::{Exceeded, FlowId};
 
@@ -34,7 +34,10 @@ impl Weight {
 
 #[derive(Debug, Default)]
 pub(super) struct Line {
-    waiting: BTreeSet<(Tag, FlowId)>,
+    /// Each flow with its weight.
+    waiting: BTreeMap<(Tag, FlowId), u64>,
+    /// The sum of those weights.
+    weight: u64,
     /// The tag of the last request served.
     now: Tag,
     /// What last kept the first flow from passing.
@@ -61,21 +64,27 @@ impl Line {
         self.now = self.now.max(tag);
     }
 
-    pub fn join(&mut self, tag: Tag, flow: FlowId, cause: Exceeded) {
-        self.waiting.insert((tag, flow));
+    pub fn join(&mut self, tag: Tag, flow: FlowId, weight: Weight, cause: Exceeded) {
+        self.waiting.insert((tag, flow), weight.get());
+        self.weight += weight.get();
         self.cause = Some(cause);
     }
 
     pub fn leave(&mut self, tag: Tag, flow: FlowId) {
-        self.waiting.remove(&(tag, flow));
+        self.weight -= self.waiting.remove(&(tag, flow)).unwrap_or(0);
     }
 
     pub fn first(&self) -> Option<(Tag, FlowId)> {
-        self.waiting.first().copied()
+        self.waiting.keys().next().copied()
     }
 
     pub fn flows(&self) -> impl Iterator<Item = FlowId> {
-        self.waiting.iter().map(|(_, flow)| *flow)
+        self.waiting.keys().map(|(_, flow)| *flow)
+    }
+
+    /// The weight of all the flows that wait, but for this one, which stands at `tag` if it is among them.
+    pub fn weight_beside(&self, flow: FlowId, tag: Option<Tag>) -> u64 {
+        self.weight - tag.and_then(|tag| self.waiting.get(&(tag, flow))).unwrap_or(&0)
     }
 
     pub fn set_cause(&mut self, cause: Exceeded) {

@@ -118,9 +118,14 @@ impl Account {
         }
     }
 
-    /// Whether answers of this size, which cannot be refused, have outgrown the connection's share.
+    /// How many bytes of answers may wait for the connection's client, or be expected for it.
+    pub fn room_for_answers(&self) -> usize {
+        (self.free() / 4).max(LIGHT)
+    }
+
+    /// Whether answers of this size, which cannot be refused, must go because nothing is left.
     pub fn is_outgrown_by(&self, unread: usize) -> bool {
-        unread > self.free().max(LIGHT)
+        unread > LIGHT && self.free() == 0
     }
 }
 

@@ -199,6 +199,13 @@ impl Meter {
         self.lease.as_mut().map_or(Ok(()), |lease| lease.check(self.scope, charge.tokens, now))
     }
 
+    /// Its rate, with how long that will hold `tokens` back behind `ahead` others. A ramp makes that unknown.
+    pub fn wait_behind(&mut self, ahead: u64, tokens: u32, now: Moment) -> Option<Exceeded> {
+        let (limiter, limit) = self.rate.as_mut().filter(|_| self.percent == 100)?;
+        let retry_after = Some(limiter.due_behind(ahead, tokens.into(), now) - now);
+        Some(Exceeded { limit: Limit::Rate(self.scope), setting: Setting::Rate(limit.rate), retry_after })
+    }
+
     /// Whether `count` requests that come to `total` would pass one by one.
     #[inline]
     fn has_room(&mut self, count: u32, total: Charge, now: Moment) -> bool {
@@ -313,6 +320,8 @@ pub(super) struct Gate {
     pub queue: Queue,
     pub connections: Budget,
     pub line: Line,
+    /// The statements of the requests that wait in its flows.
+    pub waiting_tokens: u64,
 }
 
 impl Gate {
@@ -326,6 +335,7 @@ impl Gate {
             },
             connections: Budget::new(Limit::Connections(scope), Setting::Count, limits.max_connections),
             line: Line::default(),
+            waiting_tokens: 0,
         }
     }
 

@@ -16,6 +16,7 @@ mod breaker;
 mod canary;
 mod claims;
 mod clients;
+mod deadline;
 mod demand;
 mod dispatch;
 pub mod doorway;
@@ -67,7 +68,7 @@ use self::{
     node::Node,
     policy::{ByPriority, Limits, Policy, Priority},
     revise::Edition,
-    route::{Route, RouteKey},
+    route::{Route, RouteKey, Share},
     tables::Tables,
     temporary::Temporary,
     tenant::Tenant,
@@ -76,11 +77,12 @@ use self::{
 pub use self::{
     breaker::BreakerState,
     canary::{CanaryEnd, CanaryReport, Tally},
-    clients::{Membership, Terms},
+    clients::{ClientOptions, Membership, Terms},
     demand::{Ask, Demand},
     health::{Answer, Signal},
     identity::Identity,
     observe::Foreseen,
+    rate::SharedGcra,
     refusal::{Exceeded, Limit, Refusal, Scope, Setting},
     report::{Activity, Ledger, NodeReport, Outcome, TenantReport},
     revise::Reloaded,
@@ -122,6 +124,7 @@ ids! {
     TenantId => Tenant,
     NodeId => Node,
     RouteId => Route,
+    ShareId => Share,
     FlowId => Flow,
     TicketId => Ticket,
 }
@@ -155,6 +158,8 @@ pub struct Admission {
     node_ids: HashMap<Arc<str>, NodeId>,
     routes: Slab<Route>,
     route_ids: HashMap<RouteKey, RouteId>,
+    shares: Slab<Share>,
+    share_ids: HashMap<(TenantId, NodeId), ShareId>,
     flows: Slab<Flow>,
     clients: Slab<Client>,
     tickets: Slab<Ticket>,
@@ -187,6 +192,8 @@ impl Admission {
             node_ids: HashMap::default(),
             routes: Slab::new(),
             route_ids: HashMap::default(),
+            shares: Slab::new(),
+            share_ids: HashMap::default(),
             flows: Slab::new(),
             clients: Slab::new(),
             tickets: Slab::new(),

@@ -7,7 +7,7 @@ use super::{
     breaker::Breaker,
     demand::PenId,
     flow::Flow,
-    line::Line,
+    line::{Line, Tag},
     policy::{Policy, Priority},
     report::Samples,
     shapes::Shapes,
@@ -97,7 +97,7 @@ impl Node {
             latencies: Samples::default(),
             window: Window::new(policy.enforced_adaptive(), is_sidecar, rng),
             shapes: Shapes::new(policy.adaptive.allowed_delay, is_sidecar),
-            breaker: Breaker::new(policy.enforced_breaker(), true),
+            breaker: Breaker::new(policy.enforced_breaker()),
             recovered: None,
             allowed_delay: policy.adaptive.allowed_delay,
             recovery: policy.breaker.ramp_up,
@@ -184,10 +184,10 @@ impl Node {
 
     /// Lets a request of a flow with nothing waiting past the line and a full window, if the flow is owed the
     /// next turn or has next to nothing in flight. So a quiet tenant does not wait for a flood's requests.
-    pub fn let_pass(&mut self, flow: &Flow, cost: u64, now: Moment) -> bool {
+    pub fn let_pass(&mut self, flow: &Flow, finish: Tag, cost: u64, now: Moment) -> bool {
         let is_slight = flow.in_flight < SLIGHT
             && Duration::from_nanos(cost) * (flow.in_flight + 1) <= self.allowed_delay;
-        let passes = (is_slight || self.line.owes(flow.node_finish))
+        let passes = (is_slight || self.line.owes(finish))
             && self.passing < PASSING.max(self.seats / 4)
             && self.check_recovery(now).is_ok();
         self.passing += u32::from(passes);

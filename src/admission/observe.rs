@@ -61,7 +61,7 @@ impl Admission {
         };
 
         let (route, on_limit) = (&self.routes[id], self.on_limit_in(claim.pen(), id));
-        if on_limit == OnLimit::Reject || (wait > route.max_wait && route.drain.is_none()) {
+        if on_limit == OnLimit::Reject || (wait > route.key.max_wait && route.drain.is_none()) {
             return refused(exceeded);
         }
         let tenant = &self.tenants[route.key.tenant].policy;

@@ -230,7 +230,8 @@ pub struct TenantPolicy {
     pub limits: Limits,
     pub weight: NonZeroU32,
     pub on_limit: OnLimit,
-    pub max_wait: Duration,
+    /// `None` follows `on_limit` and each connection's driver.
+    pub max_wait: Option<Duration>,
     pub priority: Priority,
     /// Under backpressure, whether reading stops before the queue holds more than can drain in time.
     pub pause_early: bool,
@@ -346,12 +347,6 @@ pub enum OnLimit {
     Queue,
     /// Answer Overloaded at a hard limit; wait only for the node's window.
     Reject,
-}
-
-impl OnLimit {
-    pub fn default_max_wait(self) -> Duration {
-        Duration::from_secs(if self == Self::Backpressure { 10 } else { 1 })
-    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

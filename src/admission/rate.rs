@@ -1,6 +1,10 @@
 //! Limits on how much may pass in a span of time. None needs a task to refill it.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{
+    collections::VecDeque,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::Duration,
+};
 
 use super::policy::{Rate, RateLimit, Strategy};
 use crate::moment::Moment;
@@ -13,6 +17,11 @@ const TIMER_SLACK: Duration = Duration::from_millis(10);
 
 fn fine(nanos: u128) -> u128 {
     nanos << FRACTION_BITS
+}
+
+/// Rounds a bucket's time up.
+fn moment(time: u128) -> Moment {
+    Moment(u64::try_from(time.div_ceil(fine(1))).unwrap_or(u64::MAX))
 }
 
 /// At least one.
@@ -81,7 +90,7 @@ impl Bucket {
             return Ok(());
         }
         self.keeps_pace_until = due.saturating_add(fine(TIMER_SLACK.as_nanos()).max(self.interval / 2));
-        Err(Moment(u64::try_from(due.div_ceil(fine(1))).unwrap_or(u64::MAX)))
+        Err(moment(due))
     }
 
     pub fn take(&mut self, count: u64, now: Moment) {
@@ -112,6 +121,21 @@ impl Bucket {
     pub fn start_at(&mut self, level: Level, now: Moment) {
         let debt = (level.spent_of(self.burst) * self.interval as f64) as u128;
         self.spent_until = fine(now.0.into()).saturating_add(debt);
+    }
+}
+
+/// A GCRA that needs no lock: the time until which it is spent. Its users give the rate with each call.
+#[derive(Debug, Default)]
+pub struct SharedGcra(AtomicU64);
+
+impl SharedGcra {
+    /// Spends `cost`, unless it would then be more than `tolerance` ahead of the clock.
+    pub fn try_take(&self, cost: Duration, tolerance: Duration, now: Moment) -> bool {
+        let take = |spent_until| {
+            let until = Moment(spent_until).max(now) + cost;
+            (until - now <= tolerance).then_some(until.0)
+        };
+        self.0.fetch_update(Relaxed, Relaxed, take).is_ok()
     }
 }
 
@@ -221,6 +245,22 @@ impl RateLimiter {
         match self {
             Self::Bucket(bucket) => bucket.check(count, now),
             Self::Window(window) => window.check(count, now),
+        }
+    }
+
+    /// When `count` will pass, if `ahead` are served first.
+    pub fn due_behind(&mut self, ahead: u64, count: u64, now: Moment) -> Moment {
+        match self {
+            Self::Bucket(bucket) => {
+                let spent_until =
+                    bucket.spent_until.max(fine(now.0.into())).saturating_add(bucket.cost(ahead));
+                moment(spent_until.saturating_sub(bucket.cost(bucket.burst.saturating_sub(count))))
+            }
+            Self::Window(window) => {
+                let periods = u32::try_from(ahead / window.limit).unwrap_or(u32::MAX);
+                let due = window.check(ahead % window.limit + count, now).err().unwrap_or(now);
+                due + window.period.saturating_mul(periods)
+            }
         }
     }
 

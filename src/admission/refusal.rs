@@ -51,12 +51,12 @@ pub enum Limit {
     /// A critical request has taken its place in a full queue.
     Evicted,
     PauseEarly,
+    /// The request had waited too long before it could be queued.
+    MaxWait,
     RampUp,
     Breaker,
     /// The ramp of a node that has recovered.
     Recovery,
-    /// The allowance for heartbeats, `PREPARE` and the like.
-    ExemptAllowance,
     /// The client is not reading its answers.
     UnreadAnswers,
 }
@@ -97,10 +97,10 @@ impl fmt::Display for Limit {
             Self::BatchVariety => (Scope::Tenant, "batch_variety"),
             Self::Evicted => (Scope::Tenant, "evicted"),
             Self::PauseEarly => (Scope::Tenant, "pause_early"),
+            Self::MaxWait => (Scope::Tenant, "max_wait"),
             Self::RampUp => (Scope::Tenant, "ramp_up"),
             Self::Breaker => (Scope::Tenant, "breaker"),
             Self::Recovery => (Scope::Tenant, "breaker.ramp_up"),
-            Self::ExemptAllowance => (Scope::Tenant, "exempt_allowance"),
             Self::UnreadAnswers => (Scope::Tenant, "unread_answers"),
         };
         write!(f, "{scope}{name}")
@@ -115,6 +115,7 @@ pub enum Setting {
     Count(u64),
     Bytes(u64),
     Percent(u8),
+    Time(Duration),
     Words(&'static str),
 }
 
@@ -126,6 +127,7 @@ impl fmt::Display for Setting {
             Self::Count(count) => count.fmt(f),
             Self::Bytes(bytes) => Size(bytes).fmt(f),
             Self::Percent(percent) => write!(f, "{percent}%"),
+            Self::Time(time) => humantime::format_duration(time).fmt(f),
             Self::Words(words) => f.write_str(words),
         }
     }

@@ -153,11 +153,9 @@ impl Admission {
 
     pub fn node_reports(&self) -> Vec<NodeReport> {
         let mut worst = BTreeMap::new();
-        for (_, route) in
-            self.routes.iter().filter(|(_, route)| route.breaker.state() != BreakerState::Closed)
-        {
+        for (_, route) in &self.routes {
             let state = worst.entry(route.key.node).or_insert(BreakerState::Closed);
-            *state = route.breaker.state().max(*state);
+            *state = route.breakers.worst_state().max(*state);
         }
         let reports = self.nodes.iter().map(|(id, node)| NodeReport {
             name: Arc::clone(&node.name),

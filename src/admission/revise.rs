@@ -87,8 +87,7 @@ impl Admission {
             self.rechecks.push(Recheck::Node(NodeId(id)));
         }
         for (id, route) in &mut self.routes {
-            route.set_max_wait(self.tenants[route.key.tenant].max_wait(route.key.on_limit));
-            route.breaker.update(policy.enforced_breaker(), now);
+            route.breakers.update(policy.enforced_breaker(), now);
             self.rechecks.push(Recheck::Route(RouteId(id)));
         }
         for (_, flow) in &mut self.flows {

@@ -28,7 +28,8 @@ impl Admission {
             idle && !tenant.permanent && tenant.gate.meter.is_rested(now)
         });
         for id in idle.map(|(id, _)| id).collect::<Vec<_>>() {
-            let Tenant { name, is_twin, ledger, .. } = self.tenants.remove(id);
+            let Tenant { name, serial, is_twin, ledger, .. } = self.tenants.remove(id);
+            self.nodes.iter_mut().for_each(|(_, node)| node.shapes.forget_tenant(serial));
             self.alarms.cancel(Alarm::Tenant(TenantId(id)));
             self.tenant_ids[usize::from(is_twin)].remove(&name);
             // The two are reported as one, whose counters must not fall.

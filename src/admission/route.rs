@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use super::{
-    FlowId, Limit, NodeId, TenantId,
-    breaker::Breaker,
+    FlowId, Limit, NodeId, ShareId, TenantId,
+    breaker::StatementBreakers,
+    line::Tag,
     meter::{Budget, Queue},
     policy::{self, ByPriority, OnLimit},
+    ticket::RouteList,
 };
 use crate::moment::Moment;
 
@@ -20,40 +22,44 @@ pub(super) struct RouteKey {
     pub node: NodeId,
     /// A connection can ask for `reject`. Its requests must not wait behind those of others that do not.
     pub on_limit: OnLimit,
-    /// A reload that changes either of these moves the tenant's connections to new routes.
-    pub is_split: bool,
+    /// Drivers differ in it. A service's requests must not wait behind those of a loader that can wait for minutes.
+    pub max_wait: Duration,
+    /// A reload that changes any of these moves the tenant's connections to new routes.
     pub pauses_early: bool,
+}
+
+/// A tenant's share of a node. All its routes to the node draw on it, so having more of them gains it nothing.
+#[derive(Debug, Default)]
+pub(super) struct Share {
+    pub routes: usize,
+    /// Where its requests so far end, in the virtual time of the node's line.
+    pub finish: ByPriority<Tag>,
 }
 
 #[derive(Debug)]
 pub(super) struct Route {
     pub key: RouteKey,
     pub clients: usize,
+    pub share: ShareId,
     /// Its requests that wait, in flows or in pens.
-    pub queued: u64,
-    pub max_wait: Duration,
+    pub tickets: RouteList,
     pub flows: ByPriority<Option<FlowId>>,
-    pub breaker: Breaker,
+    pub breakers: StatementBreakers,
     /// For a tenant with `pause_early`.
     pub drain: Option<Drain>,
 }
 
 impl Route {
-    pub fn new(key: RouteKey, max_wait: Duration, breaker: policy::Breaker) -> Self {
+    pub fn new(key: RouteKey, share: ShareId, breaker: policy::Breaker) -> Self {
         Self {
             key,
             clients: 0,
-            queued: 0,
-            max_wait,
+            share,
+            tickets: RouteList::default(),
             flows: ByPriority::default(),
-            breaker: Breaker::new(breaker, key.is_split),
-            drain: key.pauses_early.then(|| Drain::new(max_wait)),
+            breakers: StatementBreakers::new(breaker),
+            drain: key.pauses_early.then(|| Drain::new(key.max_wait)),
         }
-    }
-
-    pub fn set_max_wait(&mut self, max_wait: Duration) {
-        self.max_wait = max_wait;
-        self.drain.iter_mut().for_each(|drain| drain.span = max_wait.div_f64(DRAIN_MARGIN));
     }
 }
 

@@ -3,10 +3,13 @@
 use std::time::Duration;
 
 use super::{Demand, meter::Charge};
-use crate::{moment::Moment, recent::Recent, statement::Digest};
+use crate::{hashing::HashMap, moment::Moment, recent::Recent, statement::Digest};
 
-/// A node remembers between this many shapes and twice as many.
-const SHAPES: usize = 4096;
+/// A node remembers between this many shapes of one tenant and twice as many.
+const GENERATION: usize = 4096;
+/// Once it remembers this many in all, each tenant keeps what it has, or else a generation of [`GUARANTEED`].
+const TOTAL: usize = 32_768;
+const GUARANTEED: usize = 32;
 
 /// The shape that learns from the first answer to every other. It prices statements that are not known yet,
 /// so a tenant that never sends the same one twice pays for them all the same.
@@ -88,9 +91,32 @@ impl Shape {
     }
 }
 
+/// A table for each tenant, so that none can evict another's shapes.
+#[derive(Debug, Default)]
+struct Tables {
+    by_tenant: HashMap<u64, Recent<u64, Shape>>,
+    total: usize,
+}
+
+impl Tables {
+    #[inline]
+    fn get(&mut self, (tenant, shape): &ShapeKey) -> Option<&mut Shape> {
+        self.by_tenant.get_mut(tenant)?.get(shape)
+    }
+
+    fn insert(&mut self, (tenant, key): ShapeKey, shape: Shape) {
+        let table = self.by_tenant.entry(tenant).or_insert_with(|| Recent::new(GENERATION));
+        let before = table.count();
+        let is_full = self.total >= TOTAL;
+        table.set_generation(if is_full { (before / 2).clamp(GUARANTEED, GENERATION) } else { GENERATION });
+        table.insert(key, shape);
+        self.total = self.total + table.count() - before;
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Shapes {
-    shapes: Recent<ShapeKey, Shape>,
+    shapes: Tables,
     cheapest: Option<Nanos>,
     /// How much of a usual latency may be the queue that the window allows.
     queueing: Nanos,
@@ -112,7 +138,7 @@ pub(super) struct Timing {
 impl Shapes {
     pub fn new(allowed_delay: Duration, is_sidecar: bool) -> Self {
         Self {
-            shapes: Recent::new(SHAPES),
+            shapes: Tables::default(),
             cheapest: None,
             queueing: nanos(allowed_delay) * 3,
             doubt: Doubt { light: if is_sidecar { 1 } else { 4 }, above: nanos(allowed_delay) / 4 },
@@ -123,6 +149,10 @@ impl Shapes {
     pub fn update(&mut self, allowed_delay: Duration, is_sidecar: bool) {
         let Self { queueing, doubt, .. } = Self::new(allowed_delay, is_sidecar);
         (self.queueing, self.doubt) = (queueing, doubt);
+    }
+
+    pub fn forget_tenant(&mut self, serial: u64) {
+        self.shapes.total -= self.shapes.by_tenant.remove(&serial).map_or(0, |table| table.count());
     }
 
     pub fn charge(&mut self, serial: u64, demand: &Demand) -> Charge {
@@ -256,6 +286,29 @@ mod tests {
             [8, 1, 1].map(|depth| shapes.learn((1, 7), [100].into_iter(), timing(depth)))[2]
         };
         assert_eq!([baseline(true), baseline(false)], [Some(latency), Some(latency / 8)]);
+    }
+
+    #[test]
+    fn tenants_with_endless_statements_evict_no_other_tenants_cost_and_stay_bounded() {
+        let mut shapes = Shapes::new(Duration::from_millis(2), false);
+        let timing = |millis| Timing {
+            sent: Moment::START,
+            latency: Duration::from_millis(millis),
+            depth: 1,
+            calm: true,
+        };
+        shapes.learn((1, 6), [100].into_iter(), timing(1));
+        shapes.learn((1, 7), [5000].into_iter(), timing(80));
+        for number in 0..200_000 {
+            shapes.learn((2 + number % 10, 1 + number), [100].into_iter(), timing(1));
+        }
+        assert_eq!(
+            shapes.charge_for(1, Digest(7), 1, 0),
+            Charge { tokens: 1, bytes: 5000, cost: 80_000_000 }
+        );
+        assert!(shapes.shapes.total <= 2 * TOTAL, "{}", shapes.shapes.total);
+        (1..12).for_each(|serial| shapes.forget_tenant(serial));
+        assert_eq!(shapes.shapes.total, 0);
     }
 
     /// Answers statement 7 so many times, and gives its cost then in whole milliseconds. Times are in microseconds.

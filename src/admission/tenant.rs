@@ -1,16 +1,16 @@
 //! One tenant's state.
 
-use std::{num::NonZeroU64, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 
 use super::{
-    Scope,
+    ClientOptions, Scope,
     line::Tag,
     memory::Holder,
     meter::Gate,
-    policy::{ByPriority, Enforcement, OnLimit, Period, Rate, TenantPolicy},
-    rate::Bucket,
+    policy::{ByPriority, Enforcement, OnLimit, TenantPolicy},
+    rate::SharedGcra,
     report::{Ledger, Samples},
     ticket::TenantSpares,
 };
@@ -19,10 +19,8 @@ use crate::{
     statement::prepared::{self, PreparedCache},
 };
 
-/// The allowance for requests that spend no budget. The burst covers a few dozen drivers that connect and
-/// prepare at once; the rate keeps a loop of schema reads from becoming a way around the limits.
-const EXEMPT_RATE: Rate = Rate { count: NonZeroU64::new(1000).unwrap(), per: Period::Second };
-const EXEMPT_BURST: u64 = 5000;
+/// The default `max_wait` of a tenant that `pause_early` marks as a bulk job, whatever its driver.
+const PAUSE_EARLY_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
 pub(super) struct Tenant {
@@ -35,7 +33,8 @@ pub(super) struct Tenant {
     pub is_twin: bool,
     pub routes: usize,
     pub gate: Gate,
-    pub allowance: Bucket,
+    /// For the requests that keep its drivers connected.
+    pub allowance: Arc<SharedGcra>,
     /// Where its requests so far end, in the virtual time of the global line.
     pub finish: ByPriority<Tag>,
     pub spares: TenantSpares,
@@ -59,7 +58,7 @@ impl Tenant {
             routes: 0,
             gate: Gate::new(Scope::Tenant, policy.enforced_limits()),
             policy,
-            allowance: Bucket::new(EXEMPT_RATE, EXEMPT_BURST),
+            allowance: Arc::default(),
             finish: ByPriority::default(),
             spares: TenantSpares::default(),
             sending: None,
@@ -84,10 +83,16 @@ impl Tenant {
         self.policy = policy.clone();
     }
 
-    /// A connection that asked for `reject` does not wait longer than that mode does by default.
-    pub fn max_wait(&self, on_limit: OnLimit) -> Duration {
-        let overridden = on_limit != self.policy.on_limit;
-        if overridden { self.policy.max_wait.min(on_limit.default_max_wait()) } else { self.policy.max_wait }
+    /// How long the requests of a connection may wait.
+    pub fn max_wait(&self, options: ClientOptions) -> Duration {
+        let by_default = match self.policy.on_limit {
+            OnLimit::Backpressure if self.policy.pause_early => PAUSE_EARLY_WAIT,
+            OnLimit::Backpressure => options.max_wait,
+            OnLimit::Queue | OnLimit::Reject => ClientOptions::SHORTEST_WAIT,
+        };
+        let max_wait = self.policy.max_wait.unwrap_or(by_default);
+        let is_overridden = options.reject && self.policy.on_limit != OnLimit::Reject;
+        if is_overridden { max_wait.min(ClientOptions::SHORTEST_WAIT) } else { max_wait }
     }
 
     /// Moves its ramp on, since it has a request to send. A rest as long as the ramp starts that anew.

@@ -2,7 +2,9 @@
 
 use slab::Slab;
 
-use super::{ClientId, Demand, FlowId, Limit, TicketId, demand::PenId, meter::Charge, pens::Pen};
+use super::{
+    ClientId, Demand, FlowId, Limit, TicketId, backlog::Progress, demand::PenId, meter::Charge, pens::Pen,
+};
 use crate::moment::Moment;
 
 #[derive(Debug)]
@@ -25,7 +27,11 @@ pub(super) struct Ticket {
     pub paid: Option<Charge>,
     /// The customer's pen, in whose queue it counts wherever it waits.
     pub customer: Option<PenId>,
-    pub links: [Link; 4],
+    /// Of the backlog that it last entered, when it did.
+    pub joined: Progress,
+    /// Whether it has passed its pens.
+    pub in_flow: bool,
+    pub links: [Link; 5],
 }
 
 impl Ticket {
@@ -40,9 +46,8 @@ impl Ticket {
         }
     }
 
-    /// Who it takes turns as in its flow.
-    pub fn owner(&self) -> u64 {
-        self.demand.customer().map_or(0, |pen| pen.key)
+    pub fn tokens(&self) -> u64 {
+        self.demand.statements.into()
     }
 }
 
@@ -58,6 +63,7 @@ pub(super) type ClientList = List<1>;
 /// Background requests, which critical ones may evict.
 pub(super) type TenantSpares = List<2>;
 pub(super) type GlobalSpares = List<3>;
+pub(super) type RouteList = List<4>;
 
 /// Tickets in the order in which they came, joined by the links at `LINK`.
 #[derive(Debug, Default)]
@@ -67,6 +73,9 @@ pub(super) struct List<const LINK: usize> {
 }
 
 impl<const LINK: usize> List<LINK> {
+    pub fn iter(&self, tickets: &Slab<Ticket>) -> impl Iterator<Item = TicketId> {
+        std::iter::successors(self.first, |id| tickets[*id].links[LINK].after)
+    }
     pub fn push(&mut self, id: TicketId, tickets: &mut Slab<Ticket>) {
         tickets[id].links[LINK] = Link { before: self.last, after: None };
         match self.last.replace(id) {

@@ -36,6 +36,9 @@ pub struct Permit {
 }
 
 impl Permit {
+    pub fn sent(&self) -> Moment {
+        self.sent
+    }
     /// Whether the two are for one statement, and were sent together.
     fn is_like(&self, other: &Self) -> bool {
         (self.flow, self.shape, self.sent, self.arrived, self.held_back)
@@ -98,7 +101,7 @@ impl Turn<'_> {
         };
         for run in ended.chunk_by(alike) {
             // A breaker that has seen failures counts each success.
-            let is_sound = |(permit, _): &(Permit, Answer)| self.admission.is_sound(permit.flow);
+            let is_sound = |(permit, _): &(Permit, Answer)| self.admission.is_sound(permit);
             let together = if run.len() > 1 && run.first().is_some_and(is_sound) { run.len() } else { 1 };
             run.chunks(together).for_each(|part| self.release_alike(part));
         }
@@ -164,12 +167,12 @@ impl Turn<'_> {
     fn try_submit(&mut self, stream: i16, mut demand: Demand) -> Result<Verdict, Exceeded> {
         let priority = demand.priority.unwrap_or(self.admission.tenants[self.key.tenant].policy.priority);
         self.check_load(priority)?;
-        self.admission.check_breakers(self.route, self.now)?;
+        self.admission.check_breakers(self.route, demand.shape, self.now)?;
         self.admission.tenants[self.key.tenant].gate.meter.want(demand.statements);
         let pen = self.check_claims(&demand)?;
         let flow_id = self.flow(priority);
 
-        let Admission { tenants, nodes, flows, global, .. } = self.admission;
+        let Admission { tenants, nodes, flows, shares, global, .. } = self.admission;
         let (tenant, node, now) = (&mut tenants[self.key.tenant], &mut nodes[self.key.node], self.now);
         let flow = &flows[flow_id];
         node.note_offered(1, (tenant.serial, priority, demand.customer()), now);
@@ -183,7 +186,7 @@ impl Turn<'_> {
         let global_check = global.check(charge, now);
         if pen.is_none() && flow.is_empty() && tenant_check.is_ok() && global_check.is_ok() {
             let in_turn = node.has_room(1, now) || node.check_in_turn(now).is_ok();
-            if in_turn || node.let_pass(flow, charge.cost, now) {
+            if in_turn || node.let_pass(flow, shares[flow.share].finish[priority], charge.cost, now) {
                 self.accept(&mut demand);
                 let permit = self.admission.pass_at_once(flow_id, demand, charge, now);
                 return Ok(Verdict::Forward(Permit { passed_line: !in_turn, ..permit }));
@@ -192,6 +195,7 @@ impl Turn<'_> {
         if global_check.is_err() && !self.admission.may_wait_for_global(flow_id, charge) {
             global_check?;
         }
+        self.admission.check_deadline(flow_id, &demand, now)?;
         match self.admission.find_room(self.client, flow_id, &demand, pen, now) {
             Ok(()) => self.accept(&mut demand),
             Err(NoRoom::Refuse(exceeded)) => return Err(exceeded),
@@ -232,18 +236,16 @@ impl Turn<'_> {
 
     pub(super) fn flow(&mut self, priority: Priority) -> FlowId {
         let Admission { routes, flows, tenants, .. } = self.admission;
-        *routes[self.route].flows[priority].get_or_insert_with(|| {
-            FlowId(flows.insert(Flow::new(self.key, self.route, priority, tenants[self.key.tenant].weight())))
+        let route = &mut routes[self.route];
+        *route.flows[priority].get_or_insert_with(|| {
+            let weight = tenants[self.key.tenant].weight();
+            FlowId(flows.insert(Flow::new(self.key, self.route, route.share, priority, weight)))
         })
     }
 
-    /// Spends from the allowance for requests that pass the limits, and says when this one may go.
-    pub fn submit_exempt(&mut self) -> Moment {
-        let tenant = &mut self.admission.tenants[self.key.tenant];
-        let due = tenant.allowance.check(1, self.now).err().unwrap_or(self.now);
-        tenant.allowance.take(1, self.now);
-        tenant.ledger.count(Outcome::Exempt, None);
-        due
+    /// Counts a request that is within its connection's guaranteed share, and so passes the limits.
+    pub fn note_exempt(&mut self) {
+        self.admission.tenants[self.key.tenant].ledger.count(Outcome::Exempt, None);
     }
 
     /// Counts a request that the connection refused by itself.
@@ -255,6 +257,11 @@ impl Turn<'_> {
         self.admission.tenants[self.key.tenant].ledger.count_many(Outcome::Refused, Some(limit), count);
         self.admission.nodes[self.key.node].fresh_refusals += count;
         self.admission.tallies[self.side].count_refusals(count);
+    }
+
+    /// Gives up the connection's place among those that wait for room in a full queue.
+    pub fn unpause(&mut self) {
+        self.admission.unpause(self.client);
     }
 
     /// Counts time in which the connection was not read.

@@ -3,12 +3,13 @@
 use super::{
     Admission, ClientId, Demand, Exceeded, FlowId, Limit, Mail, Outcome, Refusal, RouteId, TicketId,
     alarms::Alarm,
+    backlog::Progress,
     dispatch::Recheck,
     policy::{OnLimit, Priority},
     room::Room,
     ticket::Ticket,
 };
-use crate::moment::Moment;
+use crate::{moment::Moment, statement::Digest};
 
 impl Admission {
     /// Queues a request for which there is room.
@@ -28,11 +29,12 @@ impl Admission {
             pen.queued_bytes += bytes;
             true
         });
+        let arrived = demand.arrived.unwrap_or(now);
         let id = TicketId(self.tickets.insert(Ticket {
             client,
             stream,
             demand,
-            arrived: now,
+            arrived,
             flow,
             claimed: 0,
             pen: None,
@@ -40,13 +42,15 @@ impl Admission {
             cost,
             paid: None,
             customer,
+            joined: Progress::default(),
+            in_flow: false,
             links: Default::default(),
         }));
         for room in self.rooms(flow) {
             self.queue(room).into_iter().for_each(|queue| queue.add(bytes));
         }
         self.nodes[key.node].queued += 1;
-        self.routes[route].queued += 1;
+        self.routes[route].tickets.push(id, &mut self.tickets);
         if self.flows[flow].priority == Priority::Background {
             self.tenants[key.tenant].spares.push(id, &mut self.tickets);
             self.spares.push(id, &mut self.tickets);
@@ -54,7 +58,7 @@ impl Admission {
         let own = &mut self.clients[client].tickets;
         own.push(id, &mut self.tickets);
         if own.first == Some(id) {
-            self.alarms.set(Alarm::Expiry(client), now + self.routes[route].max_wait);
+            self.alarms.set(Alarm::Expiry(client), arrived + key.max_wait);
         }
         self.pass_pens(id, now);
     }
@@ -72,19 +76,28 @@ impl Admission {
             tenant.gate.meter.take(charge, now);
             ticket.paid = Some(charge);
         }
+        ticket.in_flow = true;
+        self.tenants[flow.key.tenant].gate.waiting_tokens += ticket.tokens();
+        self.global.waiting_tokens += ticket.tokens();
         let flow_id = ticket.flow;
-        flow.backlog.push(ticket.owner(), id, ticket.cost.into(), &mut self.tickets);
+        flow.backlog.push(ticket.demand.owner(), id, ticket.cost.into(), &mut self.tickets, now);
         self.start(flow_id, now);
     }
 
     /// Refuses the client's requests that have waited too long.
     pub(super) fn expire(&mut self, client: ClientId, now: Moment) {
-        let max_wait = self.routes[self.clients[client].route].max_wait;
+        let max_wait = self.routes[self.clients[client].route].key.max_wait;
         while let Some(id) = self.clients[client].tickets.first {
             let arrived = self.tickets[id].arrived;
             let Some(exceeded) = self.waits_for(id).filter(|_| now - arrived >= max_wait) else {
                 return self.alarms.set(Alarm::Expiry(client), (arrived + max_wait).max(Moment(now.0 + 1)));
             };
+            let Ticket { joined, pen, flow, .. } = self.tickets[id];
+            // A short stay says little about the backlog's pace.
+            if now - joined.at >= max_wait / 2 {
+                let pen = pen.and_then(|pen| self.tables.pen(pen));
+                pen.map_or(&mut self.flows[flow].backlog, |pen| &mut pen.backlog).on_expiry(joined, now);
+            }
             self.turn_away(id, exceeded, now);
         }
     }
@@ -100,13 +113,17 @@ impl Admission {
         self.flows[flow].cause
     }
 
-    /// Refuses all that waits in the route's flows.
-    pub(super) fn turn_away_route(&mut self, route: RouteId, exceeded: Exceeded, now: Moment) {
-        for flow in self.routes[route].flows.0.into_iter().flatten() {
-            while let Some(id) = self.flows[flow].head.or_else(|| self.flows[flow].backlog.first()) {
-                self.turn_away(id, exceeded, now);
-            }
-        }
+    /// Refuses all of the route's requests for one statement, wherever they wait.
+    pub(super) fn turn_away_statement(
+        &mut self,
+        route: RouteId,
+        shape: Digest,
+        exceeded: Exceeded,
+        now: Moment,
+    ) {
+        let waiting = self.routes[route].tickets.iter(&self.tickets);
+        let failing: Vec<_> = waiting.filter(|id| self.tickets[*id].demand.shape == shape).collect();
+        failing.into_iter().for_each(|id| self.turn_away(id, exceeded, now));
     }
 
     /// Refuses a ticket, wherever it waits.
@@ -128,7 +145,7 @@ impl Admission {
         match ticket.pen {
             Some(pen) => self.withdraw_from_pen(id, pen),
             None if self.flows[ticket.flow].head == Some(id) => self.withdraw_head(ticket.flow),
-            None => self.flows[ticket.flow].backlog.remove(ticket.owner(), id, &mut self.tickets),
+            None => self.flows[ticket.flow].backlog.remove(ticket.demand.owner(), id, &mut self.tickets),
         }
     }
 
@@ -157,7 +174,12 @@ impl Admission {
             self.spares.remove(id, &mut self.tickets);
         }
         self.clients[self.tickets[id].client].tickets.remove(id, &mut self.tickets);
+        self.routes[route].tickets.remove(id, &mut self.tickets);
         let ticket = self.tickets.remove(id.0);
+        if ticket.in_flow {
+            tenant.gate.waiting_tokens -= ticket.tokens();
+            self.global.waiting_tokens -= ticket.tokens();
+        }
         let bytes = ticket.demand.bytes;
         tenant.ledger.count(outcome, cause);
         tenant.waits.record(now - ticket.arrived, 1);
@@ -173,7 +195,6 @@ impl Admission {
             self.queue(room).into_iter().for_each(|queue| queue.remove(bytes));
         }
         self.nodes[key.node].queued -= 1;
-        self.routes[route].queued -= 1;
         self.routes[route].drain.iter_mut().for_each(|drain| drain.update(sent.into(), now));
         self.recheck(Recheck::Route(route));
         ticket

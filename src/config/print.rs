@@ -250,7 +250,7 @@ fn write_tenant_policy(f: &mut Formatter<'_>, policy: &TenantPolicy, in_fleet: b
     writeln!(f, "weight = {}", policy.weight)?;
     writeln!(f, "priority = {}", quoted(policy.priority.word()))?;
     writeln!(f, "on_limit = {}", quoted(policy.on_limit.word()))?;
-    writeln!(f, "max_wait = {}", duration(policy.max_wait))?;
+    writeln!(f, "max_wait = {}", policy.max_wait.map_or(quoted("auto"), duration))?;
     writeln!(f, "pause_early = {}", policy.pause_early)?;
     writeln!(f, "ramp_up = {}", or_none(policy.ramp_up.map(duration)))?;
     write_limits(f, &policy.limits, in_fleet)?;

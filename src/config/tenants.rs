@@ -29,26 +29,23 @@ struct Base {
     /// Kept beside the limits, since it also applies where those have no rate.
     strategy: StrategyName,
     fleet: Option<QuotaTerms>,
-    /// `None` until someone writes it, so that it follows each tenant's own `on_limit`.
-    max_wait: Option<Duration>,
 }
 
 impl Base {
     fn built_in(mode: Enforcement, fleet: Option<QuotaTerms>) -> Self {
-        let on_limit = OnLimit::Backpressure;
         let policy = TenantPolicy {
             mode,
             limits: Limits::OF_TENANT,
             weight: NonZeroU32::MIN,
-            on_limit,
-            max_wait: on_limit.default_max_wait(),
+            on_limit: OnLimit::Backpressure,
+            max_wait: None,
             priority: Priority::default(),
             pause_early: false,
             ramp_up: None,
             split_by: None,
             each: Limits::default(),
         };
-        Self { policy, strategy: StrategyName::default(), fleet, max_wait: None }
+        Self { policy, strategy: StrategyName::default(), fleet }
     }
 
     fn overridden_by(mut self, table: &Table<'_>) -> Result<Self, ConfigError> {
@@ -56,16 +53,15 @@ impl Base {
         if let Some(preset) = table.text("preset", words::parse::<Preset>)? {
             (base.priority, base.on_limit, base.pause_early) =
                 (preset.priority, preset.on_limit, preset.pause_early);
-            (base.limits.max_queue, self.max_wait) = (Some(preset.max_queue), Some(preset.max_wait));
+            base.limits.max_queue = Some(preset.max_queue);
+            base.max_wait = Some(preset.max_wait);
         }
-        let on_limit = table.text("on_limit", words::parse)?.unwrap_or(base.on_limit);
-        let max_wait = table.text("max_wait", units::duration)?.or(self.max_wait);
         let policy = TenantPolicy {
             mode: table.text("mode", words::parse)?.unwrap_or(base.mode),
             limits: read_limits(table, &base.limits, self.strategy, self.fleet)?,
             weight: table.read("weight", |entry| entry.up_to(MAX_WEIGHT))?.unwrap_or(base.weight),
-            on_limit,
-            max_wait: max_wait.unwrap_or(on_limit.default_max_wait()),
+            on_limit: table.text("on_limit", words::parse)?.unwrap_or(base.on_limit),
+            max_wait: table.text("max_wait", max_wait)?.unwrap_or(base.max_wait),
             priority: table.text("priority", words::parse)?.unwrap_or(base.priority),
             pause_early: table.read("pause_early", Entry::boolean)?.unwrap_or(base.pause_early),
             ramp_up: table.text("ramp_up", units::or_none(units::duration))?.unwrap_or(base.ramp_up),
@@ -76,9 +72,12 @@ impl Base {
             policy,
             strategy: table.text("strategy", words::parse)?.unwrap_or(self.strategy),
             fleet: fleet::read_terms(table, self.fleet)?,
-            max_wait,
         })
     }
+}
+
+fn max_wait(text: &str) -> Result<Option<Duration>, String> {
+    if text.trim().eq_ignore_ascii_case("auto") { Ok(None) } else { units::duration(text).map(Some) }
 }
 
 fn split_by(text: &str) -> Result<Option<SplitBy>, String> {

@@ -58,7 +58,7 @@ fn a_node_alone_gets_the_defaults() {
     assert_eq!((global.max_bytes_in_flight, global.max_connections), (Some(128 << 20), Some(10_000)));
     assert_eq!((global.rate, global.max_queue, global.max_queue_bytes), (None, None, None));
     assert_eq!((each.rate, each.max_queue, each.max_queue_bytes), (None, Some(32_768), Some(16 << 20)));
-    assert_eq!((policy.defaults.on_limit, policy.defaults.max_wait.as_secs()), (OnLimit::Backpressure, 10));
+    assert_eq!((policy.defaults.on_limit, policy.defaults.max_wait), (OnLimit::Backpressure, None));
 }
 
 #[test]
@@ -241,10 +241,10 @@ fn a_strategy_is_inherited_with_or_without_a_rate() {
 }
 
 #[test]
-fn max_wait_follows_on_limit_unless_it_was_written() {
-    assert_eq!(tenant("", "on_limit = 'queue'").max_wait, Duration::from_secs(1));
-    assert_eq!(tenant("on_limit = 'reject'", "on_limit = 'backpressure'").max_wait, Duration::from_secs(10));
-    assert_eq!(tenant("max_wait = '3s'", "on_limit = 'queue'").max_wait, Duration::from_secs(3));
+fn max_wait_is_automatic_unless_it_was_written() {
+    assert_eq!(tenant("", "on_limit = 'queue'").max_wait, None);
+    assert_eq!(tenant("max_wait = '3s'", "max_wait = ' Auto'").max_wait, None);
+    assert_eq!(tenant("max_wait = '3s'", "on_limit = 'queue'").max_wait, Some(Duration::from_secs(3)));
 }
 
 #[test]
@@ -266,7 +266,7 @@ fn a_preset_overrides_the_defaults_and_keys_beside_it_win() {
             policy.priority.name(),
             policy.on_limit,
             policy.limits.max_queue.unwrap(),
-            policy.max_wait.as_secs(),
+            policy.max_wait.unwrap().as_secs(),
             policy.pause_early,
         )
     };

@@ -31,6 +31,7 @@ const CHANGES_LAYOUT: [&[u8]; 2] = [b"SCYLLA_USE_METADATA_ID", b"TABLETS_ROUTING
 pub struct Startup {
     pub codec: Option<Codec>,
     pub application: Option<String>,
+    pub driver_name: Option<String>,
     pub throw_on_overload: bool,
 }
 
@@ -60,6 +61,7 @@ impl Startup {
                 b"APPLICATION_NAME" if !value.is_empty() => {
                     startup.application = Some(String::from_utf8_lossy(value).into_owned());
                 }
+                b"DRIVER_NAME" => startup.driver_name = Some(String::from_utf8_lossy(value).into_owned()),
                 b"THROW_ON_OVERLOAD" => startup.throw_on_overload = value == b"1",
                 key if CHANGES_LAYOUT.contains(&key) => return Err(BadStartup::Extension),
                 _ => {}

@@ -85,6 +85,8 @@ pub struct Parameters<'a> {
 }
 
 impl<'a> Parameters<'a> {
+    /// For a request that has none.
+    pub const NONE: Self = Self { consistency: 0, flags: 0, fields: Reader::new(&[]) };
     fn parse(mut reader: Reader<'a>, version: Version) -> Result<Self, Malformed> {
         let consistency = reader.short()?;
         let flags =

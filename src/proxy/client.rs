@@ -12,15 +12,6 @@ use crate::{
     topology::{Entrance, NodeKey, rewrite::Link},
 };
 
-/// One of `global.max_connections`.
-struct Counted<'a>(&'a Proxy);
-
-impl Drop for Counted<'_> {
-    fn drop(&mut self) {
-        self.0.context.admission.lock().disconnect();
-    }
-}
-
 /// One of a node's connections in the ring.
 struct Attached<'a> {
     proxy: &'a Proxy,
@@ -54,20 +45,19 @@ impl Proxy {
         entrance: Entrance,
         closed: &mut Closed,
     ) -> Result<Ending, Ending> {
-        while self.context.admission.lock().has_max_connections()
-            && self.make_room(Some(visitor.peer.ip())).await
-        {}
-        self.context.admission.lock().connect().map_err(Ending::Refused)?;
-        let _counted = Counted(self);
+        visitor.count().await?;
         let mut memory = self.context.memory.account();
         if !memory.try_grow(BASE_MEMORY) {
             return Err(self.refuse_for_memory());
         }
         let dialled = tune(&client).and_then(|()| client.local_addr()).map_err(|_| Ending::ClientLeft)?;
         // Boxed, so that the task does not keep the room that these two need.
-        let (client, certificate) = Box::pin(self.greet(client, &mut closed.detail)).await?;
-        let (node, name, attached) =
-            Box::pin(self.find_node(entrance)).await.ok_or(Ending::NodeUnreachable)?;
+        let (client, certificate) =
+            visitor.unless_displaced(Box::pin(self.greet(client, &mut closed.detail))).await??;
+        let (node, name, attached) = visitor
+            .unless_displaced(Box::pin(self.find_node(entrance)))
+            .await?
+            .ok_or(Ending::NodeUnreachable)?;
         closed.node = Some(Arc::clone(&name));
 
         let link = Link { node: attached.node, dialled: dialled.ip().to_canonical() };

@@ -25,7 +25,7 @@ use std::{
 };
 
 use parking_lot::{Mutex, RwLock};
-use tokio::{task::JoinHandle, time::Instant};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use self::{listeners::Homes, workers::Workers};
@@ -52,7 +52,7 @@ pub struct Proxy {
     homes: Homes,
     workers: Workers,
     last_complaint: Mutex<Option<Moment>>,
-    doorway: Mutex<Doorway<(SocketAddr, JoinHandle<()>)>>,
+    doorway: Mutex<Doorway<crowding::Displacer>>,
     /// Whether another process may hold its addresses.
     takes_over: bool,
     stopping: AtomicBool,

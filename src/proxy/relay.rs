@@ -75,6 +75,9 @@ impl Relay<'_> {
     fn poll_round(&mut self, cx: &mut Context<'_>) -> Poll<Option<Ending>> {
         let now = self.visitor.proxy.now();
         let rang = self.alarm.take_if(|alarm| *alarm <= now).is_some();
+        if self.visitor.poll_displaced(cx).is_ready() {
+            self.session.displace();
+        }
         self.read(cx, rang);
         self.session.step(now);
         if self.session.tenant().is_some() {
@@ -95,6 +98,10 @@ impl Relay<'_> {
         if let Some(ending) = self.session.ending() {
             return Poll::Ready(Some(ending));
         }
+        if self.client.is_none() {
+            self.visitor.give_way_if_asked();
+        }
+
         // The timer is polled only when it is set, so the runtime's budget must not put that off.
         let mut is_due = false;
         if let Some(deadline) = deadline.filter(|deadline| self.alarm.is_none_or(|alarm| *deadline < alarm)) {
@@ -104,15 +111,22 @@ impl Relay<'_> {
         }
         // A short read has cleared the socket's readiness, so asking again costs no system call.
         let client = self.client.as_ref().filter(|_| self.session.wants_client_bytes());
+        let client_has_more = client.map(|socket| socket.is_readable(cx));
+        if client_has_more == Some(false) {
+            self.session.note_client_drained();
+        }
+        let node = self.node.as_ref().filter(|_| self.session.wants_node_bytes());
         let more = failed
             || is_due
             || self.session.has_work()
-            || client.into_iter().chain(&self.node).any(|socket| socket.is_readable(cx));
+            || client_has_more == Some(true)
+            || node.is_some_and(|socket| socket.is_readable(cx));
         if more { Poll::Ready(None) } else { Poll::Pending }
     }
 
     fn read(&mut self, cx: &mut Context<'_>, rang: bool) {
         if let Some(node) = &mut self.node
+            && self.session.wants_node_bytes()
             && node.is_readable(cx)
             && is_closed(self.session.read_node(|buffer| node.poll_read(cx, buffer)), self.detail)
         {

@@ -3,25 +3,25 @@
 use std::collections::VecDeque;
 
 use super::streams::unpinned;
-use crate::protocol::envelope::Envelope;
+use crate::{admission::Demand, moment::Moment, protocol::envelope::Envelope};
 
 /// The connection is read on behind a `USE`, so that heartbeats are answered, until this much waits.
 const MAX_HELD: usize = 1 << 20;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Debug, Default, PartialEq, Eq)]
 enum State {
     #[default]
     Open,
     /// The `USE` on this stream waits for the requests before it to be sent or refused.
-    Waiting(i16),
+    Waiting(i16, Option<Box<Demand>>),
     Sent,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Barrier {
     state: State,
-    /// They are not yet read, since what they mean depends on the keyspace.
-    behind: VecDeque<Envelope>,
+    /// They are not yet read, since what they mean depends on the keyspace. Each comes with when it was sent.
+    behind: VecDeque<(Envelope, Moment)>,
     bytes: usize,
 }
 
@@ -39,37 +39,38 @@ impl Barrier {
         self.is_closed() && self.held() >= MAX_HELD
     }
 
-    pub fn close(&mut self, stream: i16) {
-        self.state = State::Waiting(stream);
+    pub fn close(&mut self, stream: i16, demand: Option<Demand>) {
+        self.state = State::Waiting(stream, demand.map(Box::new));
     }
 
-    /// Gives the stream of the `USE` that waits, which is now to be sent.
-    pub fn take_use(&mut self) -> Option<i16> {
-        let State::Waiting(stream) = self.state else { return None };
+    /// Gives the `USE` that waits, which is now to be submitted.
+    pub fn take_use(&mut self) -> Option<(i16, Option<Demand>)> {
+        let State::Waiting(stream, demand) = &mut self.state else { return None };
+        let waiting = (*stream, demand.take().map(|demand| *demand));
         self.state = State::Sent;
-        Some(stream)
+        Some(waiting)
     }
 
     pub fn open(&mut self) {
         self.state = State::Open;
     }
 
-    pub fn hold(&mut self, envelope: &Envelope) {
+    pub fn hold(&mut self, envelope: &Envelope, sent: Moment) {
         self.bytes += envelope.bytes.len();
-        self.behind.push_back(Envelope { header: envelope.header, bytes: unpinned(&envelope.bytes) });
+        self.behind.push_back((Envelope { header: envelope.header, bytes: unpinned(&envelope.bytes) }, sent));
     }
 
-    pub fn release(&mut self) -> Option<Envelope> {
-        let envelope = self.behind.pop_front_if(|_| self.state == State::Open)?;
+    pub fn release(&mut self) -> Option<(Envelope, Moment)> {
+        let (envelope, sent) = self.behind.pop_front_if(|_| self.state == State::Open)?;
         self.bytes -= envelope.bytes.len();
         if self.behind.is_empty() {
             self.behind = VecDeque::new();
         }
-        Some(envelope)
+        Some((envelope, sent))
     }
 
     /// Bytes of memory held.
     pub fn held(&self) -> usize {
-        self.bytes + self.behind.capacity() * size_of::<Envelope>()
+        self.bytes + self.behind.capacity() * size_of::<(Envelope, Moment)>()
     }
 }

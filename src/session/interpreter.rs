@@ -6,6 +6,7 @@ use bytes::Bytes;
 
 use super::{
     Ends,
+    allowance::{Allowance, Control},
     samples::{Choice, Sample, Sampler, TraceParent},
     streams::Expect,
     wires::Wires,
@@ -46,6 +47,16 @@ pub(super) struct Request {
     /// `None` if it is exempt from the limits.
     pub demand: Option<Demand>,
     pub expect: Expect,
+    pub purpose: Purpose,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Purpose {
+    /// It keeps the driver connected.
+    Control,
+    Read,
+    /// Anything that may change data.
+    Write,
 }
 
 /// Why a request gets an error from the proxy, whatever the load.
@@ -82,6 +93,7 @@ pub(super) struct Interpreter {
     node: Arc<str>,
     /// When the client was told to prepare each id again.
     told: Recent<Digest, Moment>,
+    allowance: Allowance,
     rng: fastrand::Rng,
     /// A number for the sampler that [`Self::read_plain`] has drawn and stopped at.
     drawn: Option<u64>,
@@ -107,6 +119,7 @@ impl Interpreter {
             client: ends.client.to_canonical(),
             node: Arc::clone(&ends.node),
             told: Recent::new(TOLD),
+            allowance: Allowance::default(),
             rng: fastrand::Rng::new(),
             drawn: None,
         }
@@ -146,6 +159,7 @@ impl Interpreter {
         };
         terms.rules.assign(reading.customer, &mut reading.demand);
         let mut replacement = None;
+        let mut purpose = Purpose::Control;
         let (demand, expect) = match header.opcode() {
             Some(opcode @ (Opcode::Query | Opcode::Execute)) => {
                 let parse = if opcode == Opcode::Query { request::query } else { request::execute };
@@ -159,34 +173,75 @@ impl Interpreter {
                 match &statement.role {
                     Role::Work => {
                         self.apply(&statement, source, parameters.values(), false, &mut reading)?;
+                        let reads = matches!(statement.parts.as_slice(), [part] if matches!(part.kind, Kind::Read | Kind::Scan));
+                        purpose = if reads { Purpose::Read } else { Purpose::Write };
                         let demand = reading.finish(statement.count, statement.digest, &parameters);
                         (Some(demand), if known { Expect::Plain } else { ring(None) })
                     }
-                    Role::Use => (None, Expect::Use),
-                    Role::SchemaRead => (None, Expect::Plain),
-                    Role::RingRead(selection) => (None, ring(Some(selection.clone()))),
+                    Role::Use => (self.control(Control::Connection, "USE", reading)?, Expect::Use),
+                    Role::SchemaRead => {
+                        (self.system_read(&statement, source, &parameters, reading)?, Expect::Plain)
+                    }
+                    Role::RingRead(selection) => (
+                        self.system_read(&statement, source, &parameters, reading)?,
+                        ring(Some(selection.clone())),
+                    ),
                 }
             }
             Some(Opcode::Batch) => {
                 let (entries, parameters) = request::batch(message, version)?;
+                purpose = Purpose::Write;
                 (Some(self.batch(entries, &parameters, reading)?), Expect::Plain)
             }
             Some(Opcode::Prepare) => {
                 let prepare = request::prepare(message, version)?;
                 let statement =
                     Statement::classify(prepare.text, prepare.keyspace.or(self.keyspace.as_deref()));
-                (None, Expect::Prepared(Box::new(statement.outlined(prepare.text))))
+                let expect = Expect::Prepared(Box::new(statement.outlined(prepare.text)));
+                (self.control(Control::Prepare, "PREPARE", reading)?, expect)
             }
-            Some(Opcode::Options) => (None, Expect::Supported),
+            Some(Opcode::Options) => {
+                (self.control(Control::Connection, "OPTIONS", reading)?, Expect::Supported)
+            }
             Some(Opcode::Register) => {
                 self.registered = true;
-                (None, Expect::Plain)
+                (self.control(Control::Connection, "REGISTER", reading)?, Expect::Plain)
             }
             // Cassandra would take a second login, after which the user would not be the tenant's.
             _ => return Err(Rejection::Unexpected),
         };
         let bytes = replacement.map_or(envelope.bytes, |body| Envelope::new(header, &body).bytes);
-        Ok(Request { bytes, demand, expect })
+        Ok(Request { bytes, demand, expect, purpose })
+    }
+
+    /// Beyond the allowance, rules and rankings know such a request as a statement of the one word `name`.
+    fn control(
+        &mut self,
+        control: Control,
+        name: &str,
+        mut reading: Reading<'_>,
+    ) -> Result<Option<Demand>, Objection> {
+        if self.allowance.covers(control, &reading.terms.allowance, reading.now) {
+            return Ok(None);
+        }
+        let text = name.as_bytes();
+        let statement = Arc::new(Statement::classify(text, None).outlined(text));
+        self.apply(&statement, Source::Text(text), Parameters::NONE.values(), false, &mut reading)?;
+        Ok(Some(reading.finish(1, statement.digest, &Parameters::NONE)))
+    }
+
+    fn system_read(
+        &mut self,
+        statement: &Arc<Statement>,
+        source: Source<'_>,
+        parameters: &Parameters<'_>,
+        mut reading: Reading<'_>,
+    ) -> Result<Option<Demand>, Objection> {
+        if self.allowance.covers(Control::SystemRead, &reading.terms.allowance, reading.now) {
+            return Ok(None);
+        }
+        self.apply(statement, source, parameters.values(), false, &mut reading)?;
+        Ok(Some(reading.finish(1, statement.digest, parameters)))
     }
 
     /// Fills `asks` from the envelopes, up to the first that is not a plain execution of a known statement.

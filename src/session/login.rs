@@ -60,6 +60,11 @@ impl Login {
         self.asked.is_some() && !self.answered
     }
 
+    /// Whether the node is checking a password, which it goes on with even if the client leaves.
+    pub fn is_being_checked(&self) -> bool {
+        matches!(self.turn, Some((_, None)))
+    }
+
     /// `enter` gives a place among the node's logins.
     pub fn take_requests(&mut self, wires: &mut Wires, enter: impl Fn() -> Place) -> Result<Intake, Ending> {
         if let (0, Some(byte)) = (self.messages, wires.from_client.peek()) {

@@ -4,11 +4,14 @@
 //! calls [`Session::settle`]. The two sides end separately: the node's stays until its answers are in, since
 //! the node goes on working, and the client's until it has been told why.
 
+mod allowance;
+mod arrivals;
 mod barrier;
 mod context;
 mod ending;
 mod interpreter;
 mod login;
+mod patience;
 pub mod samples;
 mod streams;
 pub mod timeouts;
@@ -27,12 +30,13 @@ pub use self::{context::Context, ending::Ending, login::TLS_HANDSHAKE, upkeep::L
 use self::{
     ending::NodeFault,
     login::{Accepted, Login},
-    traffic::{MAX_UNREAD, Traffic},
+    patience::Patience,
+    traffic::Traffic,
     upkeep::Clocks,
     wires::Wires,
 };
 use crate::{
-    admission::{Identity, Limit, memory::Account},
+    admission::{ClientOptions, Identity, Limit, memory::Account},
     moment::Moment,
     protocol::{decoder::Decoder, encoder::Encoder, envelope::CONNECTION_STREAM},
     topology::rewrite::Link,
@@ -140,12 +144,20 @@ impl Session {
             || (self.client == ClientSide::Open && self.intake == Intake::Hungry)
     }
 
+    /// Unread answers pile up in a node's heap, so it is read unless they would outgrow the proxy's memory. That takes
+    /// answers far larger than the connection's earlier ones, and a slow client.
+    pub fn wants_node_bytes(&self) -> bool {
+        self.wires.to_client.backlog() <= self.memory.room_for_answers()
+    }
+
     /// Whether another step would do more, with no new bytes.
     pub fn has_work(&self) -> bool {
         self.client == ClientSide::Open
-            && match self.intake {
-                Intake::Busy => true,
-                Intake::Paused(Limit::UnreadAnswers) => self.wires.unread() <= MAX_UNREAD,
+            && match (self.intake, &self.phase) {
+                (Intake::Busy, _) => true,
+                (Intake::Paused(Limit::UnreadAnswers), Phase::Traffic(traffic)) => {
+                    traffic.room_for_requests(&self.wires, &self.memory) > 0
+                }
                 _ => false,
             }
     }
@@ -162,7 +174,7 @@ impl Session {
         fill(&mut self.wires.from_client, &mut self.memory, read)
     }
 
-    /// Calls `read` with room for the node's bytes, which are always wanted.
+    /// Calls `read` with room for the node's bytes.
     pub fn read_node<T>(&mut self, read: impl FnOnce(&mut BytesMut) -> T) -> Option<T> {
         fill(&mut self.wires.from_node, &mut self.memory, read)
     }
@@ -188,6 +200,20 @@ impl Session {
         self.wires.to_node.advance(count);
     }
 
+    /// Learns that the client's socket is empty, so whatever is read next has only just been sent.
+    pub fn note_client_drained(&mut self) {
+        if let Phase::Traffic(traffic) = &mut self.phase
+            && !self.wires.from_client.is_partway()
+        {
+            traffic.arrivals.on_caught_up();
+        }
+    }
+
+    /// Closes the client's side, since another connection needs its place.
+    pub fn displace(&mut self) {
+        self.end(Ending::Displaced);
+    }
+
     pub fn note_client_closed(&mut self) {
         self.end(Ending::ClientLeft);
     }
@@ -208,6 +234,14 @@ impl Session {
             Intake::Paused(limit) if self.client == ClientSide::Open => Some((limit, now - self.clocks.now)),
             _ => None,
         };
+        if let Phase::Traffic(traffic) = &mut self.phase {
+            if matches!(self.intake, Intake::Paused(_) | Intake::Blocked) {
+                traffic.on_pause(paused.map(|(limit, _)| limit), self.clocks.now, now);
+            }
+            if self.clocks.is_node_paused {
+                traffic.node_paused = Some(now);
+            }
+        }
         self.clocks.now = now;
         if let Phase::Traffic(traffic) = &mut self.phase
             && traffic.membership.is_stale()
@@ -242,6 +276,7 @@ impl Session {
     fn take_answers(&mut self, now: Moment) -> Result<(), Ending> {
         if let Phase::Login(login) = &mut self.phase
             && let Some(accepted) = login.take_answers(&mut self.wires)?
+            && self.ending.is_none()
         {
             self.join(&accepted)?;
         }
@@ -282,11 +317,14 @@ impl Session {
             address: self.ends.client,
             certificate: mem::take(&mut self.ends.certificate),
         };
-        let (context, reject) = (&self.context, accepted.startup.throw_on_overload);
-        let joined = context.admission.lock().join(identity, &self.ends.node, reject, self.waker.clone());
+        let patience = Patience::new(&accepted.startup);
+        let options =
+            ClientOptions { reject: accepted.startup.throw_on_overload, max_wait: patience.max_wait() };
+        let joined =
+            self.context.admission.lock().join(identity, &self.ends.node, options, self.waker.clone());
         let membership = joined.map_err(|exceeded| Ending::Refused(exceeded.limit))?;
         self.memory.move_to(membership.terms.memory.clone());
-        self.phase = Phase::Traffic(Traffic::new(membership, &self.ends));
+        self.phase = Phase::Traffic(Traffic::new(membership, patience, &self.ends));
         accepted.tell_client(&mut self.wires);
         Ok(())
     }
@@ -298,7 +336,7 @@ impl Session {
             self.wires.protocol_error(CONNECTION_STREAM, violation);
         }
         self.wires.mute();
-        let at_once = matches!(ending, Ending::ClientLeft | Ending::UnreadAnswers);
+        let at_once = matches!(ending, Ending::ClientLeft | Ending::UnreadAnswers | Ending::Displaced);
         // A client that is still sending would be reset by a close, and could lose its last answers.
         if at_once || (self.wires.unread() == 0 && ending != Ending::Stopping) {
             self.close_client();
@@ -309,6 +347,7 @@ impl Session {
         match &mut self.phase {
             Phase::Traffic(traffic) if node_failed => traffic.lose_node(),
             Phase::Traffic(traffic) => return traffic.lose_client(),
+            Phase::Login(login) if login.is_being_checked() && !node_failed => return,
             Phase::Login(login) => *login = Login::default(),
         }
         self.close_node();

@@ -38,17 +38,33 @@ enum State {
     Unsent(Bytes, usize),
     /// An exempt request has no permit.
     Sent(Moment, Option<Permit>),
+    /// It holds no permit any more. Its answer is passed on if one comes after all.
+    GivenUp { as_shed: bool },
+}
+
+impl State {
+    fn into_permit(self) -> Option<Permit> {
+        if let Self::Sent(_, permit) = self { permit } else { None }
+    }
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Streams {
     slots: HashMap<i16, (Expect, State)>,
     unsent_bytes: usize,
+    given_up: usize,
+    /// Requests that the node has shed without saying which, and that are not yet given up.
+    shed: usize,
 }
 
 impl Streams {
+    /// How many requests are still expected to be answered.
+    pub fn count(&self) -> usize {
+        self.slots.len() - self.given_up
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.slots.is_empty()
+        self.count() == 0
     }
 
     pub fn check_free(&self, stream: i16) -> Result<(), Violation> {
@@ -106,21 +122,31 @@ impl Streams {
     }
 
     /// Frees the stream of a request that will not be sent.
-    pub fn refuse(&mut self, stream: i16) {
-        if let Some((_, State::Unsent(_, held))) = self.slots.remove(&stream) {
+    pub fn refuse(&mut self, stream: i16) -> Option<Expect> {
+        let (expect, state) = self.slots.remove(&stream)?;
+        if let State::Unsent(_, held) = state {
             self.unsent_bytes -= held;
         }
+        Some(expect)
     }
 
     /// `None` if the node owes no answer on this stream.
     pub fn expected(&self, stream: i16) -> Option<&Expect> {
-        self.slots.get(&stream).and_then(|(expect, state)| matches!(state, State::Sent(..)).then_some(expect))
+        self.slots
+            .get(&stream)
+            .and_then(|(expect, state)| (!matches!(state, State::Unsent(..))).then_some(expect))
     }
 
     /// Frees the stream of an answered request. `None` if the node owed no answer on it.
     pub fn answer(&mut self, stream: i16) -> Option<(Expect, Option<Permit>)> {
         match self.slots.remove(&stream)? {
             (expect, State::Sent(_, permit)) => Some((expect, permit)),
+            (expect, State::GivenUp { as_shed }) => {
+                self.given_up -= 1;
+                // The node has shed another request than was guessed.
+                self.shed += usize::from(as_shed);
+                Some((expect, None))
+            }
             unsent => {
                 self.slots.insert(stream, unsent);
                 None
@@ -128,24 +154,59 @@ impl Streams {
         }
     }
 
+    pub fn note_shed(&mut self) {
+        self.shed += 1;
+    }
+
+    /// A node sheds what has waited longest, so the oldest requests are taken to be the ones.
+    pub fn give_up_shed(&mut self) -> Vec<(i16, Option<Permit>)> {
+        if self.shed == 0 {
+            return Vec::new();
+        }
+        let mut sent: Vec<_> = self.may_give_up().collect();
+        sent.sort_unstable();
+        sent.truncate(mem::take(&mut self.shed));
+        self.give_up(sent, true)
+    }
+
+    pub fn give_up_sent_before(&mut self, time: Moment) -> Vec<(i16, Option<Permit>)> {
+        let overdue = self.may_give_up().filter(|(sent, _)| *sent < time).collect();
+        self.give_up(overdue, false)
+    }
+
+    /// All that the node has, with when it was sent. No request can be read while a `USE` is unanswered.
+    fn may_give_up(&self) -> impl Iterator<Item = (Moment, i16)> {
+        self.slots.iter().filter_map(|(stream, slot)| match slot {
+            (Expect::Use, _) => None,
+            (_, State::Sent(at, _)) => Some((*at, *stream)),
+            _ => None,
+        })
+    }
+
+    fn give_up(&mut self, sent: Vec<(Moment, i16)>, as_shed: bool) -> Vec<(i16, Option<Permit>)> {
+        self.given_up += sent.len();
+        let give_up = |(_, stream)| {
+            let (_, state) = self.slots.get_mut(&stream)?;
+            Some((stream, mem::replace(state, State::GivenUp { as_shed }).into_permit()))
+        };
+        sent.into_iter().filter_map(give_up).collect()
+    }
+
     pub fn drop_unsent(&mut self) {
-        self.slots.retain(|_, (_, state)| matches!(state, State::Sent(..)));
+        self.slots.retain(|_, (_, state)| !matches!(state, State::Unsent(..)));
         self.unsent_bytes = 0;
     }
 
     /// Frees all streams.
     pub fn drain_permits(&mut self) -> impl Iterator<Item = Permit> + use<> {
-        mem::take(self).slots.into_values().filter_map(|(_, state)| match state {
-            State::Sent(_, permit) => permit,
-            State::Unsent(..) => None,
-        })
+        mem::take(self).slots.into_values().filter_map(|(_, state)| state.into_permit())
     }
 
     /// When the request that the node has had longest was sent.
     pub fn oldest_sent(&self) -> Option<Moment> {
         let times = self.slots.values().filter_map(|(_, state)| match state {
             State::Sent(at, _) => Some(*at),
-            State::Unsent(..) => None,
+            _ => None,
         });
         times.min()
     }

@@ -14,6 +14,8 @@ const MEMORY_RETRY: Duration = Duration::from_millis(10);
 /// How often unread answers are weighed again, since their share falls as other connections grow.
 const UNREAD_RECHECK: Duration = Duration::from_millis(50);
 
+/// How long a client may take none of its answers while the node is left unread for it.
+const STALL: Duration = Duration::from_secs(5);
 /// How long a client has to read its last error and close.
 pub const LINGER: Duration = Duration::from_secs(1);
 
@@ -26,6 +28,7 @@ pub(super) struct Clocks {
     pub partway_since: Option<Moment>,
     /// Since when answers have waited and the client has taken none.
     pub unread_since: Option<Moment>,
+    pub is_node_paused: bool,
     lingering_since: Option<Moment>,
     next_tick: Option<Moment>,
 }
@@ -37,6 +40,7 @@ impl Clocks {
             started: now,
             partway_since: None,
             unread_since: None,
+            is_node_paused: false,
             lingering_since: None,
             next_tick: None,
         }
@@ -60,7 +64,17 @@ impl Session {
             self.trim();
         }
         self.count_memory();
-        let outgrown = self.memory.is_outgrown_by(unread).then_some(Ending::UnreadAnswers);
+        self.clocks.is_node_paused = !self.wants_node_bytes();
+        if ticks
+            && let Phase::Traffic(traffic) = &mut self.phase
+            && traffic.give_up_overdue(self.context.timeouts().answer, &self.context.sampler, now)
+        {
+            // Admission has to hear of it.
+            return Some(now);
+        }
+        let has_stalled =
+            self.clocks.is_node_paused && self.clocks.unread_since.is_some_and(|since| now - since >= STALL);
+        let outgrown = (has_stalled || self.memory.is_outgrown_by(unread)).then_some(Ending::UnreadAnswers);
         let closes = match &self.phase {
             Phase::Traffic(traffic) if self.client == ClientSide::Open => traffic.closes_at(),
             _ => None,
@@ -76,7 +90,8 @@ impl Session {
         if self.clocks.lingering_since.is_some_and(|since| now - since >= LINGER) {
             self.close_client();
         }
-        if self.ending.is_some() && self.is_quiet() {
+        let is_logging_in = matches!(&self.phase, Phase::Login(login) if !login.is_being_checked());
+        if self.ending.is_some() && (self.is_quiet() || is_logging_in) {
             self.close_node();
         }
 
@@ -100,8 +115,16 @@ impl Session {
         let timeouts = self.context.timeouts();
         let over = |since: Option<Moment>, timeout| since.is_some_and(|since| now - since >= timeout);
         match &self.phase {
-            Phase::Login(_) if self.node_open && over(Some(self.clocks.started), timeouts.handshake) => {
+            Phase::Login(_)
+                if self.ending.is_none() && over(Some(self.clocks.started), timeouts.handshake) =>
+            {
                 Some(Ending::HandshakeTimeout)
+            }
+            Phase::Login(_)
+                if self.node_open
+                    && over(Some(self.clocks.started), timeouts.handshake + timeouts.answer) =>
+            {
+                Some(Ending::AnswerTimeout)
             }
             _ if over(self.clocks.unread_since, timeouts.message) => Some(Ending::UnreadAnswers),
             _ if over(self.clocks.partway_since, timeouts.message) => Some(Ending::MessageTimeout),

@@ -184,6 +184,14 @@ impl Connection {
 
     fn run(&mut self, envelope: &Envelope, request: Request, state: &mut State) {
         let stream = envelope.stream;
+        let holds = |words: Option<&str>| matches!((&request.message, words), (Message::Query(text), Some(words)) if text.contains(words));
+        if holds(state.settings.swallowing) {
+            return;
+        }
+        if holds(state.settings.shedding) {
+            return self.outbox.answer(0, error(code::OVERLOADED, "Query timed out before it could start"));
+        }
+        let is_slow_schema = state.settings.slow_schema && holds(Some("system_schema"));
         let statement = match self.resolve(&request.message, state) {
             Ok(statement) => statement,
             Err(id) => return self.outbox.answer(stream, statements::unprepared(&id)),
@@ -192,7 +200,7 @@ impl Connection {
         if let Some(keyspace) = statement.used_keyspace() {
             self.keyspace = Some(keyspace.into());
         }
-        if statement.is_work() {
+        if statement.is_work() || is_slow_schema {
             let (user, keyspace) = (self.user.clone(), self.keyspace.clone());
             state.executed.push(Executed { request, stream, user, keyspace });
             let job = Job {

@@ -65,6 +65,12 @@ pub struct Settings {
     pub failing: Option<(&'static str, i32)>,
     /// Whether checking a password is work.
     pub slow_logins: bool,
+    /// Whether reading the schema is work.
+    pub slow_schema: bool,
+    /// Work whose text holds this is never answered.
+    pub swallowing: Option<&'static str>,
+    /// Work whose text holds this is answered with Overloaded on stream 0, as by Cassandra 5.0.8 when it sheds.
+    pub shedding: Option<&'static str>,
     /// Reads requests of every kind and answers none.
     pub frozen: bool,
     /// It closes a later connection that is silent for this long.
@@ -134,6 +140,9 @@ impl Node {
             warning: None,
             failing: None,
             slow_logins: false,
+            slow_schema: false,
+            swallowing: None,
+            shedding: None,
             frozen: false,
             idle_timeout: None,
             me: Member {

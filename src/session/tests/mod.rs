@@ -52,7 +52,8 @@ fn run(seed: u64) -> (usize, usize, Moment) {
         }
 
         assert!(
-            pairs.iter().map(Pair::work_at_node).sum::<usize>() as u64 <= promises.in_flight,
+            pairs.iter().map(|pair: &Pair| pair.work_at_node(now)).sum::<usize>() as u64
+                <= promises.in_flight,
             "too many in flight"
         );
         let admission = context.admission.lock();

@@ -5,6 +5,7 @@ use std::{
     net::Ipv4Addr,
     sync::Arc,
     task::Waker,
+    time::Duration,
 };
 
 use bytes::BufMut;
@@ -37,7 +38,8 @@ pub struct Pair {
     is_usual: bool,
     /// Of 256 answers, how many are errors.
     failing: u8,
-    frozen: bool,
+    /// Since when its node has answered nothing.
+    frozen: Option<Moment>,
     unanswered: BTreeMap<i16, u64>,
     at_node: Vec<Envelope>,
     pub executed: BTreeSet<u64>,
@@ -97,7 +99,7 @@ impl Pair {
             to_send: rng.u32(1..150),
             is_usual: rng.bool(),
             failing: rng.choice([0, 0, 0, 8, 250]).unwrap(),
-            frozen: false,
+            frozen: None,
             unanswered: BTreeMap::new(),
             at_node: Vec::new(),
             executed: BTreeSet::new(),
@@ -105,8 +107,11 @@ impl Pair {
         }
     }
 
-    /// Requests under limits that the node has read and not answered.
-    pub fn work_at_node(&self) -> usize {
+    /// Requests under limits that the node has read and not answered, until the proxy may have given up on them.
+    pub fn work_at_node(&self, now: Moment) -> usize {
+        if self.frozen.is_some_and(|since| now - since > Duration::from_millis(300)) {
+            return 0;
+        }
         let is_work = |request: &&Envelope| self.session.is_node_open() && number_of(request) % 2 == 1;
         self.at_node.iter().filter(is_work).count()
     }
@@ -164,7 +169,8 @@ impl Pair {
 
     fn play_node(&mut self, rng: &mut Rng) {
         self.read_at_node(rng);
-        let answers = self.at_node.extract_if(.., |_| !self.frozen && rng.u8(..4) == 0).collect::<Vec<_>>();
+        let answers =
+            self.at_node.extract_if(.., |_| self.frozen.is_none() && rng.u8(..4) == 0).collect::<Vec<_>>();
         for request in answers {
             let (opcode, mut body) = if rng.u8(..) < self.failing {
                 let code = rng.choice([code::READ_TIMEOUT, code::UNAVAILABLE, code::OVERLOADED]).unwrap();
@@ -220,6 +226,9 @@ impl Pair {
         }
         self.session.step(now);
         self.session.settle();
+        if self.session.wants_client_bytes() && self.client.output.backlog() == 0 {
+            self.session.note_client_drained();
+        }
     }
 
     /// False once the session has ended.
@@ -227,14 +236,17 @@ impl Pair {
         match rng.u16(..1500) {
             0 => self.session.note_client_closed(),
             1 => self.session.note_node_closed(),
-            2 => self.frozen = true,
+            2 => _ = self.frozen.get_or_insert(now),
             _ if self.is_done() => self.session.note_client_closed(),
             _ => {}
         }
         let before = self.session.ending;
         self.exchange(rng, now);
         let ending = self.session.ending;
-        assert!(ending == before || (self.frozen && ending == Some(Ending::AnswerTimeout)), "{ending:?}");
+        assert!(
+            ending == before || (self.frozen.is_some() && ending == Some(Ending::AnswerTimeout)),
+            "{ending:?}"
+        );
         assert!(self.refused.is_disjoint(&self.executed), "a refused request was executed");
         self.session.ending().is_none()
     }

@@ -4,16 +4,13 @@ use std::{mem, time::Duration};
 
 use cassandra_protocol::frame::message_error::ErrorType;
 
-use super::{Need, Traffic};
+use super::Traffic;
 use crate::{
-    admission::{Demand, Limit, Mail, Permit, Refusal, Scope, Turn, Verdict},
+    admission::{Demand, Exceeded, Limit, Mail, Permit, Refusal, Scope, Setting, Turn, Verdict},
     moment::Moment,
     protocol::{envelope::with_stream, response},
-    session::{Context, Intake, wires::Wires},
+    session::{Context, Intake, streams::Expect, wires::Wires},
 };
-
-/// Exempt requests hold no permit, so this is what bounds them. A driver's schema refresh sends about 15.
-const MAX_EXEMPT_IN_FLIGHT: usize = 128;
 
 /// What is to be done with a request, once the lock is free.
 #[derive(Debug)]
@@ -39,13 +36,17 @@ impl Traffic {
         let mut waits_for = None;
         if has_news || is_waiting || self.abandoned || paused.is_some() {
             waits_for = self.take_turn(context, paused, now);
+            let was_closed = self.barrier.is_closed();
             self.act(context, wires, now);
+            if was_closed && !self.barrier.is_closed() {
+                waits_for = Some(Intake::Busy);
+            }
         }
         if self.queued == 0
             && self.pending.is_empty()
-            && let Some(stream) = self.barrier.take_use()
+            && let Some(waiting) = self.barrier.take_use()
         {
-            self.pending.push_back((stream, Need::Allowance));
+            self.pending.push_back(waiting);
             return Some(Intake::Busy);
         }
         waits_for
@@ -58,6 +59,7 @@ impl Traffic {
         now: Moment,
     ) -> Option<Intake> {
         let mut admission = context.admission.lock();
+        admission.set_driver_wait(&mut self.membership, self.patience.max_wait(), now);
         let mut turn = admission.turn(&self.membership, now);
         if self.abandoned {
             turn.abandon();
@@ -71,6 +73,10 @@ impl Traffic {
         if !self.pending.is_empty() {
             turn.take_mail(&mut self.mail);
             self.open_mail();
+            if self.full_queue.is_some() && self.deadline().is_some_and(|deadline| deadline <= now) {
+                turn.unpause();
+                self.full_queue = None;
+            }
             waits_for = self.submit(&mut turn, now);
             self.was_held = self.submitted.iter().any(|each| !matches!(each, Submitted::Send(..)));
             self.spent_until = match self.submitted.last() {
@@ -108,32 +114,23 @@ impl Traffic {
 
     fn submit(&mut self, turn: &mut Turn<'_>, now: Moment) -> Option<Intake> {
         while self.full_queue.is_none() {
-            let (stream, need) = self.pending.pop_front()?;
-            let submitted = match need {
-                Need::Admission(demand) => match self.submit_watched(turn, stream, demand, now) {
-                    Verdict::Forward(permit) => Submitted::Send(stream, Some(permit), None),
-                    Verdict::Refuse(refusal) => Submitted::Refuse(stream, refusal),
-                    Verdict::Wait => {
-                        self.queued += 1;
-                        Submitted::Keep(stream)
-                    }
-                    Verdict::Pause(limit, demand) => {
-                        self.full_queue = Some(limit);
-                        self.pending.push_front((stream, Need::Admission(demand)));
-                        continue;
-                    }
-                },
-                Need::Allowance if self.exempt_in_flight < MAX_EXEMPT_IN_FLIGHT => {
-                    self.pending.push_front((stream, Need::Time(turn.submit_exempt())));
+            let (stream, demand) = self.pending.pop_front()?;
+            let Some(demand) = demand else {
+                turn.note_exempt();
+                self.submitted.push(Submitted::Send(stream, None, None));
+                continue;
+            };
+            let submitted = match self.submit_watched(turn, stream, demand, now) {
+                Verdict::Forward(permit) => Submitted::Send(stream, Some(permit), None),
+                Verdict::Refuse(refusal) => Submitted::Refuse(stream, refusal),
+                Verdict::Wait => {
+                    self.queued += 1;
+                    Submitted::Keep(stream)
+                }
+                Verdict::Pause(limit, demand) => {
+                    self.full_queue = Some(limit);
+                    self.pending.push_front((stream, Some(demand)));
                     continue;
-                }
-                Need::Time(due) if due <= now => {
-                    self.exempt_in_flight += 1;
-                    Submitted::Send(stream, None, None)
-                }
-                Need::Allowance | Need::Time(_) => {
-                    self.pending.push_front((stream, need));
-                    return Some(Intake::Paused(Limit::ExemptAllowance));
                 }
             };
             self.submitted.push(submitted);
@@ -142,6 +139,13 @@ impl Traffic {
     }
 
     fn submit_watched(&mut self, turn: &mut Turn<'_>, stream: i16, demand: Demand, now: Moment) -> Verdict {
+        let max_wait = self.membership.terms.max_wait;
+        let waited = demand.arrived.map(|arrived| now - arrived);
+        if waited.is_some_and(|waited| waited >= max_wait) {
+            turn.note_refusal(Limit::MaxWait);
+            let exceeded = Exceeded::new(Limit::MaxWait, Setting::Time(max_wait));
+            return Verdict::Refuse(Refusal { exceeded, waited });
+        }
         if let Some(sample) = self.watched.sample(stream) {
             sample.remaining = turn.remaining(&demand);
         }
@@ -164,12 +168,17 @@ impl Traffic {
                 }
                 Submitted::Keep(stream) => self.streams.keep(stream),
                 Submitted::Refuse(stream, refusal) => {
-                    self.streams.refuse(stream);
+                    if matches!(self.streams.refuse(stream), Some(Expect::Use)) {
+                        self.barrier.open();
+                    }
+                    self.arrivals.on_answer(stream, now);
                     self.watched.note_refused(stream, refusal.exceeded.limit, &context.sampler, now);
                     // In a storm of retries each gets the same words, which take longer to write than all the rest.
                     last_error.take_if(|(last, _)| *last != refusal);
                     let (_, error) = last_error.get_or_insert_with(|| {
-                        let text = refusal.explain(&self.membership.terms.tenant);
+                        let terms = &self.membership.terms;
+                        let advice = self.patience.advice().filter(|_| terms.follows_driver);
+                        let text = refusal.explain(&terms.tenant) + advice.unwrap_or_default();
                         (refusal, response::error(wires.version, stream, ErrorType::Overloaded, text))
                     });
                     *error = with_stream(mem::take(error), stream);

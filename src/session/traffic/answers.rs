@@ -2,7 +2,7 @@
 
 use super::Traffic;
 use crate::{
-    admission::{Answer, Signal},
+    admission::{Answer, Permit, Signal},
     moment::Moment,
     protocol::{
         Opcode,
@@ -43,7 +43,7 @@ impl Traffic {
     ) -> Result<bool, NodeFault> {
         let at = Surroundings { context, link, cap: free_memory / 2, now };
         let mut about_ring = false;
-        while let Some(frame) = self.pass_answers(wires).and_then(|()| wires.from_node.next_frame())? {
+        while let Some(frame) = self.pass_answers(wires, now).and_then(|()| wires.from_node.next_frame())? {
             match frame {
                 Frame::Whole(envelope) => about_ring |= self.take_answer(&envelope, wires, at)?,
                 Frame::Large(header) => match self.streams.expected(header.stream) {
@@ -64,7 +64,20 @@ impl Traffic {
                 }
             }
         }
+        self.give_up_shed(&context.sampler, now);
         Ok(about_ring)
+    }
+
+    /// Keeps what an answer shows, and its permit for the next turn.
+    #[inline]
+    pub(super) fn on_answer(&mut self, header: &Header, permit: Option<Permit>, signal: Signal, now: Moment) {
+        self.last_answered = now;
+        self.usual_answer = (self.usual_answer * 7 + header.size()) / 8;
+        self.arrivals.on_answer(header.stream, now);
+        let Some(permit) = permit else { return };
+        let was_left_unread = self.node_paused.is_some_and(|paused| permit.sent() <= paused);
+        let signal = if was_left_unread && signal == Signal::Result { Signal::ReadLate } else { signal };
+        self.released.push((permit, Answer { bytes: header.size() as u64, signal }));
     }
 
     /// `None` if the node owed no answer on this stream.
@@ -78,10 +91,7 @@ impl Traffic {
         {
             expect = Expect::Warning(warning.into());
         }
-        match permit {
-            Some(permit) => self.released.push((permit, answer)),
-            None => self.exempt_in_flight -= 1,
-        }
+        self.on_answer(header, permit, signal, at.now);
         if matches!(expect, Expect::Use) {
             self.barrier.open();
         }
@@ -96,6 +106,9 @@ impl Traffic {
     ) -> Result<bool, NodeFault> {
         let signal = read_signal(answer, wires, at.cap).unwrap_or(plain_signal(&answer.header));
         match self.end_request(&answer.header, signal, at) {
+            None if signal == Signal::Overloaded && answer.header.stream == CONNECTION_STREAM => {
+                self.streams.note_shed()
+            }
             None => return take_unasked(answer, wires, at),
             Some(Expect::Plain) => wires.answer(&answer.bytes),
             Some(Expect::Warning(warning)) => {

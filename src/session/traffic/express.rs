@@ -29,6 +29,7 @@ impl Traffic {
         let is_spent = now < self.spent_until;
         if (self.was_held && !is_spent)
             || self.queued > 0
+            || self.arrivals.is_behind()
             || !self.barrier.is_clear()
             || self.closes_at().is_some()
         {
@@ -91,7 +92,7 @@ impl Traffic {
     }
 
     /// Passes on the plain results at the start of the buffer.
-    pub(super) fn pass_answers(&mut self, wires: &mut Wires) -> Result<(), Broken> {
+    pub(super) fn pass_answers(&mut self, wires: &mut Wires, now: Moment) -> Result<(), Broken> {
         let mut len = 0;
         for (header, _) in wires.from_node.peek_small()? {
             if !header.is(Opcode::Result) || header.has(flag::WARNING) || self.watched.follows(header.stream)
@@ -99,7 +100,7 @@ impl Traffic {
                 break;
             }
             let Some(permit) = self.streams.answer_plain(header.stream) else { break };
-            self.released.push((permit, Answer { bytes: header.size() as u64, signal: Signal::Result }));
+            self.on_answer(&header, Some(permit), Signal::Result, now);
             len += header.size();
         }
         if len > 0 {

@@ -4,26 +4,20 @@ mod admit;
 mod answers;
 mod express;
 mod requests;
+mod unanswered;
 mod watched;
 
 use std::collections::VecDeque;
 
-pub(super) use self::requests::MAX_UNREAD;
 use self::{answers::Passing, watched::Watched};
-use super::{Context, Ends, barrier::Barrier, interpreter::Interpreter, streams::Streams};
+use super::{
+    Context, Ends, arrivals::Arrivals, barrier::Barrier, interpreter::Interpreter, patience::Patience,
+    streams::Streams,
+};
 use crate::{
     admission::{Answer, Ask, Demand, Limit, Mail, Membership, Permit},
     moment::Moment,
 };
-
-/// What a request that has been read needs before it is sent.
-#[derive(Debug)]
-enum Need {
-    Admission(Demand),
-    Allowance,
-    /// It has spent from the allowance, and may go at this time.
-    Time(Moment),
-}
 
 #[derive(Debug)]
 pub(super) struct Traffic {
@@ -31,14 +25,20 @@ pub(super) struct Traffic {
     pub streams: Streams,
     interpreter: Interpreter,
     barrier: Barrier,
+    patience: Patience,
+    pub arrivals: Arrivals,
     watched: Watched,
-    /// Read and not yet submitted. The client is not read while there are any.
-    pending: VecDeque<(i16, Need)>,
+    /// Read and not yet submitted, with no demand if exempt. The client is not read while there are any.
+    pending: VecDeque<(i16, Option<Demand>)>,
     /// The full queue for which the first of `pending` waits.
     full_queue: Option<Limit>,
     /// How many requests wait in admission.
     queued: usize,
-    exempt_in_flight: usize,
+    /// The mean size of its recent answers.
+    usual_answer: usize,
+    last_answered: Moment,
+    /// When the node was last left unread, because the client had too many answers to take.
+    pub node_paused: Option<Moment>,
     /// Since when a large request has waited for memory.
     announced: Option<Moment>,
     passing: Option<Passing>,
@@ -58,17 +58,21 @@ pub(super) struct Traffic {
 }
 
 impl Traffic {
-    pub fn new(membership: Membership, ends: &Ends) -> Self {
+    pub fn new(membership: Membership, patience: Patience, ends: &Ends) -> Self {
         Self {
             interpreter: Interpreter::new(ends),
             watched: Watched::default(),
             membership,
             streams: Streams::default(),
             barrier: Barrier::default(),
+            patience,
+            arrivals: Arrivals::default(),
             pending: VecDeque::new(),
             full_queue: None,
             queued: 0,
-            exempt_in_flight: 0,
+            usual_answer: 0,
+            last_answered: Moment::START,
+            node_paused: None,
             announced: None,
             passing: None,
             abandoned: false,
@@ -105,12 +109,18 @@ impl Traffic {
         admission.leave(self.membership, now);
     }
 
-    /// When a request that waits for its tenant's allowance may go.
-    pub fn deadline(&self) -> Option<Moment> {
-        match self.pending.front() {
-            Some((_, Need::Time(due))) => Some(*due),
-            _ => None,
+    /// Learns that the client has not been read `since` the last step, for this limit if it is one.
+    pub fn on_pause(&mut self, limit: Option<Limit>, since: Moment, now: Moment) {
+        self.arrivals.on_pause(since);
+        if limit == Some(Limit::UnreadAnswers) && self.queued == 0 {
+            self.arrivals.on_self_paced(now);
         }
+    }
+
+    /// When the first request that is not yet submitted will have waited too long.
+    pub fn deadline(&self) -> Option<Moment> {
+        let (_, demand) = self.pending.front()?;
+        Some(demand.as_ref()?.arrived? + self.membership.terms.max_wait)
     }
 
     /// When it is to close, once the proxy is stopping. A driver's control connection goes first, since a sidecar
@@ -130,7 +140,8 @@ impl Traffic {
             + self.membership.held()
             + self.watched.held()
             + self.barrier.held()
-            + self.pending.capacity() * size_of::<(i16, Need)>()
+            + self.arrivals.held()
+            + self.pending.capacity() * size_of::<(i16, Option<Demand>)>()
             + self.released.capacity() * size_of::<(Permit, Answer)>()
             + self.asks.capacity() * size_of::<Ask>()
             + self.mail.capacity() * size_of::<Mail>()

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cassandra_protocol::frame::message_error::ErrorType;
 
-use super::{Need, Traffic};
+use super::Traffic;
 use crate::{
     admission::{Demand, Exceeded, Limit, Refusal, Setting, memory::Account, rules::Objection},
     moment::Moment,
@@ -17,7 +17,7 @@ use crate::{
     session::{
         Context, Intake,
         ending::Violation,
-        interpreter::{Rejection, Request},
+        interpreter::{Purpose, Rejection, Request},
         samples::{Sample, Sampler},
         streams::Expect,
         wires::Wires,
@@ -28,7 +28,7 @@ use crate::{
 const BATCH: usize = 256;
 
 /// A client is not read while it has this many bytes of answers to take.
-pub(in crate::session) const MAX_UNREAD: usize = 1 << 20;
+const MAX_UNREAD: usize = 1 << 20;
 
 /// How long a connection that is to close may wait for a moment with nothing in flight. After that its new
 /// requests are turned away.
@@ -36,6 +36,15 @@ const PATIENCE: Duration = Duration::from_millis(500);
 const STOPPING: &str = "cql-throttle: this proxy is stopping; the request was not executed";
 
 impl Traffic {
+    /// How many more requests may be read, for their answers to fit beside those that wait and are expected.
+    pub fn room_for_requests(&self, wires: &Wires, memory: &Account) -> usize {
+        let unread = wires.unread();
+        if unread > MAX_UNREAD {
+            return 0;
+        }
+        let answers = memory.room_for_answers().saturating_sub(unread) / self.usual_answer.max(1);
+        answers.max(1).saturating_sub(self.streams.count())
+    }
     /// Also says whether a message has ended.
     pub fn take_requests(
         &mut self,
@@ -47,10 +56,10 @@ impl Traffic {
         if !self.pending.is_empty() {
             return Ok((Intake::Busy, false));
         }
-        if wires.unread() > MAX_UNREAD {
+        let mut batch = BATCH.min(self.room_for_requests(wires, memory));
+        if batch == 0 {
             return Ok((Intake::Paused(Limit::UnreadAnswers), false));
         }
-        let mut batch = BATCH;
         if !memory.try_grow(0) {
             // What the connection holds is freed only if it goes on, unless it has requests that will end.
             if !(self.streams.is_empty() || wires.from_client.is_collecting()) {
@@ -66,15 +75,17 @@ impl Traffic {
             if self.barrier.is_full() {
                 return Ok((Intake::Blocked, ended));
             }
-            let frame = match self.barrier.release() {
-                Some(envelope) => Some(Frame::Whole(envelope)),
-                None => wires.next_request()?,
-            };
-            match frame {
+            if let Some((envelope, sent)) = self.barrier.release() {
+                ended = true;
+                self.take_whole(envelope, sent, &context.sampler, wires, now)?;
+                continue;
+            }
+            match wires.next_request()? {
                 None => return Ok((Intake::Hungry, ended)),
                 Some(Frame::Whole(envelope)) => {
                     ended = true;
-                    self.take_whole(envelope, &context.sampler, wires, now)?;
+                    let sent = self.arrivals.next(envelope.header.stream, now);
+                    self.take_whole(envelope, sent, &context.sampler, wires, now)?;
                 }
                 Some(Frame::Large(header)) => {
                     if !self.take_large(&header, wires, memory, now)? {
@@ -91,16 +102,25 @@ impl Traffic {
     fn take_whole(
         &mut self,
         envelope: Envelope,
+        sent: Moment,
         sampler: &Sampler,
         wires: &mut Wires,
         now: Moment,
     ) -> Result<(), Violation> {
         if self.barrier.is_closed() && envelope.header.opcode() != Some(Opcode::Options) {
-            self.barrier.hold(&envelope);
+            self.barrier.hold(&envelope, sent);
             return Ok(());
         }
         let stream = envelope.header.stream;
-        let request = self.interpreter.read(envelope, &self.membership.terms, sampler, wires, now);
+        let mut request =
+            self.interpreter.read(envelope.clone(), &self.membership.terms, sampler, wires, now);
+        if let Ok(Request { demand: Some(demand), purpose, .. }) = &mut request {
+            let sent = if *purpose == Purpose::Write { sent } else { self.arrivals.of_read(sent) };
+            demand.arrived = self.membership.terms.follows_driver.then_some(sent);
+            if *purpose != Purpose::Control {
+                self.patience.on_work(&envelope, wires.version, self.interpreter.keyspace.is_some());
+            }
+        }
         let sample = self.interpreter.sample.take();
         match request {
             Ok(Request { demand: Some(_), .. })
@@ -110,14 +130,14 @@ impl Traffic {
                 // The one error after which drivers send any statement to another node.
                 wires.error(stream, ErrorType::IsBootstrapping, STOPPING.into());
             }
-            Ok(Request { bytes, expect: Expect::Use, .. }) => {
+            Ok(Request { bytes, demand, expect: Expect::Use, .. }) => {
                 self.streams.open(stream, bytes, 0, Expect::Use)?;
                 self.streams.keep(stream);
-                self.barrier.close(stream);
+                self.barrier.close(stream, demand);
             }
-            Ok(Request { bytes, demand, expect }) => {
+            Ok(Request { bytes, demand, expect, .. }) => {
                 self.streams.open(stream, bytes, demand.as_ref().map_or(0, Demand::held), expect)?;
-                self.pending.push_back((stream, demand.map_or(Need::Allowance, Need::Admission)));
+                self.pending.push_back((stream, demand));
                 sample.into_iter().for_each(|sample| self.watched.add(stream, sample));
             }
             Err(rejection) => {
