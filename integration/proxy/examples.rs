@@ -48,6 +48,9 @@ fn every_example_passes_check() {
     ] {
         fs::write(folder.path().join(name), text).unwrap();
     }
+    let export =
+        "pkcs12 -export -in proxy.pem -inkey proxy.key -passout file:store.password -out keystore.p12";
+    assert_eq!(run(std::process::Command::new("openssl").args(export.split(' ')).current_dir(&folder)).0, 0);
     let pages = ["docs", "docker"].into_iter().flat_map(|name| files_in(&root.join(name)));
     let mut checked = 0;
     for page in pages.chain(["README.md", "proxy.toml"].map(|name| root.join(name))) {

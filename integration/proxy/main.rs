@@ -19,6 +19,7 @@ mod environment;
 mod examples;
 mod exempt;
 mod field;
+mod first_run;
 #[cfg(feature = "fleet")]
 mod fleet;
 mod gateway;

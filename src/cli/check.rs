@@ -1,12 +1,29 @@
-//! `check`: prints the settings in force, as a file that gives the same ones.
+//! `check`: prints the settings in force, as a file that gives the same ones, or tries what they name.
 
 use std::io::{self, Write};
 
-use super::{Failure, Settings};
-use crate::topology::Ring;
+use clap::Args;
 
-pub(super) fn check(settings: Settings) -> Result<(), Failure> {
-    let (config, _) = settings.load()?;
+use super::{Failure, Settings, connect};
+use crate::{config::Config, topology::Ring};
+
+#[derive(Debug, Args)]
+pub(super) struct Check {
+    #[command(flatten)]
+    settings: Settings,
+    /// Try the nodes, the certificates, the store and etcd, and print how each went
+    #[arg(long)]
+    connect: bool,
+}
+
+impl Check {
+    pub fn run(self) -> Result<(), Failure> {
+        let (config, secrets) = self.settings.load()?;
+        if self.connect { connect::try_all(&config, secrets) } else { Ok(print(&config)?) }
+    }
+}
+
+fn print(config: &Config) -> io::Result<()> {
     let mut out = io::stdout().lock();
     write!(out, "{config}")?;
     let ring = Ring::new(config.topology.clone());

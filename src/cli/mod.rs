@@ -1,9 +1,13 @@
 //! The commands.
 
 mod check;
+mod connect;
 #[cfg(feature = "fleet")]
 mod fleet;
 mod limit;
+mod manual;
+#[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+mod nss;
 mod proxies;
 mod run;
 mod status;
@@ -23,7 +27,7 @@ enum Command {
     /// Serve drivers
     Run(run::Run),
     /// Validate the settings, and print those in force
-    Check(Settings),
+    Check(check::Check),
     /// Show the tenants and nodes of running proxies
     Status(status::Status),
     /// Rank tenants, statements, partitions, customers and client addresses, live
@@ -33,6 +37,11 @@ enum Command {
     #[cfg(feature = "fleet")]
     #[command(flatten)]
     Fleet(fleet::Command),
+    /// Print a script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a folder
+    #[command(hide = true)]
+    ManPages { folder: PathBuf },
 }
 
 #[derive(Debug, Args)]
@@ -103,14 +112,18 @@ fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
 }
 
 pub fn main() -> ExitCode {
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    nss::use_built_in_modules();
     let outcome = match Command::parse() {
         Command::Run(command) => command.run(),
-        Command::Check(settings) => check::check(settings),
+        Command::Check(command) => command.run(),
         Command::Status(command) => command.run(),
         Command::Top(command) => command.run(),
         Command::Limit(command) => command.run(),
         #[cfg(feature = "fleet")]
         Command::Fleet(command) => command.run(),
+        Command::Completions { shell } => manual::print_completions(shell),
+        Command::ManPages { folder } => manual::write_man_pages(&folder),
     };
     let Err(Failure { code, text }) = outcome else { return ExitCode::SUCCESS };
     eprintln!("error: {text}");

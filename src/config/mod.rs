@@ -115,6 +115,8 @@ pub struct Shutdown {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LogFormat {
+    /// Text on a terminal, and JSON elsewhere.
+    Auto,
     Json,
     Text,
 }

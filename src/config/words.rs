@@ -125,7 +125,8 @@ impl Word for Kind {
 }
 
 impl Word for LogFormat {
-    const ALL: &'static [(&'static str, Self)] = &[("json", Self::Json), ("text", Self::Text)];
+    const ALL: &'static [(&'static str, Self)] =
+        &[("auto", Self::Auto), ("json", Self::Json), ("text", Self::Text)];
 }
 
 impl Word for Level {

@@ -45,7 +45,9 @@ impl Proxy {
         self.context.admission.lock().note_dial(&target.dial.to_string(), outcome.is_ok(), self.now());
         match &outcome {
             Ok(_) if changed => tracing::info!(node = %target.dial, "node is up"),
-            Err(error) if changed => tracing::warn!(node = %target.dial, %error, "node is down"),
+            Err(error) if changed => {
+                tracing::warn!(node = %target.dial, error = %super::unreachable::explain(error), "node is down")
+            }
             _ => {}
         }
         outcome.ok()

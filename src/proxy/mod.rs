@@ -14,6 +14,7 @@ pub mod reload;
 mod reports;
 mod socket;
 mod stop;
+pub mod unreachable;
 mod upkeep;
 mod workers;
 

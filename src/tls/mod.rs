@@ -153,10 +153,14 @@ pub fn explain(error: &io::Error) -> String {
         Some(InvalidCertificate(_)) => {
             "check cassandra.tls.ca_file or truststore, and the node's certificate"
         }
-        Some(AlertReceived(_)) => {
-            "the node may require a certificate that it trusts, in cassandra.tls.cert_file or keystore"
-        }
+        Some(AlertReceived(_)) => return explain_refusal(error),
         _ => "the node may speak plain text; if so, remove [cassandra.tls]",
     };
+    format!("TLS failed: {error}; {hint}")
+}
+
+/// The same for a node that speaks TLS and then hangs up.
+pub fn explain_refusal(error: &io::Error) -> String {
+    let hint = "the node may require a certificate that it trusts, in cassandra.tls.cert_file or keystore";
     format!("TLS failed: {error}; {hint}")
 }
