@@ -19,9 +19,10 @@ FUZZ_SECONDS := 600
 # $(call conda,NAME,VERSION) installs a tool that PATH lacks, or has in too old a version.
 conda = integration/cluster/conda-install.sh $(CACHE)/conda-$(1) $(1)=$(2) "put it on PATH"
 
-.PHONY: test test-rust test-sim test-drivers lint demo bench-fleet bench-limits bench-neighbours bench-speed
+.PHONY: test test-rust test-sim test-drivers test-long lint demo bench-fleet bench-limits bench-neighbours bench-speed
 .PHONY: bench-speed-shotover sim seeds fuzz exhaustion soak clients lint-proxy lint-clients
 .DELETE_ON_ERROR:
+.PRECIOUS: $(CACHE)/%/lib
 .NOTPARALLEL:
 
 test: test-rust test-sim test-drivers
@@ -35,6 +36,10 @@ test-sim:
 test-drivers: clients
 	cargo build --locked
 	$(VENV)/pytest $(SUITE) $(PYTEST_ARGS)
+
+test-long: clients $(CACHE)/dsbulk/lib
+	cargo build --locked
+	$(VENV)/pytest $(SUITE) -m long -rP --show-capture=stdout $(PYTEST_ARGS)
 
 demo:
 	cargo bench --locked --bench demo
@@ -107,7 +112,7 @@ $(CACHE)/node/.installed: $(CLIENTS)/node/package.json $(CLIENTS)/node/package-l
 	cd $(@D) && npm ci --ignore-scripts
 	touch $@
 
-$(CACHE)/java/lib: $(CLIENTS)/java/pom.xml
+$(CACHE)/%/lib: $(CLIENTS)/%/pom.xml
 	rm -rf $@ $@.partial
 	mvn --batch-mode --quiet --file $< org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies \
 		-DoutputDirectory=$@.partial

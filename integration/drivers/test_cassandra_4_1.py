@@ -1,13 +1,16 @@
 """The Python suite against two nodes of Cassandra 4.1."""
 
+import signal
+import time
 from collections.abc import Iterator
 
 import pytest
 
 from harness.checks import assert_python_suite_passes
 from harness.matrix import WIRE_FORMATS
-from harness.ring import Ring, own_ring
+from harness.ring import SINGLE, Ring, own_ring
 from harness.stage import Stage
+from harness.waiting import eventually
 
 pytestmark = pytest.mark.own_cluster
 
@@ -25,3 +28,33 @@ def ring(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Ring]:
 )
 def test_python_suite(stage: Stage, topology: str, protocol: int, compression: str) -> None:
     assert_python_suite_passes(stage, topology, protocol, compression)
+
+
+@pytest.mark.long
+def test_service_resumes_with_a_node_that_sheds_on_stream_zero_after_a_pause(stage: Stage) -> None:
+    """A node sheds what has waited 12 s in its queue, so the pause must begin while that is long."""
+    node = stage.ring.nodes[0]
+    proxy = stage.proxy(topology="gateway", settings="cassandra.discover = false")
+    session = stage.session(proxy, protocol_version=4)
+    session.default_timeout = None
+    for number in range(2000):
+        session.execute_async(f"INSERT INTO {SINGLE}.kv (k, v) VALUES ('shed{number}', 'x')")
+    for _ in range(600):
+        session.execute_async(f"SELECT count(*) FROM {SINGLE}.kv")
+    stage.ring.signal_node(node, signal.SIGSTOP)
+    try:
+        time.sleep(13)
+    finally:
+        stage.ring.signal_node(node, signal.SIGCONT)
+    resumed = time.monotonic()
+
+    def no_permit_is_held() -> None:
+        assert proxy.metric("in_flight_requests") == 0
+
+    eventually(no_permit_is_held)
+    print(
+        f"{proxy.metric('node_signals_total', signal='overloaded')} shed; idle after {time.monotonic() - resumed:.1f} s"
+    )
+    assert time.monotonic() - resumed < 30
+    assert proxy.metric("node_signals_total", signal="overloaded") > 0
+    session.execute(f"SELECT v FROM {SINGLE}.kv WHERE k = 'absent'")

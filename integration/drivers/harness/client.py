@@ -68,6 +68,11 @@ class Client:
     def burst(self, cql: str, count: int, in_flight: int) -> dict[str, int]:
         return dict(self._call(op="burst", cql=cql, count=count, in_flight=in_flight)["outcomes"])
 
+    def paced(self, cql: str, count: int, per_second: int) -> list[tuple[int, str]]:
+        """For each number: the millisecond in which its request ended, and its error, if any."""
+        answer = self._call(op="paced", cql=cql, count=count, per_second=per_second)
+        return list(zip(answer["millis"], answer["failures"], strict=True))
+
     def reaches_replica(self, cql: str, *values: str) -> bool:
         return bool(self._call(op="route", cql=cql, values=values)["replica"])
 

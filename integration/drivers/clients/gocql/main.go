@@ -10,25 +10,31 @@ import (
 	"os"
 	"reflect"
 	"strconv"
+	"sync"
+	"time"
 
 	gocql "github.com/apache/cassandra-gocql-driver/v2"
 )
 
 type command struct {
-	Op       string
-	Cql      string
-	Values   []any
-	Rows     [][]any
-	PageSize int `json:"page_size"`
-	Keyspace string
-	Table    string
+	Op        string
+	Cql       string
+	Values    []any
+	Rows      [][]any
+	PageSize  int `json:"page_size"`
+	Keyspace  string
+	Table     string
+	Count     int
+	PerSecond int `json:"per_second"`
 }
 
 type answer struct {
-	Values  []string `json:"values,omitempty"`
-	Pages   int      `json:"pages,omitempty"`
-	Error   string   `json:"error,omitempty"`
-	Message string   `json:"message,omitempty"`
+	Values   []string `json:"values,omitempty"`
+	Pages    int      `json:"pages,omitempty"`
+	Millis   []int64  `json:"millis,omitempty"`
+	Failures []string `json:"failures,omitempty"`
+	Error    string   `json:"error,omitempty"`
+	Message  string   `json:"message,omitempty"`
 }
 
 func readPages(query *gocql.Query) (answer, error) {
@@ -47,6 +53,25 @@ func readPages(query *gocql.Query) (answer, error) {
 	return result, nil
 }
 
+func paced(session *gocql.Session, c command) answer {
+	result := answer{Millis: make([]int64, c.Count), Failures: make([]string, c.Count)}
+	var requests sync.WaitGroup
+	start := time.Now()
+	for number := 0; number < c.Count; number++ {
+		time.Sleep(time.Duration(number)*time.Second/time.Duration(c.PerSecond) - time.Since(start))
+		requests.Add(1)
+		go func(number int) {
+			defer requests.Done()
+			if err := session.Query(c.Cql, strconv.Itoa(number)).Exec(); err != nil {
+				result.Failures[number] = err.Error()
+			}
+			result.Millis[number] = time.Since(start).Milliseconds()
+		}(number)
+	}
+	requests.Wait()
+	return result
+}
+
 func run(session *gocql.Session, c command) (answer, error) {
 	switch c.Op {
 	case "query":
@@ -59,6 +84,8 @@ func run(session *gocql.Session, c command) (answer, error) {
 			batch.Query(c.Cql, row...)
 		}
 		return answer{}, batch.Exec()
+	case "paced":
+		return paced(session, c), nil
 	case "nodes":
 		var result answer
 		for _, host := range session.GetHosts() {

@@ -19,6 +19,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.Semaphore;
+import java.util.concurrent.locks.LockSupport;
 
 /** The Java driver behind the protocol of ../README.md. */
 public final class Client {
@@ -81,6 +82,8 @@ public final class Client {
         return Map.of();
       case "burst":
         return burst(session, cql, command.get("count").asInt(), command.get("in_flight").asInt());
+      case "paced":
+        return paced(session, cql, command.get("count").asInt(), command.get("per_second").asInt());
       case "route":
         var routed = session.prepare(cql).bind(texts(command.get("values")));
         var tokens = session.getMetadata().getTokenMap().orElseThrow();
@@ -113,6 +116,28 @@ public final class Client {
     }
     seats.acquireUninterruptibly(inFlight);
     return Map.of("outcomes", outcomes);
+  }
+
+  private static Map<String, ?> paced(CqlSession session, String cql, int count, int perSecond) {
+    PreparedStatement prepared = session.prepare(cql);
+    var ended = new Semaphore(0);
+    var millis = new long[count];
+    var failures = new String[count];
+    long start = System.nanoTime();
+    for (int next = 0; next < count; next++) {
+      int number = next;
+      LockSupport.parkNanos(start + number * 1_000_000_000L / perSecond - System.nanoTime());
+      session
+          .executeAsync(prepared.bind(String.valueOf(number)))
+          .whenComplete(
+              (result, error) -> {
+                millis[number] = (System.nanoTime() - start) / 1_000_000;
+                failures[number] = error == null ? "" : error.toString();
+                ended.release();
+              });
+    }
+    ended.acquireUninterruptibly(count);
+    return Map.of("millis", millis, "failures", failures);
   }
 
   private static Map<String, ?> readPages(ResultSet result) {

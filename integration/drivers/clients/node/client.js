@@ -2,6 +2,7 @@
 'use strict';
 
 const readline = require('node:readline');
+const timers = require('node:timers/promises');
 const cassandra = require('cassandra-driver');
 
 async function readPages(client, cql, parameters, options) {
@@ -16,6 +17,25 @@ async function readPages(client, cql, parameters, options) {
   return answer;
 }
 
+async function paced(client, { cql, count, per_second: perSecond }) {
+  const answer = { millis: [], failures: [] };
+  const requests = [];
+  const start = Date.now();
+  for (let number = 0; number < count; number += 1) {
+    const early = start + (number * 1000) / perSecond - Date.now();
+    if (early > 0) {
+      await timers.setTimeout(early);
+    }
+    const end = (failure) => {
+      answer.millis[number] = Date.now() - start;
+      answer.failures[number] = failure;
+    };
+    requests.push(client.execute(cql, [String(number)], { prepare: true }).then(() => end(''), (error) => end(String(error))));
+  }
+  await Promise.all(requests);
+  return answer;
+}
+
 async function run(client, command) {
   switch (command.op) {
     case 'query':
@@ -25,6 +45,8 @@ async function run(client, command) {
     case 'batch':
       await client.batch(command.rows.map((params) => ({ query: command.cql, params })), { prepare: true });
       return {};
+    case 'paced':
+      return paced(client, command);
     case 'nodes':
       return { values: client.hosts.keys() };
     case 'columns': {

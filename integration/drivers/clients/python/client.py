@@ -4,11 +4,13 @@ import json
 import os
 import ssl
 import sys
+import threading
+import time
 from functools import cache
 from typing import Any
 
 from cassandra.auth import PlainTextAuthProvider
-from cassandra.cluster import Cluster, ResultSet
+from cassandra.cluster import Cluster, ResultSet, Session
 from cassandra.query import BatchStatement, PreparedStatement
 
 Message = dict[str, Any]
@@ -24,6 +26,24 @@ def read_pages(result: ResultSet) -> Message:
             return {"values": values, "pages": pages}
         result.fetch_next_page()
         pages += 1
+
+
+def paced(session: Session, statement: PreparedStatement, count: int, per_second: int) -> Message:
+    millis, failures = [0] * count, [""] * count
+    ended = threading.Semaphore(0)
+    start = time.monotonic()
+
+    def end(outcome: object, number: int) -> None:
+        millis[number] = int((time.monotonic() - start) * 1000)
+        failures[number] = repr(outcome) if isinstance(outcome, Exception) else ""
+        ended.release()
+
+    for number in range(count):
+        time.sleep(max(0, start + number / per_second - time.monotonic()))
+        session.execute_async(statement, [str(number)]).add_callbacks(end, end, (number,), errback_args=(number,))
+    for _ in range(count):
+        ended.acquire()
+    return {"millis": millis, "failures": failures}
 
 
 def main() -> None:
@@ -57,6 +77,8 @@ def main() -> None:
                     batch.add(prepare(command["cql"]), row)
                 session.execute(batch)
                 return {}
+            case "paced":
+                return paced(session, prepare(command["cql"]), command["count"], command["per_second"])
             case "nodes":
                 return {"values": [str(node.endpoint) for node in cluster.metadata.all_hosts()]}
             case "columns":

@@ -1,0 +1,39 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<!-- The parts of the DataStax Bulk Loader that load a CSV file. -->
+<project xmlns="http://maven.apache.org/POM/4.0.0">
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>cql-throttle</groupId>
+  <artifactId>dsbulk</artifactId>
+  <version>0</version>
+  <packaging>pom</packaging>
+  <properties>
+    <dsbulk.version>1.10.0</dsbulk.version>
+  </properties>
+  <dependencies>
+    <dependency>
+      <groupId>com.datastax.oss</groupId>
+      <artifactId>dsbulk-runner</artifactId>
+      <version>${dsbulk.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>com.datastax.oss</groupId>
+      <artifactId>dsbulk-workflow-load</artifactId>
+      <version>${dsbulk.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>com.datastax.oss</groupId>
+      <artifactId>dsbulk-connectors-csv</artifactId>
+      <version>${dsbulk.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>com.datastax.oss</groupId>
+      <artifactId>dsbulk-executor-reactor</artifactId>
+      <version>${dsbulk.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>com.datastax.oss</groupId>
+      <artifactId>dsbulk-batcher-reactor</artifactId>
+      <version>${dsbulk.version}</version>
+    </dependency>
+  </dependencies>
+</project>
