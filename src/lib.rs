@@ -24,6 +24,7 @@ pub mod config;
 #[doc(hidden)]
 pub mod fleet;
 mod hashing;
+mod liveness;
 #[doc(hidden)]
 pub mod moment;
 #[doc(hidden)]
@@ -32,6 +33,7 @@ mod proxy;
 mod recent;
 #[doc(hidden)]
 pub mod session;
+mod state;
 #[doc(hidden)]
 pub mod statement;
 mod telemetry;

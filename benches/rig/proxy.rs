@@ -52,6 +52,7 @@ impl Proxy {
             fs::write(&config, config_file(settings.clone(), node))?;
             command.args(["run", "--config"]).arg(config);
         }
+        command.env("XDG_STATE_HOME", folder.path());
         let child = command.stderr(File::create(&log)?).spawn()?;
         let mut proxy = Self { child, listen: String::new(), admin: String::new(), folder };
         let deadline = Instant::now() + TIMEOUT;

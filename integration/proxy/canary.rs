@@ -1,6 +1,6 @@
 //! A changed policy on trial in some of the connections.
 
-use crate::support::*;
+use crate::{reload::begin_login, support::*};
 
 const DENY: &str = "[[rules]]\nname = 'r'\nmatch.kind = 'read'\ndeny = true";
 
@@ -68,4 +68,15 @@ fn a_limit_that_did_not_change_holds_across_both_sides_and_the_old_file_ends_the
     assert_eq!(refused(&mut clients), 15);
     proxy.reload(limit);
     proxy.await_metric("canary_active", &[], 0);
+}
+
+#[test]
+fn the_pace_of_logins_waits_for_the_verdict() {
+    let node = Node::start();
+    let (proxy, _clients) = twenty_clients(&node, "");
+    proxy.reload(&format!("global.max_logins_in_flight = 1\ncanary.connections = '20%'\n{DENY}"));
+    node.configure(|settings| settings.slow_logins = true);
+    node.hold();
+    let _storm: Vec<_> = (0..10).map(|_| begin_login(&proxy)).collect();
+    node.await_in_flight(8);
 }

@@ -1,6 +1,80 @@
 //! `/live`, `/ready` and the metrics that describe nodes.
 
+use std::{fs, io, process::Command, ptr};
+
 use crate::{discovery::node_behind, support::*};
+
+/// One thread of a proxy, stopped as a debugger would stop it, until this is dropped.
+struct Stopped(libc::pid_t);
+
+#[allow(unsafe_code, reason = "only ptrace stops a single thread; these calls touch no memory")]
+impl Stopped {
+    fn thread(proxy: &Proxy, name: &str) -> Self {
+        let id = eventually(|| {
+            let threads = fs::read_dir(format!("/proc/{}/task", proxy.id())).unwrap();
+            let is_named = |thread: &fs::DirEntry| {
+                fs::read_to_string(thread.path().join("comm")).is_ok_and(|comm| comm.trim() == name)
+            };
+            let thread = threads.map(Result::unwrap).find(is_named).ok_or(format!("no thread is {name}"))?;
+            Ok(thread.file_name().to_str().unwrap().parse().unwrap())
+        });
+        let stopped = Self(id);
+        assert_eq!(stopped.trace(libc::PTRACE_SEIZE), 0, "{}", io::Error::last_os_error());
+        assert_eq!(stopped.trace(libc::PTRACE_INTERRUPT), 0);
+        assert_eq!(unsafe { libc::waitpid(id, ptr::null_mut(), libc::__WALL) }, id);
+        stopped
+    }
+
+    fn trace(&self, request: libc::c_uint) -> libc::c_long {
+        unsafe { libc::ptrace(request, self.0, 0usize, 0usize) }
+    }
+}
+
+impl Drop for Stopped {
+    fn drop(&mut self) {
+        self.trace(libc::PTRACE_DETACH);
+    }
+}
+
+#[track_caller]
+fn await_stalled(proxy: &Proxy, what: &str) {
+    eventually(|| match proxy.get("/live") {
+        (503, why) if why.contains(&format!("{what} has been stalled")) => Ok(()),
+        answer => Err(format!("/live says {answer:?}")),
+    });
+}
+
+#[test]
+fn live_fails_while_any_thread_is_stalled() {
+    let node = Node::start();
+    let mut cases = vec![("threads = 3".to_owned(), "worker-2", "worker-2")];
+    if cfg!(feature = "fleet") {
+        cases.push((format!("etcd.endpoints = 'http://{}'", fresh_ip()), "fleet", "the fleet's thread"));
+    }
+    std::thread::scope(|scope| {
+        for (config, thread, what) in &cases {
+            let proxy = Proxy::start(&node, config);
+            scope.spawn(move || {
+                await_eq("/live", 200, || proxy.get("/live").0);
+                let stopped = Stopped::thread(&proxy, thread);
+                await_stalled(&proxy, what);
+                drop(stopped);
+                await_eq("/live", 200, || proxy.get("/live").0);
+            });
+        }
+    });
+}
+
+#[test]
+fn live_fails_while_the_reloader_hangs_on_its_file() {
+    let node = Node::start();
+    let proxy = Proxy::start(&node, "");
+    let pipe = proxy.folder.path().join("pipe");
+    assert_eq!(run(Command::new("mkfifo").arg(&pipe)).0, 0);
+    fs::rename(pipe, proxy.file()).unwrap();
+    await_stalled(&proxy, "the reloader");
+    proxy.await_log(&[("message", "/live fails")]);
+}
 
 #[test]
 fn a_proxy_started_before_its_node_is_live_and_becomes_ready() {

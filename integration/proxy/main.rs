@@ -36,6 +36,7 @@ mod presets;
 mod priorities;
 mod ramps;
 mod reload;
+mod restarts;
 mod ring_changes;
 mod rules;
 mod sidecar;

@@ -154,6 +154,14 @@ fn the_log_level_and_the_request_size_change_without_a_restart() {
     proxy.await_log(&[("level", "DEBUG"), ("reason", "client_closed")]);
 }
 
+/// Sends the password, and does not wait for the answer.
+pub fn begin_login(proxy: &Proxy) -> Client {
+    let mut client = Login::user("app").dial(proxy.listen).unwrap();
+    client.startup().unwrap().expect(wire::opcode::AUTHENTICATE);
+    client.send([0], &Message::AuthResponse(format!("\0app\0{PASSWORD}").into()).into());
+    client
+}
+
 #[test]
 fn max_logins_in_flight_falls_and_rises_during_a_storm() {
     let node = Node::start();
@@ -161,13 +169,7 @@ fn max_logins_in_flight_falls_and_rises_during_a_storm() {
     let _settled = proxy.client("settled");
     node.configure(|settings| settings.slow_logins = true);
     node.hold();
-    let begin = |_| {
-        let mut client = Login::user("app").dial(proxy.listen).unwrap();
-        client.startup().unwrap().expect(wire::opcode::AUTHENTICATE);
-        client.send([0], &Message::AuthResponse(format!("\0app\0{PASSWORD}").into()).into());
-        client
-    };
-    let mut storm: Vec<_> = (0..40).map(begin).collect();
+    let mut storm: Vec<_> = (0..40).map(|_| begin_login(&proxy)).collect();
     proxy.await_metric("node_logins_waiting", &[], 24);
     node.await_in_flight(16);
 
@@ -181,4 +183,12 @@ fn max_logins_in_flight_falls_and_rises_during_a_storm() {
     node.await_in_flight(10);
     node.resume();
     storm.iter_mut().for_each(|client| _ = client.receive().expect(wire::opcode::AUTH_SUCCESS));
+}
+
+#[test]
+fn a_smaller_max_memory_refuses_no_request_before_the_restart() {
+    let node = Node::start();
+    let proxy = Proxy::start(&node, "");
+    proxy.reload("global.max_memory = '4MiB'");
+    proxy.client("app").ask(&Request::write_of(2 << 20, Dialect::V4)).expect_result();
 }

@@ -110,9 +110,13 @@ impl Proxy {
         serde_json::from_str(&self.command(&[arguments, &["--json"]].concat())).unwrap()
     }
 
-    /// Returns once the proxy has logged its addresses.
+    /// Returns once the proxy has logged its addresses. Unless `command` says where its state goes, it has its own.
     #[track_caller]
     pub fn spawn(command: &mut Command) -> Self {
+        let folder = TempDir::new().unwrap();
+        if command.get_envs().all(|(name, _)| name != "XDG_STATE_HOME") {
+            command.env("XDG_STATE_HOME", folder.path());
+        }
         let mut process = Process::spawn(command);
         let line = eventually(|| {
             if let Some(status) = process.child.try_wait().unwrap() {
@@ -126,7 +130,7 @@ impl Proxy {
             listen: address("listen"),
             admin: address("admin"),
             process,
-            folder: TempDir::new().unwrap().into(),
+            folder: folder.into(),
             nodes: vec![],
         }
     }

@@ -24,7 +24,7 @@ pub(super) fn redact(orders: &mut [Order]) {
 }
 
 pub(super) async fn list(State(admin): State<Admin>, headers: HeaderMap) -> Json<Vec<Order>> {
-    let mut orders = admin.proxy.context.admission.lock().temporaries(admin.proxy.now());
+    let mut orders = admin.proxy.limits.list();
     if admin.trusts(&headers).is_err() {
         redact(&mut orders);
     }
@@ -38,15 +38,14 @@ pub(super) async fn add(
     Json(order): Json<Order>,
 ) -> Result<Json<Order>, Refusal> {
     admin.trusts(&headers)?;
-    let rule = orders::rule(&order, QuotaTerms::default()).map_err(bad_request)?;
+    orders::rule(&order, QuotaTerms::default()).map_err(bad_request)?;
     if order.fleet_rate.is_some() {
         tell_fleet(&admin, &order, true).await?;
     } else {
-        let added =
-            admin.proxy.context.admission.lock().add_temporary(order.clone(), rule, admin.proxy.now());
-        added.map_err(|error| (StatusCode::CONFLICT, format!("{error}\n")))?;
+        admin.proxy.limits.set(&order).map_err(|error| (StatusCode::CONFLICT, format!("{error}\n")))?;
     }
     log(&order, by, "temporary limit set");
+    admin.proxy.limits.save().await;
     Ok(Json(order))
 }
 
@@ -59,15 +58,19 @@ pub(super) async fn remove(
 ) -> Result<Json<Option<Order>>, Refusal> {
     admin.trusts(&headers)?;
     let rule_id = orders::id(&id).map_err(bad_request)?;
-    let mut orders = admin.proxy.context.admission.lock().temporaries(admin.proxy.now()).into_iter();
-    let Some(order) = orders.find(|order| orders::id(&order.id) == Ok(rule_id)) else {
-        return Ok(Json(None));
-    };
+    let limits = &admin.proxy.limits;
+    let find = || limits.list().into_iter().find(|order| orders::id(&order.id) == Ok(rule_id));
+    if find().is_none() {
+        // In an upgrade in place, it may just have been set in the other process.
+        limits.save().await;
+    }
+    let Some(order) = find() else { return Ok(Json(None)) };
     if order.fleet_rate.is_some() {
         tell_fleet(&admin, &order, false).await?;
     }
-    admin.proxy.context.admission.lock().remove_temporary(rule_id, admin.proxy.now());
+    limits.remove(&id);
     log(&order, by, "temporary limit removed");
+    limits.save().await;
     Ok(Json(Some(order)))
 }
 

@@ -15,11 +15,12 @@ use axum::{
     routing::{delete, get},
 };
 use serde::Deserialize;
-use tokio::{net::TcpListener, sync::Mutex};
+use tokio::{net::TcpListener, sync::Mutex, time::Instant};
 use tokio_util::sync::CancellationToken;
 
 use self::listener::{Bounded, Peer};
 use crate::{
+    liveness::LIVENESS,
     proxy::Proxy,
     telemetry::{
         rankings::{Disclosure, Rankings},
@@ -65,7 +66,7 @@ pub async fn serve(listener: TcpListener, proxy: Arc<Proxy>, stop: CancellationT
     let is_loopback = listener.local_addr()?.ip().is_loopback();
     let instance = HeaderValue::from(fastrand::u64(..));
     let routes = Router::new()
-        .route("/live", get("live\n"))
+        .route("/live", get(live))
         .route("/ready", get(ready))
         .route("/metrics", get(metrics))
         .route("/status", get(status))
@@ -80,6 +81,13 @@ pub async fn serve(listener: TcpListener, proxy: Arc<Proxy>, stop: CancellationT
         .with_state(Admin { proxy, is_loopback, reporting: Arc::default() });
     let service = routes.into_make_service_with_connect_info::<Peer>();
     axum::serve(Bounded::new(listener), service).with_graceful_shutdown(stop.cancelled_owned()).await
+}
+
+pub async fn live() -> Result<&'static str, Refusal> {
+    LIVENESS.check(Instant::now()).map(|()| "live\n").map_err(|cause| {
+        tracing::error!(cause, "/live fails");
+        (StatusCode::SERVICE_UNAVAILABLE, cause + "\n")
+    })
 }
 
 async fn ready(State(admin): State<Admin>) -> Result<&'static str, Refusal> {

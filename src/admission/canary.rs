@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Admission, revise::Edition};
+use super::{Admission, policy::Policy, revise::Edition};
 use crate::moment::Moment;
 
 /// Fewer refusals than this roll nothing back, since a quiet start could make one look like many.
@@ -66,6 +66,13 @@ impl Admission {
         self.rng.shuffle(&mut clients);
         clients.into_iter().for_each(|client| client.in_canary = canary.takes_next());
         (self.canary, self.tallies) = (Some(canary), Default::default());
+    }
+
+    /// Puts a policy in force for every connection, with no trial. A canary that was under way ends.
+    pub fn set_policy(&mut self, policy: Policy, now: Moment) {
+        self.edition = Edition::new(policy);
+        self.canary = None;
+        self.revise(now);
     }
 
     pub fn canary_report(&self, now: Moment) -> Option<CanaryReport> {

@@ -3,7 +3,6 @@
 use std::{
     io,
     sync::{Arc, mpsc},
-    thread,
 };
 
 use clap::Args;
@@ -17,6 +16,7 @@ use super::{Failure, Settings};
 use crate::{
     admin,
     config::Log,
+    liveness::LIVENESS,
     proxy::{
         Proxy, bind,
         reload::{Prompt, Reloader},
@@ -62,7 +62,7 @@ impl Run {
         #[cfg(feature = "fleet")]
         outreach.join(&proxy, &config, prompts.clone());
         let reloader = Reloader::new(Arc::clone(&proxy), Arc::clone(&logger), file, config, published);
-        let reloader = thread::Builder::new().name("reload".into()).spawn(move || reloader.run(&prompted))?;
+        let reloader = LIVENESS.spawn_thread("reload".into(), "reload", move || reloader.run(&prompted))?;
 
         let outcome = runtime.block_on(serve(&proxy, admin, signals, &prompts));
         #[cfg(feature = "fleet")]
@@ -102,7 +102,7 @@ async fn serve(
     let version = env!("CARGO_PKG_VERSION");
     tracing::info!(listen = %proxy.listen, admin = %admin.local_addr()?, version, "listening");
     let stop_admin = CancellationToken::new();
-    tokio::spawn(admin::serve(admin, Arc::clone(proxy), stop_admin.clone()));
+    LIVENESS.spawn("admin", admin::serve(admin, Arc::clone(proxy), stop_admin.clone()));
 
     let stop_gently = async {
         let notice = async {
@@ -128,6 +128,7 @@ async fn serve(
     tokio::select! {
         () = stop_gently => {}
         () = reload => {}
+        failure = LIVENESS.failure() => return Err(failure),
         _ = interrupt.recv() => {}
     }
     Ok(())

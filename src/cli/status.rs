@@ -82,6 +82,9 @@ impl About {
         let notes = [
             fleet.store_error.map(|error| format!("the fleet's store is unreachable: {error}")),
             fleet.spool_error.map(|error| format!("the spool is not on disk: {error}")),
+            self.state_error
+                .as_ref()
+                .map(|error| format!("temporary limits and rollbacks would not survive a restart: {error}")),
             config.etcd_error.as_ref().map(|error| format!("etcd is unreachable: {error}")),
             config.error.as_ref().map(|error| format!("the last reload failed: {error}")),
             config.rolled_back.as_ref().map(|cause| format!("the policy was rolled back: {cause}")),

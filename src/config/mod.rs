@@ -13,6 +13,7 @@ mod presets;
 mod print;
 mod protection;
 pub mod quota_server;
+mod reload;
 mod rules;
 mod secrets;
 mod tenants;
@@ -34,6 +35,7 @@ use std::{
 pub use self::{
     addresses::{listener, server},
     error::ConfigError,
+    reload::Reload,
     secrets::{Secret, Secrets},
 };
 use self::{
@@ -149,28 +151,37 @@ pub fn read_file(path: &Path) -> Result<String, ConfigError> {
     })
 }
 
+/// Hands `read` the file's top table, and the one that has the keys which can be published.
+fn read_tables<T>(
+    path: &Path,
+    published: Option<&Published>,
+    read: impl FnOnce(&Table<'_>, &Table<'_>) -> Result<T, ConfigError>,
+) -> Result<T, ConfigError> {
+    let source = Source::File { name: &path.display().to_string(), text: &read_file(path)? };
+    let Some(Published { name, text }) = published else {
+        return source.read(|top| read(top, top));
+    };
+    source.read(|top| {
+        Source::Published { name, text }.read(|clients| {
+            clients.allow_only(keys::PUBLISHED, "a published policy cannot set this")?;
+            if keys::PUBLISHED.iter().all(|key| clients.get(key).is_none()) {
+                return Err(ConfigError::new(
+                    name,
+                    "the policy is empty; to lift every limit, write [defaults] alone",
+                ));
+            }
+            read(top, clients)
+        })
+    })
+}
+
 impl Config {
     pub fn load(path: &Path) -> Result<Self, ConfigError> {
         Self::load_with(path, None)
     }
 
     pub fn load_with(path: &Path, published: Option<&Published>) -> Result<Self, ConfigError> {
-        let source = Source::File { name: &path.display().to_string(), text: &read_file(path)? };
-        let Some(Published { name, text }) = published else {
-            return source.read(|top| Self::read(top, top));
-        };
-        source.read(|top| {
-            Source::Published { name, text }.read(|clients| {
-                clients.allow_only(keys::PUBLISHED, "a published policy cannot set this")?;
-                if keys::PUBLISHED.iter().all(|key| clients.get(key).is_none()) {
-                    return Err(ConfigError::new(
-                        name,
-                        "the policy is empty; to lift every limit, write [defaults] alone",
-                    ));
-                }
-                Self::read(top, clients)
-            })
-        })
+        read_tables(path, published, Self::read)
     }
 
     /// Reads the text of a file. `file_name` is for errors, and says where relative paths start.

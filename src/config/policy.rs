@@ -89,7 +89,7 @@ fn read_max_memory(global: &Table<'_>) -> Result<u64, ConfigError> {
     }
 }
 
-fn read_max_request_size(global: &Table<'_>, max_memory: u64) -> Result<u64, ConfigError> {
+pub(super) fn read_max_request_size(global: &Table<'_>, max_memory: u64) -> Result<u64, ConfigError> {
     let quarter = max_memory / 4;
     let problem =
         match global.text("max_request_size", bounded(units::size, "\"16MiB\""))?.map(NonZeroU64::get) {

@@ -1,10 +1,6 @@
 //! Policies in etcd: `PREFIX/policy` is the one in force, and `PREFIX/history/VERSION` are the last ones.
 
-use std::{
-    fs, io,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{collections::BTreeSet, fs, io, path::PathBuf, time::Duration};
 
 use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
@@ -13,11 +9,11 @@ use tonic::{Request, Response, Status, metadata::AsciiMetadataValue, transport::
 
 use super::{
     channel::{self, describe},
-    replace_file, state_dir,
     wire::etcd::{self as wire, auth_client::AuthClient, kv_client::KvClient, watch_client::WatchClient},
 };
 use crate::{
     config::{Config, Published, Secret, fleet::Etcd},
+    state::{replace_file, state_dir},
     statement::Digest,
 };
 
@@ -61,22 +57,40 @@ impl Version {
     pub fn to_published(&self) -> Published {
         Published { name: format!("policy {}", self.version), text: self.text.clone() }
     }
-
-    /// `None` if nothing is cached.
-    pub fn read_cache(path: &Path) -> Result<Option<Self>, String> {
-        match fs::read(path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            bytes => Self::parse(&bytes.map_err(|error| error.to_string())?).map(Some),
-        }
-    }
-
-    pub fn write_cache(&self, path: &Path) -> io::Result<()> {
-        replace_file(path, &serde_json::to_vec(self)?)
-    }
 }
 
-pub fn cache_path(config: &Config, etcd: &Etcd) -> PathBuf {
-    state_dir(config).join(format!("policy-{}.json", Digest::of(etcd.prefix.as_bytes())))
+/// The last policy that was in force, for a start while etcd is down.
+#[derive(Clone, Debug)]
+pub struct Cache {
+    /// Named for the endpoints too, since proxies that share a folder may follow different clusters.
+    pub path: PathBuf,
+    /// Where the first release kept it.
+    by_prefix: PathBuf,
+}
+
+impl Cache {
+    pub fn new(config: &Config, Etcd { remote, prefix }: &Etcd) -> Self {
+        let path = |digest: Digest| state_dir(config).join(format!("policy-{digest}.json"));
+        let of_prefix = Digest::of(prefix.as_bytes());
+        let urls: BTreeSet<_> = remote.urls.iter().collect();
+        let of_all = urls.iter().fold(of_prefix, |digest, url| digest.with_field(url.as_bytes()));
+        Self { path: path(of_all), by_prefix: path(of_prefix) }
+    }
+
+    /// `None` if nothing is cached.
+    pub fn read(&self) -> Result<Option<Version>, String> {
+        for path in [&self.path, &self.by_prefix] {
+            match fs::read(path) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                bytes => return Version::parse(&bytes.map_err(|error| error.to_string())?).map(Some),
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn write(&self, version: &Version) -> io::Result<()> {
+        replace_file(&self.path, &serde_json::to_vec(version)?)
+    }
 }
 
 #[derive(Debug)]

@@ -8,6 +8,8 @@ use tokio::{
     time::{sleep, timeout},
 };
 
+use crate::liveness::LIVENESS;
+
 /// The least time between two connections, and twice that the most, so that a fleet does not come back in step.
 const PAUSE: Duration = Duration::from_millis(400);
 
@@ -34,7 +36,7 @@ impl<T: Clone + Send + Sync + 'static> Link<T> {
     {
         let ((sender, current), failed) = (watch::channel(None), Arc::new(Notify::new()));
         let prompt = Arc::clone(&failed);
-        let task = tokio::spawn(async move {
+        let task = LIVENESS.spawn("store connection", async move {
             for turn in fastrand::usize(..1 << 16).. {
                 let outcome = connect(turn).await;
                 if outcome.is_ok() || !matches!(*sender.borrow(), Some(Ok(_))) {

@@ -26,9 +26,11 @@ use super::{
 use crate::{
     admission::fleet::{Outgoing, PERIOD, Report, TENANT},
     config::fleet::Fleet,
+    liveness::LIVENESS,
     moment::Moment,
     session::Context,
-    telemetry::{Page, status::FleetStatus, traces::Traces},
+    state::TemporaryLimits,
+    telemetry::{Page, status::FleetStatus, traces::Traces, trouble::Trouble},
 };
 
 /// Under a lease's patience, and over the time that a quota server gives its own store.
@@ -37,25 +39,12 @@ const TIMEOUT: Duration = Duration::from_millis(800);
 /// How often the fleet's limits are fetched, and the spool is written and replayed.
 const UPKEEP: Duration = Duration::from_secs(1);
 
-/// Why something fails, if it does. A change is logged once.
-#[derive(Debug, Default)]
-struct Trouble(Mutex<Option<String>>);
-
-impl Trouble {
-    fn note(&self, problem: Option<String>, failing: &str, mended: &str) {
-        match (mem::replace(&mut *self.0.lock(), problem.clone()), problem) {
-            (None, Some(error)) => tracing::error!(error, "{failing}"),
-            (Some(_), None) => tracing::info!("{mended}"),
-            _ => {}
-        }
-    }
-}
-
 #[derive(Debug)]
 pub struct Member {
     pub settings: Fleet,
     pub(super) store: Store,
-    pub(super) context: Arc<Context>,
+    context: Arc<Context>,
+    pub(super) limits: Arc<TemporaryLimits>,
     pub(super) syncing: tokio::sync::Mutex<()>,
     traces: Option<Arc<Traces>>,
     started: Instant,
@@ -78,6 +67,7 @@ impl Member {
         spool_folder: &Path,
         listen: SocketAddr,
         context: Arc<Context>,
+        limits: Arc<TemporaryLimits>,
         traces: Option<Arc<Traces>>,
         started: Instant,
     ) -> Arc<Self> {
@@ -88,6 +78,7 @@ impl Member {
             spool: Mutex::new(Spool::new(spool_folder, run, settings.max_spool_size)),
             settings,
             context,
+            limits,
             syncing: tokio::sync::Mutex::default(),
             traces,
             started,
@@ -99,12 +90,12 @@ impl Member {
             store_trouble: Trouble::default(),
             spool_trouble: Trouble::default(),
         });
-        tokio::spawn(Arc::clone(&member).report_in_turn());
-        tokio::spawn(Arc::clone(&member).keep_up());
+        LIVENESS.spawn("quota report", Arc::clone(&member).report_in_turn());
+        LIVENESS.spawn("fleet", Arc::clone(&member).keep_up());
         member
     }
 
-    pub(super) fn now(&self) -> Moment {
+    fn now(&self) -> Moment {
         Moment::START + self.started.elapsed()
     }
 
@@ -120,7 +111,7 @@ impl Member {
             // A lease has one report under way at a time, which bounds these tasks.
             self.take_batches(false)
                 .into_iter()
-                .for_each(|batch| drop(tokio::spawn(Arc::clone(&self).send(batch))));
+                .for_each(|batch| drop(LIVENESS.spawn("quota report", Arc::clone(&self).send(batch))));
         }
     }
 
@@ -180,7 +171,7 @@ impl Member {
     }
 
     async fn write_spool(self: Arc<Self>, is_last: bool) {
-        let write = tokio::task::spawn_blocking(move || {
+        let write = LIVENESS.run_blocking("spool", move || {
             let (mut spool, hour) = (self.spool.lock(), hour_now());
             let (counts, dropped) = (self.usage.lock().take_undelivered(is_last), spool.dropped);
             let outcome = spool.add(counts, hour).and_then(|()| spool.adopt(hour));
@@ -193,9 +184,7 @@ impl Member {
                 tracing::error!(requests = spool.dropped - dropped, "the spool has dropped counts of use");
             }
         });
-        if let Err(error) = write.await {
-            tracing::error!(%error, "writing the spool failed");
-        }
+        write.await;
     }
 
     /// One batch each time, so that a store that has just come back is not flooded. It carries no report, and so
@@ -231,8 +220,7 @@ impl Member {
     }
 
     pub fn status(&self) -> FleetStatus {
-        let [store_error, spool_error] =
-            [&self.store_trouble, &self.spool_trouble].map(|trouble| trouble.0.lock().clone());
+        let [store_error, spool_error] = [&self.store_trouble, &self.spool_trouble].map(Trouble::get);
         FleetStatus {
             name: self.settings.name.clone(),
             store_error,

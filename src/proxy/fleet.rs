@@ -19,10 +19,11 @@ use super::{
 use crate::{
     config::Config,
     fleet::{
-        etcd::{self, Client, News, Version},
+        etcd::{self, Cache, Client, News, Version},
         member::Member,
         spool,
     },
+    liveness::LIVENESS,
 };
 
 /// How long a start waits for etcd before it takes the cached policy.
@@ -31,11 +32,11 @@ const FIRST_LOOK: Duration = Duration::from_secs(2);
 /// It has no runtime if the settings have neither `[fleet]` nor `[etcd]`.
 pub struct Outreach(Option<Runtime>);
 
-fn offer(version: Version, cache: &Path) -> Offer {
-    let (policy, number, cache) = (version.to_published(), version.version, cache.to_owned());
+fn offer(version: Version, cache: &Cache) -> Offer {
+    let (policy, number, cache) = (version.to_published(), version.version, cache.clone());
     let keep = move || {
-        if let Err(error) = version.write_cache(&cache) {
-            tracing::error!(%error, path = %cache.display(), "the policy cannot be cached");
+        if let Err(error) = cache.write(&version) {
+            tracing::error!(%error, path = %cache.path.display(), "the policy cannot be cached");
         }
     };
     Offer { version: number, policy, keep: Arc::new(keep) }
@@ -51,46 +52,49 @@ impl Outreach {
     /// The published policy to start with: etcd's or else the cached one, whichever fits the file first.
     pub fn first_policy(&self, file: &Path, config: &Config) -> Option<(Offer, Config)> {
         let (runtime, settings) = self.0.as_ref().zip(config.etcd.as_ref())?;
-        let cache = etcd::cache_path(config, settings);
+        let cache = Cache::new(config, settings);
         let look =
             async { timeout(FIRST_LOOK, async { Client::connect(settings).await?.current().await }).await };
         let live = runtime.block_on(look).unwrap_or_else(|_| Err("etcd does not answer".into()));
-        [("etcd", live), ("the cache", Version::read_cache(&cache))].into_iter().find_map(
-            |(from, version)| {
-                let version =
-                    version.inspect_err(|error| tracing::warn!(error, "no policy from {from}")).ok()??;
-                let config = Config::load_with(file, Some(&version.to_published()));
-                let config = config
-                    .inspect_err(|error| tracing::error!(%error, "the policy from {from} is not valid"))
-                    .ok()?;
-                tracing::info!(version = version.version, from, "starting with a published policy");
-                Some((offer(version, &cache), config))
-            },
-        )
+        [("etcd", live), ("the cache", cache.read())].into_iter().find_map(|(from, version)| {
+            let version =
+                version.inspect_err(|error| tracing::warn!(error, "no policy from {from}")).ok()??;
+            let config = Config::load_with(file, Some(&version.to_published()));
+            let config = config
+                .inspect_err(|error| tracing::error!(%error, "the policy from {from} is not valid"))
+                .ok()?;
+            tracing::info!(version = version.version, from, "starting with a published policy");
+            Some((offer(version, &cache), config))
+        })
     }
 
     pub fn join(&self, proxy: &Proxy, config: &Config, prompts: mpsc::SyncSender<Prompt>) {
         let Some(runtime) = &self.0 else { return };
         let _inside = runtime.enter();
+        LIVENESS.spawn("fleet", LIVENESS.watch_event_loop("the fleet's thread"));
         if let Some(fleet) = &config.fleet {
             let (context, traces, folder) =
                 (Arc::clone(&proxy.context), proxy.telemetry.traces.clone(), spool::folder(config, fleet));
+            let limits = Arc::clone(&proxy.limits);
             proxy.fleet.get_or_init(|| {
-                Member::start(fleet.clone(), &folder, proxy.listen, context, traces, proxy.started)
+                Member::start(fleet.clone(), &folder, proxy.listen, context, limits, traces, proxy.started)
             });
         }
         if let Some(settings) = config.etcd.clone() {
-            let cache = etcd::cache_path(config, &settings);
-            runtime.spawn(etcd::follow(settings, move |news| {
-                let prompt = match news {
-                    News::Policy(version) => Prompt::Published(
-                        version.map(|version| version.map(|version| offer(version, &cache))),
-                    ),
-                    News::Unreachable(problem) => Prompt::Unreachable(problem),
-                };
-                // This fails only once the proxy is ending.
-                _ = tokio::task::block_in_place(|| prompts.send(prompt));
-            }));
+            let cache = Cache::new(config, &settings);
+            LIVENESS.spawn(
+                "etcd",
+                etcd::follow(settings, move |news| {
+                    let prompt = match news {
+                        News::Policy(version) => Prompt::Published(
+                            version.map(|version| version.map(|version| offer(version, &cache))),
+                        ),
+                        News::Unreachable(problem) => Prompt::Unreachable(problem),
+                    };
+                    // This fails only once the proxy is ending.
+                    _ = tokio::task::block_in_place(|| prompts.send(prompt));
+                }),
+            );
         }
     }
 

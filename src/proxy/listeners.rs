@@ -16,7 +16,7 @@ use tokio::{
 };
 
 use super::{Proxy, dial::lacks_descriptors};
-use crate::topology::Entrance;
+use crate::{liveness::LIVENESS, topology::Entrance};
 
 /// Room for the connections of many drivers that reconnect at once. The system may allow less.
 const BACKLOG: u32 = 4096;
@@ -85,7 +85,10 @@ impl Proxy {
                 }
             });
             let accept = |listener| Arc::clone(self).accept(listener, Entrance::Home(home.ip()));
-            homes.insert(home, listener.ok().map(|listener| tokio::spawn(accept(listener)).abort_handle()));
+            homes.insert(
+                home,
+                listener.ok().map(|listener| LIVENESS.spawn("accept", accept(listener)).abort_handle()),
+            );
         }
     }
 }

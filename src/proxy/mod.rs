@@ -12,6 +12,7 @@ mod niceness;
 mod relay;
 pub mod reload;
 mod reports;
+mod rollout;
 mod socket;
 mod stop;
 pub mod unreachable;
@@ -34,8 +35,10 @@ pub use self::{listeners::bind, workers::runtime};
 use crate::{
     admission::doorway::Doorway,
     config::{Config, Secrets, Shutdown},
+    liveness::LIVENESS,
     moment::Moment,
     session::{Context, samples::Sampler},
+    state::{StateFile, TemporaryLimits, state_dir},
     telemetry::{Telemetry, status::ConfigStatus},
     topology::{Entrance, settings::Mode},
 };
@@ -45,6 +48,8 @@ pub struct Proxy {
     pub context: Arc<Context>,
     pub telemetry: Telemetry,
     pub listen: SocketAddr,
+    pub limits: Arc<TemporaryLimits>,
+    canary_file: StateFile,
     #[cfg(feature = "fleet")]
     pub fleet: std::sync::OnceLock<Arc<crate::fleet::member::Member>>,
     secrets: RwLock<Arc<Secrets>>,
@@ -75,11 +80,15 @@ impl Proxy {
         topology.listen = listen;
         let mut context = Context::new(config.policy.clone(), topology, config.timeouts, fastrand::u64(..));
         context.sampler = Sampler::new(config.traces.as_ref().map(|traces| traces.sample));
+        let context = Arc::new(context);
+        let started = Instant::now();
         let proxy = Arc::new(Self {
             listen,
+            limits: TemporaryLimits::start(config, listen, Arc::clone(&context), started)?,
+            canary_file: StateFile::new(&state_dir(config), listen, "canary"),
             #[cfg(feature = "fleet")]
             fleet: std::sync::OnceLock::new(),
-            context: Arc::new(context),
+            context,
             telemetry: Telemetry::new(config.traces.as_ref())?,
             secrets: RwLock::new(secrets.into()),
             config_status: Mutex::new(reload::first_status()),
@@ -91,12 +100,12 @@ impl Proxy {
             takes_over,
             stopping: AtomicBool::new(false),
             closed: CancellationToken::new(),
-            started: Instant::now(),
+            started,
         });
         proxy.telemetry.set_decision_rate(config.log.decisions);
         proxy.read_wall_clock();
         proxy.bind_homes();
-        tokio::spawn(Arc::clone(&proxy).accept(listener, Entrance::Listen));
+        LIVENESS.spawn("accept", Arc::clone(&proxy).accept(listener, Entrance::Listen));
         proxy.start_upkeep();
         Ok(proxy)
     }

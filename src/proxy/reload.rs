@@ -11,10 +11,13 @@ use std::{
     time::Duration,
 };
 
-use super::Proxy;
+use super::{
+    Proxy,
+    rollout::{Candidate, Outcome, Rollout},
+};
 use crate::{
-    admission::{CanaryEnd, Reloaded},
-    config::{Config, ConfigError, Published},
+    config::{Config, ConfigError, Published, Reload},
+    liveness::LIVENESS,
     telemetry::{logs::Logger, status::ConfigStatus},
 };
 
@@ -25,6 +28,14 @@ const APPLIED: &str = "applied";
 const CANARY: &str = "canary";
 const ROLLED_BACK: &str = "rolled_back";
 const FAILED: &str = "failed";
+
+fn label(outcome: &Outcome) -> &'static str {
+    match outcome {
+        Outcome::Applied => APPLIED,
+        Outcome::Canary => CANARY,
+        Outcome::RolledBack(_) => ROLLED_BACK,
+    }
+}
 
 pub(super) fn first_status() -> ConfigStatus {
     let reloads = [APPLIED, CANARY, ROLLED_BACK, FAILED].map(|outcome| (outcome.into(), 0));
@@ -62,8 +73,12 @@ pub struct Reloader {
     /// `None` if the settings came from flags.
     file: Option<PathBuf>,
     at_start: Config,
+    rollout: Rollout,
+    /// What has become of the latest policy.
+    outcome: Outcome,
     /// The last that could be read. Its policy may be on trial, or rolled back.
     latest: Config,
+    latest_version: Option<u64>,
     /// The last published policy that was valid.
     published: Option<Offer>,
     /// Later settings that name a file which could not be used.
@@ -74,7 +89,8 @@ pub struct Reloader {
 }
 
 impl Reloader {
-    /// `config` is what the file and `published` gave at the start.
+    /// `config` is what the file and `published` gave at the start. It must be called before clients are served,
+    /// since it takes out a policy that was rolled back.
     pub fn new(
         proxy: Arc<Proxy>,
         logger: Arc<Logger>,
@@ -82,21 +98,42 @@ impl Reloader {
         config: Config,
         published: Option<Offer>,
     ) -> Self {
-        proxy.config_status.lock().policy_version = config.etcd.as_ref().map(|_| 0);
-        let (at_start, latest) = (config.clone(), config);
-        let mut reloader =
-            Self { proxy, logger, file, at_start, latest, published, wanted: None, loaded: None, seen: 0 };
+        let version = published.as_ref().map(|offer| offer.version);
+        let (rollout, outcome) = Rollout::start(Arc::clone(&proxy), config.clone(), version);
+        match &outcome {
+            Outcome::Applied => {}
+            Outcome::Canary => tracing::info!("the policy is still on trial; its canary starts again"),
+            Outcome::RolledBack(cause) => {
+                tracing::error!(cause, "the policy was rolled back; starting with the earlier one");
+            }
+        }
+        let mut reloader = Self {
+            proxy,
+            logger,
+            file,
+            at_start: config.clone(),
+            rollout,
+            outcome,
+            latest: config,
+            latest_version: version,
+            published,
+            wanted: None,
+            loaded: None,
+            seen: 0,
+        };
         reloader.seen = reloader.fingerprint();
         // The file may have changed since it was read.
-        reloader.loaded =
-            reloader.read(None).is_ok_and(|config| config == reloader.latest).then_some(reloader.seen);
-        reloader.note_in_force();
+        let is_same = |read: Reload| read.config == reloader.latest && read.needs_restart.is_empty();
+        reloader.loaded = reloader.read(None).is_ok_and(is_same).then_some(reloader.seen);
+        reloader.publish_outcome();
         reloader
     }
 
     /// Blocks until it is told to stop.
     pub fn run(mut self, prompts: &mpsc::Receiver<Prompt>) {
+        let heartbeat = LIVENESS.heartbeat("the reloader");
         loop {
+            heartbeat.beat();
             match prompts.recv_timeout(POLL) {
                 Ok(Prompt::Signal) => self.reload(None, true),
                 Ok(Prompt::Published(offer)) => self.take_offer(offer),
@@ -122,7 +159,7 @@ impl Reloader {
         self.proxy.config_status.lock().etcd_error = None;
         match offer {
             Some(Ok(offer)) if self.published.as_ref().is_none_or(|held| held.policy != offer.policy) => {
-                self.reload(Some(offer), true)
+                self.reload(Some(offer), false)
             }
             Some(Err(problem)) => self.note_failure(&format!("what etcd holds: {problem}")),
             _ => {}
@@ -136,11 +173,17 @@ impl Reloader {
         status.count(FAILED);
     }
 
-    fn note_in_force(&self) {
-        if let Some(offer) = &self.published {
-            (offer.keep)();
-            self.proxy.config_status.lock().policy_version = Some(offer.version);
+    /// Shows what is in force in the status, and caches a published policy that has reached all connections.
+    fn publish_outcome(&self) {
+        if self.outcome == Outcome::Applied {
+            self.published.iter().for_each(|offer| (offer.keep)());
         }
+        let mut status = self.proxy.config_status.lock();
+        status.policy_version = self.at_start.etcd.as_ref().map(|_| self.rollout.version().unwrap_or(0));
+        status.rolled_back = match &self.outcome {
+            Outcome::RolledBack(cause) => Some(cause.clone()),
+            Outcome::Applied | Outcome::Canary => None,
+        };
     }
 
     fn fingerprint(&self) -> u64 {
@@ -153,23 +196,24 @@ impl Reloader {
         hasher.finish()
     }
 
-    fn read(&self, offer: Option<&Offer>) -> Result<Config, ConfigError> {
+    fn read(&self, offer: Option<&Offer>) -> Result<Reload, ConfigError> {
         let published = offer.or(self.published.as_ref()).map(|offer| &offer.policy);
-        self.file
-            .as_ref()
-            .map_or_else(|| Ok(self.at_start.clone()), |file| Config::load_with(file, published))
+        match &self.file {
+            Some(file) => self.at_start.reload(file, published, &self.latest.policy),
+            None => Ok(Reload { config: self.at_start.clone(), needs_restart: Vec::new() }),
+        }
     }
 
-    /// Only when it is `forced` is a policy that was rolled back tried again.
-    fn reload(&mut self, offer: Option<Offer>, forced: bool) {
+    /// Only with `retry` is a policy that was rolled back tried again.
+    fn reload(&mut self, offer: Option<Offer>, retry: bool) {
         self.loaded = Some(self.fingerprint());
-        let config = self.read(offer.as_ref());
-        self.wanted = config.clone().ok();
-        match config.and_then(|config| Ok((config.load_secrets()?, config))) {
-            Ok((secrets, config)) => {
+        let read = self.read(offer.as_ref());
+        self.wanted = read.as_ref().ok().map(|read| read.config.clone());
+        match read.and_then(|read| Ok((read.config.load_secrets()?, read))) {
+            Ok((secrets, read)) => {
                 *self.proxy.secrets.write() = secrets.into();
                 self.published = offer.or(self.published.take());
-                self.apply(config, forced);
+                self.apply(read, retry);
             }
             Err(error) => {
                 // Certificates must go on rotating while the file is broken.
@@ -186,45 +230,40 @@ impl Reloader {
         }
     }
 
-    fn apply(&mut self, config: Config, forced: bool) {
-        let proxy = &self.proxy;
+    fn apply(&mut self, Reload { config, needs_restart }: Reload, retry: bool) {
         self.logger.set_level(config.log.level);
-        proxy.telemetry.set_decision_rate(config.log.decisions);
-        *proxy.shutdown.lock() = config.shutdown;
-        proxy.context.set_timeouts(config.timeouts);
-        let is_news = forced || config.policy != self.latest.policy;
-        let reloaded = is_news.then(|| proxy.context.reload(config.policy.clone(), proxy.now()));
-        let outcome = if reloaded == Some(Reloaded::Canary) { CANARY } else { APPLIED };
-        let needs_restart = self.at_start.needs_restart_for(&config);
+        self.proxy.telemetry.set_decision_rate(config.log.decisions);
+        *self.proxy.shutdown.lock() = config.shutdown;
+        self.proxy.context.set_timeouts(config.timeouts);
+        let version = self.published.as_ref().map(|offer| offer.version);
+        let is_news = retry || config.policy != self.latest.policy || version != self.latest_version;
+        if is_news {
+            self.outcome = self.rollout.offer(Candidate { policy: config.policy.clone(), version }, retry);
+        }
+        self.publish_outcome();
+        let outcome = if is_news { label(&self.outcome) } else { APPLIED };
         tracing::info!(outcome, "reloaded");
         if !needs_restart.is_empty() {
             tracing::warn!(settings = needs_restart.join(", "), "some changes need a restart");
         }
-        let mut status = proxy.config_status.lock();
-        (status.error, status.needs_restart) = (None, needs_restart);
-        status.rolled_back.take_if(|_| is_news);
+        let mut status = self.proxy.config_status.lock();
+        status.error = None;
+        status.needs_restart = needs_restart;
         status.count(outcome);
-        let is_in_force = outcome == APPLIED && status.rolled_back.is_none();
-        drop(status);
-        if is_in_force && proxy.context.admission.lock().canary_report(proxy.now()).is_none() {
-            self.note_in_force();
-        }
-        (self.latest, self.wanted) = (config, None);
+        self.latest = config;
+        self.latest_version = version;
+        self.wanted = None;
     }
 
-    fn review_canary(&self) {
-        let Some(end) = self.proxy.context.admission.lock().review_canary(self.proxy.now()) else { return };
-        let CanaryEnd::RolledBack(report) = end else {
+    fn review_canary(&mut self) {
+        let Some(outcome) = self.rollout.review() else { return };
+        self.outcome = outcome;
+        self.publish_outcome();
+        if let Outcome::RolledBack(cause) = &self.outcome {
+            tracing::error!(cause, "the canary was rolled back; the earlier policy stays in force");
+        } else {
             tracing::info!("the canary passed; its policy is in force for all connections");
-            self.note_in_force();
-            return self.proxy.config_status.lock().count(APPLIED);
-        };
-        let (own, others) = (report.own.refused_percent(), report.others.refused_percent());
-        let cause =
-            format!("{own:.1}% of the canary's requests were refused, and {others:.1}% of the others'");
-        tracing::error!(cause, "the canary was rolled back; the earlier policy stays in force");
-        let mut status = self.proxy.config_status.lock();
-        status.rolled_back = Some(cause);
-        status.count(ROLLED_BACK);
+        }
+        self.proxy.config_status.lock().count(label(&self.outcome));
     }
 }

@@ -27,8 +27,10 @@ impl Proxy {
         let fleet = self.fleet.get().map(|member| member.status());
         #[cfg(not(feature = "fleet"))]
         let fleet = None;
+        let state_error = self.limits.error().or_else(|| self.canary_file.error());
         let admission = self.context.admission.lock();
         About {
+            state_error,
             fleet,
             version: env!("CARGO_PKG_VERSION").into(),
             uptime_seconds: (now - Moment::START).as_secs(),
@@ -56,7 +58,10 @@ impl Proxy {
     pub fn metrics(&self) -> String {
         let (page, secrets, now) = (Page::new(), self.secrets(), self.now());
         let limits = self.context.admission.lock().temporaries(now).len();
-        page.add_about(&self.about(now), limits);
+        let about = self.about(now);
+        page.add_about(&about, limits);
+        let help = "0 while temporary limits and rollbacks cannot be kept in state_dir.";
+        page.gauge("state_ok", help, &[], u8::from(about.state_error.is_none()).into());
         let own = [
             ("tls", secrets.acceptor.as_ref().and_then(|tls| tls.expires)),
             ("cassandra.tls", secrets.connector.as_ref().and_then(|tls| tls.expires)),

@@ -5,6 +5,7 @@ use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll, time::Duration};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{Proxy, heap};
+use crate::liveness::LIVENESS;
 
 /// How often the ring is asked which nodes are due for a check, and admission which limits have expired.
 const CHECK_POLL: Duration = Duration::from_millis(250);
@@ -17,9 +18,10 @@ const SHRINK_EVERY: u8 = 5;
 
 impl Proxy {
     pub(super) fn start_upkeep(self: &Arc<Self>) {
-        tokio::spawn(Arc::clone(self).ring_alarms());
-        tokio::spawn(Arc::clone(self).check());
-        tokio::spawn(Arc::clone(self).tidy());
+        LIVENESS.spawn("timer", Arc::clone(self).ring_alarms());
+        LIVENESS.spawn("node check", Arc::clone(self).check());
+        LIVENESS.spawn("upkeep", Arc::clone(self).tidy());
+        LIVENESS.spawn("heartbeat", LIVENESS.watch_event_loop("the main thread"));
     }
 
     /// The one timer for all requests that wait.
@@ -43,7 +45,7 @@ impl Proxy {
             let targets = self.context.ring.lock().due_checks(self.now());
             for target in targets {
                 let proxy = Arc::clone(&self);
-                tokio::spawn(async move { drop(proxy.dial(&target).await) });
+                LIVENESS.spawn("node check", async move { drop(proxy.dial(&target).await) });
             }
             let ended = self.context.admission.lock().expire_temporaries(self.now());
             ended
@@ -56,11 +58,12 @@ impl Proxy {
     }
 
     async fn tidy(self: Arc<Self>) {
+        let heartbeat = LIVENESS.heartbeat("upkeep");
         for round in (0..SHRINK_EVERY).cycle() {
             sleep(TIDY_INTERVAL).await;
             let proxy = Arc::clone(&self);
             // With many tenants this takes long enough to show in the latency of requests.
-            let work = tokio::task::spawn_blocking(move || {
+            let work = LIVENESS.run_blocking("upkeep", move || {
                 proxy.telemetry.tick(&proxy.context, proxy.now());
                 proxy.read_wall_clock();
                 proxy.context.admission.lock().tick_breakers(proxy.now());
@@ -71,9 +74,8 @@ impl Proxy {
                     heap::shrink();
                 }
             });
-            if let Err(error) = work.await {
-                tracing::error!(%error, "upkeep failed");
-            }
+            work.await;
+            heartbeat.beat();
         }
     }
 }

@@ -3,13 +3,13 @@
 //! A connection stays on one thread. A runtime that moves tasks between threads spends a tenth more CPU on waking them.
 
 use std::{
-    future::pending,
     io,
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
-    thread,
 };
 
 use tokio::runtime::{Builder, Handle, Runtime};
+
+use crate::liveness::LIVENESS;
 
 /// How many tasks run between two looks at the sockets. A task's round can take 100 µs, so the runtime's
 /// usual 61 would let a flood keep a quiet connection waiting for milliseconds.
@@ -31,9 +31,9 @@ impl Workers {
         let start = |number| {
             let runtime = runtime()?;
             let handle = runtime.handle().clone();
-            thread::Builder::new()
-                .name(format!("worker-{number}"))
-                .spawn(move || runtime.block_on(pending::<()>()))?;
+            let name = format!("worker-{number}");
+            let heartbeat = LIVENESS.watch_event_loop(&name);
+            LIVENESS.spawn_thread(name, "worker", move || runtime.block_on(heartbeat))?;
             Ok(handle)
         };
         Ok(Self { others: (1..threads).map(start).collect::<io::Result<_>>()?, turn: AtomicUsize::new(0) })

@@ -48,7 +48,16 @@ impl Context {
     }
 
     pub fn reload(&self, policy: Policy, now: Moment) -> Reloaded {
-        self.logins.set_max_in_flight(policy.max_logins_in_flight);
-        self.admission.lock().reload(policy, now)
+        self.change_policy(|admission| admission.reload(policy, now))
+    }
+
+    /// Logins follow the policy that is in force for all connections, and not one that is on trial.
+    pub fn change_policy<T>(&self, change: impl FnOnce(&mut Admission) -> T) -> T {
+        let mut admission = self.admission.lock();
+        let outcome = change(&mut admission);
+        let max_logins = admission.policy().max_logins_in_flight;
+        drop(admission);
+        self.logins.set_max_in_flight(max_logins);
+        outcome
     }
 }

@@ -14,6 +14,7 @@ mod snapshot;
 mod spread;
 pub mod status;
 pub mod traces;
+pub mod trouble;
 
 use std::{
     collections::VecDeque,
@@ -151,7 +152,9 @@ impl Telemetry {
             let admission = context.admission.lock();
             (admission.tenant_reports(), admission.node_reports())
         };
-        let (statuses, recent) = (context.ring.lock().statuses(), self.recent.lock());
+        // New connections need the ring, so its lock must be free again before the wait for another.
+        let statuses = context.ring.lock().statuses();
+        let recent = self.recent.lock();
         let tenants = tenants.into_iter().map(|report| Row {
             queued: report.queued,
             in_flight: report.ledger.in_flight,

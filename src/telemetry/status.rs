@@ -29,6 +29,8 @@ pub struct About {
     pub config: ConfigStatus,
     pub canary: Option<CanaryStatus>,
     pub fleet: Option<FleetStatus>,
+    /// Why temporary limits and rollbacks are not kept on disk.
+    pub state_error: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -19,7 +19,7 @@ ANY_PORT = Address("127.0.0.1", 0)
 
 
 class Proxy:
-    """Runs in `directory`, which also gets its configuration and its log. `settings` holds further TOML tables."""
+    """Runs in `directory`, which also gets its configuration, state and log. `settings` holds further TOML tables."""
 
     def __init__(
         self,
@@ -53,7 +53,8 @@ class Proxy:
         log = self.log = self._directory / f"proxy{self._starts}.log"
         with log.open("w") as stderr:
             command = [str(self._binary), "run", "--config", "proxy.toml", *arguments]
-            process = self._process = subprocess.Popen(command, cwd=self._directory, stderr=stderr)
+            environment = os.environ | {"XDG_STATE_HOME": str(self._directory.resolve())}
+            process = self._process = subprocess.Popen(command, cwd=self._directory, stderr=stderr, env=environment)
 
         def listening() -> dict[str, str]:
             if process.poll() is not None:

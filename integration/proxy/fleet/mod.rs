@@ -1,6 +1,7 @@
 //! Quotas across proxies, with real Valkey and etcd. `make bench-fleet` measures how closely they are held.
 
 mod failures;
+mod limits;
 mod policy;
 mod quota_server;
 mod quotas;

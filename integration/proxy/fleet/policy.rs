@@ -3,7 +3,10 @@
 use std::{fs, sync::Arc};
 
 use super::folder;
-use crate::support::*;
+use crate::{
+    restarts::{expect_rolled_back, fixed_address, provoke_rollback, restart},
+    support::*,
+};
 
 const DENY: &str = "[[rules]]\nname = 'r'\nmatch.kind = 'read'\ndeny = true";
 
@@ -118,6 +121,42 @@ fn a_published_canary_rolls_back_and_is_not_cached() {
     etcd.kill();
     let proxy = Proxy::in_folder(Arc::clone(&proxy.folder), &[node.address()], &following(&etcd), &[]);
     proxy.await_metric("policy_version", &[], 1);
+}
+
+#[test]
+fn a_published_policy_that_was_rolled_back_stays_out_until_it_is_published_again() {
+    let (node, mut etcd) = (Node::start(), Server::etcd(fresh_ip(), "http", ""));
+    let config = fixed_address() + &following(&etcd);
+    let bad = format!("canary.connections = '50%'\n{DENY}");
+    let proxy = Proxy::start(&node, &config);
+    await_published(&proxy, "[defaults]");
+    proxy.await_metric("policy_version", &[], 1);
+    await_published(&proxy, &bad);
+    provoke_rollback(&proxy);
+
+    let proxy = restart(proxy, "KILL", &node, &config);
+    proxy.await_metric("config_ok", &[], 0);
+    expect_rolled_back(&proxy);
+    proxy.await_metric("policy_version", &[], 1);
+
+    etcd.kill();
+    let proxy = restart(proxy, "KILL", &node, &config);
+    etcd.restart();
+    proxy.await_metric("config_ok", &[], 0);
+    expect_rolled_back(&proxy);
+    assert_eq!(proxy.metrics().get("reloads_total", &[("outcome", "canary")]), Some(0.0));
+
+    await_published(&proxy, &bad);
+    proxy.await_metric("canary_active", &[], 1);
+}
+
+#[test]
+fn a_policy_that_is_cached_from_one_etcd_is_not_taken_for_another_s() {
+    let (node, etcd) = (Node::start(), Server::etcd(fresh_ip(), "http", ""));
+    let proxy = Proxy::start(&node, &following(&etcd));
+    await_published(&proxy, DENY);
+    proxy.await_metric("policy_version", &[], 1);
+    assert!(reads(&restart(proxy, "KILL", &node, &format!("etcd.endpoints = 'http://{}'", fresh_ip()))));
 }
 
 #[test]

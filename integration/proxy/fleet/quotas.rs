@@ -3,7 +3,11 @@
 use std::fs;
 
 use super::{await_share, await_usage, folder, grpc_url, in_fleet};
-use crate::{exceeded, support::*};
+use crate::{
+    exceeded,
+    restarts::{reads, restart},
+    support::*,
+};
 
 /// Two proxies with demand of 3 to 1 get their shares, the second gets all once the first has stopped, and the
 /// store counts each request that was sent.
@@ -116,6 +120,43 @@ fn a_rule_and_all_traffic_can_have_one_and_it_can_be_observed() {
         proxy.await_metric("observed_total", &[("limit", limit)], 2);
         proxy.await_metric("fleet_admitted_total", &[("quota", &format!("observed:{quota}"))], 1);
     }
+}
+
+#[test]
+fn a_quota_that_a_reload_adds_with_its_fleet_has_no_effect_until_a_restart() {
+    let (node, store) = (Node::start(), Server::valkey());
+    let proxy = Proxy::start(&node, "");
+    let policy = "defaults = { fleet_rate = '1/h', rate = '1/h', burst = 5, on_limit = 'reject' }";
+    let config = in_fleet(policy, &store.url("redis"));
+    let passed = |proxy: &Proxy| (0..8).filter(|_| reads(proxy, "etl")).count();
+    proxy.reload(&config);
+    assert_eq!(passed(&proxy), 5);
+    assert!(proxy.command(&["status"]).contains("a restart is needed for fleet, fleet_rate"));
+    assert_eq!(passed(&restart(proxy, "TERM", &node, &config)), 1);
+}
+
+#[test]
+fn requests_that_passed_a_rule_before_it_had_a_quota_can_be_refunded() {
+    let (node, store) = (Node::start(), Server::valkey());
+    let config = |more: &str| {
+        let rules = format!("rules = [{{ name = 'r', rate = '10000/s'{more} }}]");
+        in_fleet(
+            &format!("defaults = {{ max_in_flight = 1, max_wait = '1min' }}\n{rules}"),
+            &store.url("redis"),
+        )
+    };
+    let proxy = Proxy::start(&node, &config(""));
+    let (mut leaver, mut stayer) = (proxy.client("app"), proxy.client("app"));
+    node.hold();
+    leaver.send(0..6, &Request::read());
+    proxy.await_metric("queue_depth", &[("tenant", "app")], 5);
+    proxy.reload(&config(", fleet_rate = '10000/s'"));
+    stayer.send([0], &Request::read());
+    proxy.await_metric("queue_depth", &[("tenant", "app")], 6);
+    drop(leaver);
+    proxy.await_metric("queue_depth", &[("tenant", "app")], 1);
+    node.resume();
+    stayer.expect_results([0]);
 }
 
 #[test]

@@ -18,6 +18,7 @@ use crate::{
         quota_server::{ADMIN_PORT, ServerConfig},
     },
     fleet::server::{Server, Settings},
+    liveness::LIVENESS,
     proxy::bind,
     telemetry::logs::Logger,
     tls::Acceptor,
@@ -103,10 +104,11 @@ impl QuotaServer {
         let admin = bind(settings.config.admin_listen, false)?;
         tracing::info!(listen = %listener.local_addr()?, admin = %admin.local_addr()?, version = env!("CARGO_PKG_VERSION"), "listening");
         let (server, stop) = (Server::new(settings)?, CancellationToken::new());
-        tokio::spawn(self.follow_file(Arc::clone(&server), logger));
+        LIVENESS.spawn("reload", self.follow_file(Arc::clone(&server), logger));
         let mut serving = tokio::spawn(Arc::clone(&server).serve(listener, admin, stop.clone()));
         tokio::select! {
             outcome = &mut serving => return outcome?,
+            failure = LIVENESS.failure() => return Err(failure),
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }

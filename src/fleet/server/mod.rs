@@ -28,8 +28,9 @@ use super::{
     wire::{self, envoy::rate_limit_service_server as rls, quota::quotas_server},
 };
 use crate::{
-    admin::{METRICS_TYPE, listener::Bounded},
+    admin::{METRICS_TYPE, listener::Bounded, live},
     config::{fleet, quota_server::ServerConfig},
+    liveness::LIVENESS,
     session::samples::TraceParent,
     telemetry::{Page, traces::Traces},
     tls::Acceptor,
@@ -85,12 +86,15 @@ impl Server {
         stop: CancellationToken,
     ) -> io::Result<()> {
         let (health, health_service) = tonic_health::server::health_reporter();
-        tokio::spawn(Arc::clone(&self).watch_store(health));
+        LIVENESS.spawn("store check", Arc::clone(&self).watch_store(health));
         let routes = Router::new()
-            .route("/live", get("live\n"))
+            .route("/live", get(live))
             .route("/ready", get(ready))
             .route("/metrics", get(metrics));
-        tokio::spawn(axum::serve(Bounded::new(admin), routes.with_state(Arc::clone(&self))).into_future());
+        LIVENESS.spawn(
+            "admin",
+            axum::serve(Bounded::new(admin), routes.with_state(Arc::clone(&self))).into_future(),
+        );
 
         let reflection = || {
             let builder = tonic_reflection::server::Builder::configure()

@@ -7,7 +7,7 @@ use crate::{
     admission::{Order, fleet::Grant, policy::QuotaTerms},
     config::orders,
     fleet::{
-        store::{Change, Hour, MAX_ENTRIES, entry_from_wire},
+        store::{Change, Hour, MAX_ENTRIES, Restore, entry_from_wire},
         wire::quota::{self as wire, limits_request, quotas_server::Quotas},
     },
 };
@@ -18,6 +18,11 @@ fn change_from_wire(change: limits_request::Change) -> Result<Change, String> {
         limits_request::Change::Put(text) => {
             let order: Order = serde_json::from_str(&text).map_err(|error| error.to_string())?;
             orders::rule(&order, QuotaTerms::default()).map(|_| Change::Put(order.into()))
+        }
+        limits_request::Change::Restore(text) => {
+            let known: Restore = serde_json::from_str(&text).map_err(|error| error.to_string())?;
+            known.limits.iter().try_for_each(|order| orders::rule(order, QuotaTerms::default()).map(drop))?;
+            Ok(Change::Restore(known))
         }
     }
 }

@@ -14,8 +14,11 @@ use std::{
 };
 
 use self::format::{Count, Counts, HEADING, Key, line, merge};
-use super::{replace_file, state_dir, store::REPLAY_HOURS};
-use crate::config::{Config, fleet::Fleet};
+use super::store::REPLAY_HOURS;
+use crate::{
+    config::{Config, fleet::Fleet},
+    state::{replace_file, state_dir},
+};
 
 const SPOOL: &str = "spool";
 const LOCK: &str = "lock";

@@ -136,6 +136,7 @@ impl Grpc {
         let change = change.map(|change| match change {
             Change::Put(order) => limits_request::Change::Put(serde_json::json!(order).to_string()),
             Change::Remove(id) => limits_request::Change::RemoveId(id),
+            Change::Restore(known) => limits_request::Change::Restore(serde_json::json!(known).to_string()),
         });
         let request = wire::LimitsRequest { fleet: fleet.into(), change };
         let response =

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Change, Entry, Hour, KEPT_HOURS, MAX_LIMITS, POOL_LIFE, REPLAY_HOURS, Use};
+use super::{Change, Entry, Hour, KEPT_HOURS, POOL_LIFE, REPLAY_HOURS, Use, limits::Limits};
 use crate::admission::{
     Order,
     fleet::{Drawn, Grant, Pool, TENANT},
@@ -27,8 +27,7 @@ struct Fleet {
     totals: HashMap<(String, u64), u64>,
     /// By tenant, hour and run.
     counted: HashMap<(String, u64, u64), u64>,
-    /// Each with when it ends.
-    limits: Vec<(Order, f64)>,
+    limits: Limits,
     tidied: f64,
 }
 
@@ -78,6 +77,16 @@ impl Fleet {
         }
     }
 
+    fn tidy(&mut self, now: f64) {
+        if (now - self.tidied).abs() > TIDY_EVERY {
+            self.tidied = now;
+            self.pools.retain(|_, pool| now - pool.at() < POOL_LIFE.into());
+            self.counted.retain(|(_, hour, _), _| hour + REPLAY_HOURS >= hour_of(now));
+            self.totals.retain(|(_, hour), _| hour + KEPT_HOURS >= hour_of(now));
+            self.limits.expire(now);
+        }
+    }
+
     fn is_empty(&self) -> bool {
         self.pools.is_empty() && self.totals.is_empty() && self.limits.is_empty()
     }
@@ -86,18 +95,14 @@ impl Fleet {
 impl Memory {
     fn fleet(&mut self, name: &str, now: f64) -> Result<&mut Fleet, String> {
         if !self.0.contains_key(name) {
+            self.0.values_mut().for_each(|fleet| fleet.tidy(now));
             self.0.retain(|_, fleet| !fleet.is_empty());
             if self.0.len() >= MAX_FLEETS {
                 return Err(format!("the quota server's memory holds {MAX_FLEETS} fleets; give it a store"));
             }
         }
         let fleet = self.0.entry(name.into()).or_default();
-        if (now - fleet.tidied).abs() > TIDY_EVERY {
-            fleet.tidied = now;
-            fleet.pools.retain(|_, pool| now - pool.at() < POOL_LIFE.into());
-            fleet.counted.retain(|(_, hour, _), _| hour + REPLAY_HOURS >= hour_of(now));
-            fleet.totals.retain(|(_, hour), _| hour + KEPT_HOURS >= hour_of(now));
-        }
+        fleet.tidy(now);
         Ok(fleet)
     }
 
@@ -128,26 +133,8 @@ impl Memory {
         Ok(drawn)
     }
 
-    #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "positive, and under a day")]
     pub fn limits(&mut self, fleet: &str, change: Option<Change>, now: f64) -> Result<Vec<Order>, String> {
-        let limits = &mut self.fleet(fleet, now)?.limits;
-        limits.retain(|(_, ends)| *ends > now);
-        match change {
-            Some(Change::Put(order)) => {
-                limits.retain(|(other, _)| other.on != order.on);
-                if limits.len() >= MAX_LIMITS {
-                    return Err(format!("the fleet has {MAX_LIMITS} temporary limits already; remove one"));
-                }
-                let ends = now + order.seconds as f64;
-                limits.push((*order, ends));
-            }
-            Some(Change::Remove(id)) => limits.retain(|(order, _)| order.id != id),
-            None => {}
-        }
-        Ok(limits
-            .iter()
-            .map(|(order, ends)| Order { seconds: (ends - now).ceil() as u64, ..order.clone() })
-            .collect())
+        self.fleet(fleet, now)?.limits.change(change, now)
     }
 
     pub fn usage(&self, fleet: &str, since_hour: u64, wanted: Option<&str>) -> Vec<Hour> {

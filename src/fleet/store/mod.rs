@@ -1,13 +1,15 @@
 //! Where a fleet's state is kept: in Redis or Valkey, at a quota server, or in the quota server's own memory.
 
 mod grpc;
+mod limits;
 mod memory;
 pub mod redis;
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 pub(super) use self::grpc::entry_from_wire;
 use self::{grpc::Grpc, memory::Memory, redis::Redis};
@@ -25,6 +27,11 @@ use crate::{
 pub const MAX_ENTRIES: usize = 1000;
 
 pub(super) const MAX_LIMITS: usize = 128;
+
+/// The store remembers the ids of so many limits, for so many seconds, to tell one that has ended from one that it
+/// has lost. That is twice as long as a limit can last.
+const MAX_KNOWN_IDS: usize = 4096;
+const KNOWN_FOR: u32 = 48 * 3600;
 
 /// For this many hours the store can tell use that it has counted from use that it has not.
 pub const REPLAY_HOURS: u64 = 7 * 24;
@@ -62,6 +69,16 @@ pub enum Change {
     /// It takes the place of one on the same subject.
     Put(Box<Order>),
     Remove(String),
+    Restore(Restore),
+}
+
+/// What a proxy knows of the fleet's limits, for a store that has restarted empty or from an old snapshot.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Restore {
+    /// The store takes those that it has never seen, unless it has another on the same subject.
+    pub limits: Vec<Order>,
+    /// Ids, with how many seconds ago each was removed. The store drops those that have not been set again since.
+    pub removed: BTreeMap<String, f64>,
 }
 
 #[derive(Debug)]

@@ -10,7 +10,10 @@ use redis::{
 };
 use serde_json::json;
 
-use super::{Change, Entry, Hour, KEPT_HOURS, MAX_ENTRIES, MAX_LIMITS, POOL_LIFE, REPLAY_HOURS};
+use super::{
+    Change, Entry, Hour, KEPT_HOURS, KNOWN_FOR, MAX_ENTRIES, MAX_KNOWN_IDS, MAX_LIMITS, POOL_LIFE,
+    REPLAY_HOURS, Restore,
+};
 use crate::{
     admission::{
         Order,
@@ -239,21 +242,29 @@ impl Redis {
     }
 
     pub(super) async fn limits(&self, fleet: &str, change: Option<Change>) -> Result<Vec<Order>, String> {
-        let mut arguments = vec![MAX_LIMITS.to_string()];
-        match change {
-            Some(Change::Put(order)) => {
-                arguments.extend([
-                    "put".into(),
-                    json!(order.on).to_string(),
-                    order.id.clone(),
-                    order.seconds.to_string(),
-                    json!(order).to_string(),
-                ]);
+        let describe = |order: &Order| {
+            json!({
+                "subject": json!(order.on).to_string(), "id": order.id, "seconds": order.seconds,
+                "text": json!(order).to_string(),
+            })
+        };
+        let mut call = match change {
+            Some(Change::Put(order)) => json!({ "put": describe(&order) }),
+            Some(Change::Remove(id)) => json!({ "remove": id }),
+            Some(Change::Restore(Restore { limits, removed })) => {
+                json!({ "restore": limits.iter().map(describe).collect::<Vec<_>>(), "removed": removed })
             }
-            Some(Change::Remove(id)) => arguments.extend(["remove".into(), id]),
-            None => {}
+            None => json!({}),
+        };
+        if let Some(fields) = call.as_object_mut() {
+            fields.insert("max_limits".into(), MAX_LIMITS.into());
+            fields.insert("max_known".into(), MAX_KNOWN_IDS.into());
+            fields.insert("known_for".into(), KNOWN_FOR.into());
         }
-        let keys = [key(fleet, "limits")];
+        let arguments = [call.to_string()];
+        // The first key has no hash tag, so its whole name is the tag that puts the second on its shard.
+        let own = key(fleet, "limits");
+        let keys = [own.clone(), key(fleet, &format!("known:{{{own}}}"))];
         let limits: Vec<(u64, String)> = self
             .call(|mut connection| async move { connection.run(&LIMITS, &keys, &arguments).await })
             .await?;

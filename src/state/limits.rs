@@ -1,0 +1,208 @@
+//! The temporary limits: in force in admission, and on disk for the next process.
+
+use std::{
+    io,
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    thread,
+    time::{Duration, UNIX_EPOCH},
+};
+
+use parking_lot::Mutex;
+use tokio::time::{Instant, timeout};
+
+use super::{
+    StateFile,
+    journal::{Journal, Record},
+    state_dir,
+};
+use crate::{
+    admission::Order,
+    config::{Config, fleet::Fleet, orders},
+    liveness::LIVENESS,
+    moment::Moment,
+    session::Context,
+};
+
+/// How soon a change reaches the other process during an upgrade in place.
+const POLL: Duration = Duration::from_millis(250);
+
+/// How long a command waits for the disk. It gives up on the proxy after three seconds.
+const SAVE_TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Debug)]
+pub struct TemporaryLimits {
+    context: Arc<Context>,
+    /// When the proxy's clock began.
+    started: Instant,
+    fleet: Option<Fleet>,
+    /// Held while admission is changed, so that the two see changes in the same order. Never held for the disk.
+    journal: Mutex<Journal>,
+    is_unsaved: AtomicBool,
+    file: StateFile,
+    /// Saves take turns, so that a disk that hangs ties up one thread.
+    saving: Arc<tokio::sync::Mutex<()>>,
+}
+
+fn millis_now() -> u64 {
+    UNIX_EPOCH.elapsed().unwrap_or_default().as_millis().try_into().unwrap_or(u64::MAX)
+}
+
+impl TemporaryLimits {
+    /// Puts the saved limits in force, and follows their file from then on.
+    pub fn start(
+        config: &Config,
+        listen: SocketAddr,
+        context: Arc<Context>,
+        started: Instant,
+    ) -> io::Result<Arc<Self>> {
+        let limits = Arc::new(Self {
+            context,
+            started,
+            fleet: config.fleet.clone(),
+            journal: Mutex::default(),
+            is_unsaved: AtomicBool::new(false),
+            file: StateFile::new(&state_dir(config), listen, "limits"),
+            saving: Arc::default(),
+        });
+        limits.merge_with_file();
+        let follower = Arc::clone(&limits);
+        LIVENESS.spawn_thread("limits".into(), "temporary limits", move || follower.follow_file())?;
+        Ok(limits)
+    }
+
+    fn now(&self) -> Moment {
+        Moment::START + self.started.elapsed()
+    }
+
+    /// Why they are not on disk, if they are not.
+    pub fn error(&self) -> Option<String> {
+        self.file.error()
+    }
+
+    pub fn list(&self) -> Vec<Order> {
+        self.context.admission.lock().temporaries(self.now())
+    }
+
+    pub fn set(&self, order: &Order) -> Result<(), String> {
+        let mut journal = self.journal.lock();
+        self.enforce(&mut journal, order)?;
+        self.record(&mut journal, order.clone(), false);
+        Ok(())
+    }
+
+    pub fn remove(&self, id: &str) {
+        let mut journal = self.journal.lock();
+        if let Some(order) = self.lift(id) {
+            self.record(&mut journal, order, true);
+        }
+    }
+
+    /// The ids of the fleet's limits that were removed before their time, with how many seconds ago.
+    #[cfg(feature = "fleet")]
+    pub fn removed_from_fleet(&self) -> std::collections::BTreeMap<String, f64> {
+        let now = millis_now();
+        let journal = self.journal.lock();
+        let removed = journal.records().filter(|record| record.removed && record.fleet.is_some());
+        removed
+            .map(|record| (record.limit.id.clone(), now.saturating_sub(record.changed_at) as f64 / 1000.0))
+            .collect()
+    }
+
+    /// Returns once changes are on disk and those of another process are in force, or that has failed.
+    pub async fn save(self: &Arc<Self>) {
+        let limits = Arc::clone(self);
+        let save = async {
+            let turn = Arc::clone(&self.saving).lock_owned().await;
+            let work = move || {
+                limits.merge_with_file();
+                drop(turn);
+            };
+            LIVENESS.run_blocking("temporary limits", work).await;
+        };
+        if timeout(SAVE_TIMEOUT, save).await.is_err() {
+            tracing::warn!("state_dir is slow; the temporary limits are not on disk yet");
+        }
+    }
+
+    fn follow_file(&self) {
+        loop {
+            thread::sleep(POLL);
+            let _turn = self.saving.blocking_lock();
+            if self.is_unsaved.load(Relaxed) || self.file.is_stale() {
+                self.merge_with_file();
+            }
+        }
+    }
+
+    fn merge_with_file(&self) {
+        self.file.update(|saved: &mut Option<Journal>| {
+            let mut journal = self.journal.lock();
+            let now = millis_now();
+            for record in journal.merge(&saved.take().unwrap_or_default(), now) {
+                self.take_over(&mut journal, &record, now);
+            }
+            self.is_unsaved.store(false, Relaxed);
+            *saved = Some(journal.clone()).filter(|journal| !journal.is_empty());
+        });
+    }
+
+    /// Applies a change that another process has made.
+    fn take_over(&self, journal: &mut Journal, record: &Record, now: u64) {
+        let order = record.remaining(now);
+        if record.removed {
+            if self.lift(&order.id).is_some() {
+                tracing::warn!(id = order.id, limit = %order, by = "another process", "temporary limit removed");
+            }
+            return;
+        }
+        let outcome = match &record.fleet {
+            Some(name) if self.fleet.as_ref().is_none_or(|own| own.name != *name) => {
+                Err(format!("the proxy is no longer in the fleet {name:?}"))
+            }
+            _ => self.enforce(journal, &order),
+        };
+        match outcome {
+            Ok(()) => {
+                tracing::warn!(id = order.id, limit = %order, seconds = order.seconds, "temporary limit restored");
+            }
+            Err(error) => {
+                tracing::error!(id = order.id, limit = %order, %error, "a saved temporary limit cannot be applied");
+            }
+        }
+    }
+
+    /// Puts a limit in force, and records the end of those whose place it takes.
+    fn enforce(&self, journal: &mut Journal, order: &Order) -> Result<(), String> {
+        let terms = self.fleet.as_ref().map(|fleet| fleet.terms).unwrap_or_default();
+        let rule = orders::rule(order, terms)?;
+        let mut replaced = self.list();
+        self.context
+            .admission
+            .lock()
+            .add_temporary(order.clone(), rule, self.now())
+            .map_err(|full| full.to_string())?;
+        let staying = self.list();
+        replaced.retain(|other| !staying.iter().any(|held| held.id.eq_ignore_ascii_case(&other.id)));
+        for other in replaced {
+            self.record(journal, other, true);
+        }
+        Ok(())
+    }
+
+    /// Gives the limit, with the time that it had left.
+    fn lift(&self, id: &str) -> Option<Order> {
+        let order = self.list().into_iter().find(|order| orders::id(&order.id) == orders::id(id))?;
+        self.context.admission.lock().remove_temporary(orders::id(id).ok()?, self.now()).map(|_| order)
+    }
+
+    fn record(&self, journal: &mut Journal, order: Order, removed: bool) {
+        let fleet =
+            self.fleet.as_ref().filter(|_| order.fleet_rate.is_some()).map(|fleet| fleet.name.clone());
+        journal.record(order, fleet, removed, millis_now());
+        self.is_unsaved.store(true, Relaxed);
+    }
+}
