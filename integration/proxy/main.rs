@@ -11,6 +11,7 @@ mod breaker;
 mod canary;
 mod colocated;
 mod commands;
+mod compatibility;
 mod crowding;
 mod customers;
 mod deadlines;
