@@ -2,8 +2,9 @@
 
 use std::{
     fs,
-    io::{Read, Write},
+    io::{BufRead, BufReader, Read, Write},
     net::TcpListener,
+    process::{Command, Stdio},
     thread,
 };
 
@@ -96,6 +97,30 @@ fn check_tries_the_store_and_etcd() {
     assert_eq!(code, 1);
     assert_line(&lines[1], &format!("FAILED  store: {}", store.url("redis")), "assword");
     assert_line(&lines[2], &format!("FAILED  etcd: {}", etcd.url("http")), "refused");
+}
+
+#[test]
+fn on_a_terminal_the_log_is_text_and_says_why_a_node_is_down() {
+    let node = format!("{}:9042", fresh_ip());
+    let program = binary().get_program().display().to_string();
+    let proxy =
+        format!("exec timeout 20 '{program}' run --node {node} --listen 127.0.0.1:0 --admin 127.0.0.1:0");
+    // `script` gives it a terminal.
+    let mut script = Command::new("script");
+    script
+        .args(["--quiet", "--command", &proxy, "/dev/null"])
+        .env("XDG_STATE_HOME", env!("CARGO_TARGET_TMPDIR"));
+    let mut terminal =
+        script.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let mut lines = BufReader::new(terminal.stdout.take().unwrap()).lines().map(Result::unwrap);
+    let line = lines.find(|line| line.contains("node is down"));
+    signal(terminal.id(), "TERM");
+    terminal.wait().unwrap();
+    let line = line.unwrap();
+    assert!(
+        line.contains(&format!("WARN node is down node={node} error=nothing listens there; check")),
+        "{line}"
+    );
 }
 
 #[test]

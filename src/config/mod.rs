@@ -259,7 +259,7 @@ fn read_admin_listen(top: &Table<'_>, listen: SocketAddr) -> Result<SocketAddr, 
 fn read_log(log: &Table<'_>) -> Result<Log, ConfigError> {
     Ok(Log {
         level: log.text("level", words::parse)?.unwrap_or(tracing::Level::INFO),
-        format: log.text("format", words::parse)?.unwrap_or(LogFormat::Json),
+        format: log.text("format", words::parse)?.unwrap_or(LogFormat::Auto),
         decisions: log.text("decisions", units::or_none(units::rate))?.flatten(),
     })
 }

@@ -45,7 +45,7 @@ fn bucket(burst: u64) -> Option<Strategy> {
 fn a_node_alone_gets_the_defaults() {
     let Config { threads, admin_listen, log, topology, timeouts, policy, .. } = config("");
     assert_eq!((threads.get(), admin_listen.to_string()), (1, "127.0.0.1:9180".into()));
-    assert_eq!(log, Log { level: tracing::Level::INFO, format: LogFormat::Json, decisions: None });
+    assert_eq!(log, Log { level: tracing::Level::INFO, format: LogFormat::Auto, decisions: None });
     assert_eq!(topology.listen.to_string(), "127.0.0.1:9043");
     assert_eq!(topology.mode, if cfg!(target_os = "linux") { Mode::Sidecar } else { Mode::Gateway });
     assert_eq!(timeouts, Timeouts::default());

@@ -30,6 +30,9 @@ fn compare(path: &str, then: &Value, now: Option<&Value>, changes: &mut Vec<Stri
         // This default has changed. No example writes either of the old ones out.
         (Value::String(then), Some(Value::String(now)))
             if path.ends_with(".max_wait") && ["1s", "10s"].contains(&then.as_str()) && now == "auto" => {}
+        // So has this one, which is JSON as before except on a terminal.
+        (Value::String(then), Some(Value::String(now)))
+            if path == ".log.format" && then == "json" && now == "auto" => {}
         _ => changes.push(format!("{path} was {then}, and is {now:?}")),
     }
 }
