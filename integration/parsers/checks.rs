@@ -174,7 +174,7 @@ fn rows(bytes: &[u8]) {
     });
     let [mode, rest @ ..] = bytes else { return };
     let mut ring = Ring::new(CONFIGS[usize::from(mode % 3)].topology.clone());
-    let link = Link { node: ring.routes(Entrance::Listen)[0].key, dialled: Ipv4Addr::LOCALHOST.into() };
+    let link = Link::new(ring.routes(Entrance::Listen)[0].key, Ipv4Addr::LOCALHOST.into());
     let (body, skip_metadata) = ([&[0, 0, 0, 2], rest].concat(), mode & 0x80 != 0);
     // The second time, the ring knows the nodes.
     for _ in 0..2 {

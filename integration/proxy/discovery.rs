@@ -4,6 +4,8 @@ use std::{collections::BTreeMap, net::SocketAddr};
 
 use crate::support::*;
 
+pub const GOCQL: &str = "github.com/apache/cassandra-gocql-driver";
+
 /// Client addresses by node number.
 pub type Addresses = BTreeMap<u8, SocketAddr>;
 

@@ -130,3 +130,22 @@ fn events_about_nodes_reach_the_gateway_and_not_its_clients() {
     expected[usize::from(leaver)] = 0;
     assert_eq!(spread(&proxy), expected);
 }
+
+#[test]
+fn any_number_of_dead_nodes_is_skipped() {
+    let ring = Ring::new(6);
+    let proxy = gateway(&ring, &[0], "");
+    // The last node is the busiest, so it is tried last.
+    let mut clients: Vec<_> = (0..12).map(|_| proxy.client("app")).collect();
+    clients.retain_mut(|client| client.read() == 5);
+    (0..5).for_each(|number| ring[number].stop());
+    assert_eq!(node_behind(proxy.listen), Some(5));
+}
+
+#[test]
+fn gocql_finds_the_gateway_by_its_internode_address() {
+    let ring = Ring::new(2);
+    let proxy = gateway(&ring, &[0], "");
+    let mut gocql = Login::user("app").option("DRIVER_NAME", GOCQL).connect(proxy.listen);
+    assert_eq!(gocql.select("SELECT * FROM system.local").ips("broadcast_address"), [proxy.listen.ip()]);
+}

@@ -132,3 +132,29 @@ fn an_applications_table_named_like_a_system_one_is_left_alone() {
         assert_eq!(client.select(text).cells, [[[0]]]);
     }
 }
+
+#[test]
+fn gocql_alone_is_shown_each_home_as_the_internode_address() {
+    let ring = Ring::new(3);
+    let proxy = Proxy::start(&ring[0], "");
+    let homes: Vec<_> = discover(&mut proxy.client("app")).values().map(SocketAddr::ip).collect();
+    let real: Vec<_> = ring.nodes().iter().map(|node| node.member().internode).collect();
+    for (driver, expected) in [(GOCQL, &homes), ("", &homes), ("Apache Cassandra Java Driver", &real)] {
+        let mut client = Login::user("app").option("DRIVER_NAME", driver).connect(proxy.listen);
+        let mut shown = client.select("SELECT * FROM system.local").ips("broadcast_address");
+        shown.extend(client.select("SELECT * FROM system.peers_v2").ips("peer"));
+        assert_eq!(&shown, expected, "{driver}");
+    }
+}
+
+#[test]
+fn gocql_is_told_once_of_each_node_that_it_may_have_marked_down() {
+    let ring = Ring::new(3);
+    let proxy = Proxy::start(&ring[0], "");
+    let mut control = Login::user("app").option("DRIVER_NAME", GOCQL).connect(proxy.listen);
+    control.register();
+    control.select("SELECT * FROM system.peers_v2");
+    let events = [(); 3].map(|()| control.receive().event());
+    assert!(discover(&mut control).into_values().map(|home| ("UP".to_owned(), home)).eq(events));
+    control.heartbeat();
+}

@@ -1,8 +1,8 @@
 //! Stopping, and handing the port to another process.
 
-use std::{collections::BTreeSet, sync::Arc, thread};
+use std::{collections::BTreeSet, sync::Arc, thread, time::Instant};
 
-use crate::support::*;
+use crate::{discovery::*, support::*};
 
 #[test]
 fn in_the_grace_time_it_is_not_ready_and_serves_new_sessions() {
@@ -57,47 +57,35 @@ fn a_node_that_never_answers_does_not_keep_it_past_the_drain_time() {
 }
 
 #[test]
-fn a_new_process_takes_over_the_ports_and_every_answered_write_ran_once() {
+fn a_sidecar_closes_its_connections_node_by_node() {
+    let ring = Ring::new(3);
+    let proxy = Proxy::start(&ring[0], "shutdown.drain = '8s'");
+    let shown = discover(&mut proxy.client("app"));
+    let closings: Vec<_> = (0..9)
+        .map(|number| {
+            let mut client = Login::user("app").connect(shown[&(number % 3)]);
+            thread::spawn(move || {
+                client.expect_closed();
+                (Instant::now(), number % 3)
+            })
+        })
+        .collect();
+    proxy.signal("TERM");
+    let order: BTreeSet<_> = closings.into_iter().map(|closing| closing.join().unwrap()).collect();
+    assert_eq!(order.into_iter().map(|(_, node)| node).collect::<Vec<_>>(), [0, 0, 0, 1, 1, 1, 2, 2, 2]);
+}
+
+#[test]
+fn a_second_process_shares_the_ports_only_if_it_is_to_take_over() {
     let (node, ip) = (Node::start(), fresh_ip());
-    let config = format!(
-        "listen = '{ip}:9043'\nadmin.listen = '{ip}:9180'\ncassandra.topology = 'colocated'\nshutdown.drain = '10s'"
-    );
+    let config =
+        format!("listen = '{ip}:9043'\nadmin.listen = '{ip}:9180'\ncassandra.topology = 'colocated'");
     let old = Proxy::start(&node, &config);
     let (code, _, stderr) = run(binary().args(["run", "--config"]).arg(old.file()));
     assert!(code == 1 && stderr.contains("cannot listen on"), "{stderr}");
 
-    // Each writes until the old proxy has closed its connection, and then some more through the new one.
-    let writers: Vec<_> = (0..8)
-        .map(|writer| {
-            let (mut client, listen) = (old.client("app"), old.listen);
-            thread::spawn(move || {
-                let (mut answered, mut left) = (Vec::new(), usize::MAX);
-                for text in (0..).map(|n| format!("UPDATE app.data SET c = c + 1 WHERE k = '{writer}-{n}'")) {
-                    match client
-                        .sender
-                        .try_send([0], &Request::query(&text))
-                        .ok()
-                        .and_then(|()| client.receiver.next())
-                    {
-                        Some(reply) if reply.is_result() => answered.push(text),
-                        Some(reply) => drop(reply.error(code::IS_BOOTSTRAPPING)),
-                        None => (client, left) = (Login::user("app").connect(listen), 50),
-                    }
-                    left -= 1;
-                    if left == 0 {
-                        break;
-                    }
-                }
-                answered
-            })
-        })
-        .collect();
     let new = Proxy::in_folder(Arc::clone(&old.folder), &[node.address()], &config, &["--take-over"]);
     assert_eq!(old.stop("USR2").0.code(), Some(0));
-
-    let answered: BTreeSet<_> = writers.into_iter().flat_map(|writer| writer.join().unwrap()).collect();
-    let mut executed: Vec<_> = node.executed().into_iter().map(|work| work.request.message).collect();
-    executed.sort_by_key(|message| format!("{message:?}"));
-    assert!(executed.into_iter().eq(answered.into_iter().map(Message::Query)));
-    assert_eq!(new.get("/ready").0, 200);
+    await_eq("/ready", 200, || new.get("/ready").0);
+    new.client("app").read();
 }

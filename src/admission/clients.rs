@@ -107,8 +107,6 @@ pub struct Terms {
     pub allowance: Arc<SharedGcra>,
     pub rules: Rules,
     pub prepared: Arc<Mutex<PreparedCache>>,
-    /// Once the proxy is stopping: when the first connections are to close, and when this one is.
-    pub closes: Option<(Moment, Moment)>,
 }
 
 impl Admission {
@@ -245,7 +243,6 @@ impl Admission {
             memory: tenant.memory.clone(),
             allowance: Arc::clone(&tenant.allowance),
             prepared: Arc::clone(&tenant.prepared),
-            closes: self.closing.map(|(from, span)| (from, from + span.mul_f64(self.rng.f64()))),
         }
     }
 

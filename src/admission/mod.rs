@@ -140,8 +140,6 @@ pub struct Admission {
     /// Counts the changes of policy. Connections read the published count without the lock.
     revision: u64,
     published: Arc<AtomicU64>,
-    /// Once the proxy is stopping: from when, and over what span, its connections close.
-    closing: Option<(Moment, Duration)>,
     /// Whether other proxies, with tenants of their own, must be expected at every node.
     is_sidecar: bool,
     global: Gate,
@@ -209,7 +207,6 @@ impl Admission {
             temporaries: Vec::new(),
             revision: 0,
             published: Arc::default(),
-            closing: None,
         };
         admission.revise(Moment::START);
         admission

@@ -3,10 +3,7 @@
 //! Limits change in place and keep their levels. Each connection is then woken, finds that it is stale, and is
 //! matched again in its own task, so that the lock is never held for all of them at once.
 
-use std::{
-    sync::{Arc, atomic::Ordering::Release},
-    time::Duration,
-};
+use std::sync::{Arc, atomic::Ordering::Release};
 
 use super::{
     Admission, NodeId, RouteId,
@@ -65,9 +62,8 @@ impl Admission {
         outcome
     }
 
-    /// Has the connections close at times spread over `span`, each once its requests are answered.
-    pub fn close_connections(&mut self, span: Duration, now: Moment) {
-        self.closing = Some((now, span));
+    /// Wakes every connection, as any revision does.
+    pub fn wake_connections(&mut self, now: Moment) {
         self.revise(now);
     }
 

@@ -27,7 +27,9 @@ const OFFERED: [&str; 13] = [
 /// Hidden options that a client could still ask for, after which its requests could not be read.
 const CHANGES_LAYOUT: [&[u8]; 2] = [b"SCYLLA_USE_METADATA_ID", b"TABLETS_ROUTING_V2_EXPERIMENTAL"];
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// It is handed to the next process in an upgrade, so a field keeps its name and type.
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(default)]
 pub struct Startup {
     pub codec: Option<Codec>,
     pub application: Option<String>,

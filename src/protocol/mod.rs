@@ -8,6 +8,7 @@ pub mod decoder;
 pub mod encoder;
 pub mod envelope;
 pub mod handshake;
+pub mod own;
 pub mod reader;
 pub mod request;
 pub mod response;

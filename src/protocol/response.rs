@@ -21,10 +21,12 @@ use super::{
 /// The codes of ERROR.
 pub mod code {
     pub const PROTOCOL: u32 = 0x000A;
+    pub const BAD_CREDENTIALS: u32 = 0x0100;
     pub const UNAVAILABLE: u32 = 0x1000;
     pub const OVERLOADED: u32 = 0x1001;
     pub const WRITE_TIMEOUT: u32 = 0x1100;
     pub const READ_TIMEOUT: u32 = 0x1200;
+    pub const UNAUTHORIZED: u32 = 0x2100;
 }
 
 /// The kinds of RESULT.
@@ -32,6 +34,7 @@ pub mod kind {
     pub const ROWS: u32 = 2;
     pub const SET_KEYSPACE: u32 = 3;
     pub const PREPARED: u32 = 4;
+    pub const SCHEMA_CHANGE: u32 = 5;
 }
 
 /// A reader at the start of a response's message, past any trace id, warnings and custom payload.
@@ -146,6 +149,14 @@ impl NodeEvent<'_> {
         body.put_u32(address.port().into());
         body
     }
+}
+
+/// The event that says that the node at `address` is up.
+pub fn node_up(version: Version, address: SocketAddr) -> Bytes {
+    const EVENT_STREAM: i16 = -1;
+    let event = NodeEvent { change: b"UP", address, before_address: b"\0\x0dSTATUS_CHANGE\0\x02UP" };
+    let header = Header::new(u8::from(version) | RESPONSE, EVENT_STREAM, Opcode::Event);
+    Envelope::new(header, &event.body_with(address)).bytes
 }
 
 /// `message` must be under 32 KiB.

@@ -2,14 +2,16 @@
 
 use std::{future::poll_fn, sync::Arc, task::Poll};
 
-use tokio::net::TcpStream;
+use tokio::{net::TcpStream, time::timeout};
 
-use super::{Proxy, crowding::Visitor, dial::tune, relay::relay, socket::Socket};
+use super::{Proxy, crowding::Visitor, dial::tune, handover::Moved, relay::relay, socket::Socket};
 use crate::{
     admission::Limit,
-    session::{BASE_MEMORY, Ending, Ends, Session},
+    config::Secrets,
+    session::{BASE_MEMORY, Ending, Ends, Handover, Session, Shown},
     telemetry::Closed,
-    topology::{Entrance, NodeKey, rewrite::Link},
+    tls::Connector,
+    topology::{Entrance, NodeKey, rewrite::Link, settings::Mode},
 };
 
 /// One of a node's connections in the ring.
@@ -25,13 +27,31 @@ impl Drop for Attached<'_> {
     }
 }
 
+/// How a client came.
+#[derive(Debug)]
+pub(super) enum Arrival {
+    Accepted(Entrance),
+    /// From another process, with its node's socket.
+    Moved(Box<Moved>, std::net::TcpStream),
+}
+
+/// A client and its node, both connected.
+struct Pair<'a> {
+    client: Socket,
+    node: Socket,
+    ends: Ends,
+    /// `None` if the client has yet to log in.
+    handover: Option<Handover>,
+    _attached: Attached<'a>,
+}
+
 impl Visitor {
-    pub(super) async fn serve(mut self, client: TcpStream, entrance: Entrance) {
+    pub(super) async fn serve(mut self, client: TcpStream, arrival: Arrival) {
         let proxy = Arc::clone(&self.proxy);
         let mut closed =
             Closed { ending: Ending::ClientLeft, client: self.peer, tenant: None, node: None, detail: None };
         closed.ending =
-            proxy.run_session(&mut self, client, entrance, &mut closed).await.unwrap_or_else(|ending| ending);
+            proxy.run_session(&mut self, client, arrival, &mut closed).await.unwrap_or_else(|ending| ending);
         proxy.telemetry.note_closed(closed);
     }
 }
@@ -42,7 +62,7 @@ impl Proxy {
         self: &Arc<Self>,
         visitor: &mut Visitor,
         client: TcpStream,
-        entrance: Entrance,
+        arrival: Arrival,
         closed: &mut Closed,
     ) -> Result<Ending, Ending> {
         visitor.count().await?;
@@ -50,20 +70,20 @@ impl Proxy {
         if !memory.try_grow(BASE_MEMORY) {
             return Err(self.refuse_for_memory());
         }
-        let dialled = tune(&client).and_then(|()| client.local_addr()).map_err(|_| Ending::ClientLeft)?;
-        // Boxed, so that the task does not keep the room that these two need.
-        let (client, certificate) =
-            visitor.unless_displaced(Box::pin(self.greet(client, &mut closed.detail))).await??;
-        let (node, name, attached) = visitor
-            .unless_displaced(Box::pin(self.find_node(entrance)))
-            .await?
-            .ok_or(Ending::NodeUnreachable)?;
-        closed.node = Some(Arc::clone(&name));
-
-        let link = Link { node: attached.node, dialled: dialled.ip().to_canonical() };
-        let ends = Ends { client: closed.client.ip(), certificate, link, node: name };
         let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
+        let Pair { client, node, ends, handover, _attached } = match arrival {
+            // Boxed, so that the task does not keep the room that this needs.
+            Arrival::Accepted(entrance) => {
+                visitor.unless_displaced(Box::pin(self.pair_up(client, entrance, closed))).await??
+            }
+            Arrival::Moved(moved, node) => self.adopt(client, node, *moved).ok_or(Ending::NodeUnreachable)?,
+        };
+        closed.node = Some(Arc::clone(&ends.node));
+
         let mut session = Session::new(Arc::clone(&self.context), ends, memory, waker, self.now());
+        if let Some(handover) = handover {
+            session.resume(handover)?;
+        }
         let ending = relay(visitor, &mut session, client, node, &mut closed.detail).await;
         closed.tenant = session.tenant().cloned();
         Ok(ending)
@@ -73,7 +93,59 @@ impl Proxy {
         Ending::Refused(self.context.admission.lock().refuse_connection(Limit::Memory))
     }
 
-    async fn find_node(&self, entrance: Entrance) -> Option<(Socket, Arc<str>, Attached<'_>)> {
+    async fn pair_up(
+        &self,
+        client: TcpStream,
+        entrance: Entrance,
+        closed: &mut Closed,
+    ) -> Result<Pair<'_>, Ending> {
+        let dialled = tune(&client).and_then(|()| client.local_addr()).map_err(|_| Ending::ClientLeft)?;
+        let (client, certificate) = self.greet(client, &mut closed.detail).await?;
+        // Read once, so that the certificate that the session is told of is the one that was shown.
+        let secrets = self.secrets();
+        let found = timeout(self.context.timeouts().handshake, self.find_node(entrance, &secrets)).await;
+        let (node, name, attached) = found.ok().flatten().ok_or(Ending::NodeUnreachable)?;
+        let shown_to_node = match self.context.ring.lock().mode() {
+            _ if !secrets.connector.as_ref().is_some_and(Connector::has_certificate) => Shown::Nothing,
+            Mode::Sidecar => Shown::Applications,
+            Mode::Colocated | Mode::Gateway => Shown::Proxys,
+        };
+        let ends = Ends {
+            client: closed.client.ip(),
+            certificate,
+            shown_to_node,
+            is_plain: matches!((&client, &node), (Socket::Plain(_), Socket::Plain(_))),
+            link: Link::new(attached.node, dialled.ip().to_canonical()),
+            node: name,
+        };
+        Ok(Pair { client, node, ends, handover: None, _attached: attached })
+    }
+
+    fn adopt(&self, client: TcpStream, node: std::net::TcpStream, moved: Moved) -> Option<Pair<'_>> {
+        let node = TcpStream::from_std(node).ok()?;
+        let key = self.context.ring.lock().adopt(&moved.node, self.now())?;
+        let ends = Ends {
+            client: moved.client.ip(),
+            certificate: Vec::new(),
+            shown_to_node: Shown::Nothing,
+            is_plain: true,
+            link: Link::new(key, moved.dialled),
+            node: moved.node.to_string().into(),
+        };
+        Some(Pair {
+            client: Socket::Plain(client),
+            node: Socket::Plain(node),
+            ends,
+            handover: Some(moved.session),
+            _attached: Attached { proxy: self, node: key, established: true },
+        })
+    }
+
+    async fn find_node(
+        &self,
+        entrance: Entrance,
+        secrets: &Secrets,
+    ) -> Option<(Socket, Arc<str>, Attached<'_>)> {
         let targets = self.context.ring.lock().routes(entrance);
         for target in targets {
             let name = target.dial.to_string();
@@ -82,7 +154,7 @@ impl Proxy {
             }
             self.context.ring.lock().attach(target.key);
             let mut attached = Attached { proxy: self, node: target.key, established: false };
-            let Some(socket) = self.dial(&target).await else { continue };
+            let Some(socket) = self.dial_with(&target, secrets).await else { continue };
             attached.established = self.context.ring.lock().establish(target.key, entrance);
             if attached.established {
                 return Some((socket, name.into(), attached));

@@ -12,8 +12,8 @@ use std::{
 
 use tokio::{net::TcpStream, sync::oneshot};
 
-use super::Proxy;
-use crate::{admission::doorway::Visit, session::Ending, topology::Entrance};
+use super::{Proxy, client::Arrival};
+use crate::{admission::doorway::Visit, session::Ending};
 
 const COMPLAIN_EVERY: Duration = Duration::from_secs(10);
 
@@ -91,7 +91,7 @@ impl Drop for Visitor {
 }
 
 impl Proxy {
-    pub(super) fn welcome(self: &Arc<Self>, client: TcpStream, peer: SocketAddr, entrance: Entrance) {
+    pub(super) fn welcome(self: &Arc<Self>, client: TcpStream, peer: SocketAddr, arrival: Arrival) {
         let (displacer, displacement) = oneshot::channel();
         let visit = self.doorway.lock().enter(peer.ip(), displacer, self.now());
         let visitor = Visitor {
@@ -104,11 +104,11 @@ impl Proxy {
             successor: None,
         };
         match self.workers.next() {
-            None => tokio::spawn(visitor.serve(client, entrance)),
+            None => tokio::spawn(visitor.serve(client, arrival)),
             Some(worker) => {
                 let _inside = worker.enter();
                 let Ok(client) = client.into_std().and_then(TcpStream::from_std) else { return };
-                tokio::spawn(visitor.serve(client, entrance))
+                tokio::spawn(visitor.serve(client, arrival))
             }
         };
     }

@@ -12,7 +12,7 @@ use super::{
     Proxy,
     socket::{Socket, TLS_MEMORY},
 };
-use crate::{tls, topology::Target};
+use crate::{config::Secrets, tls, topology::Target};
 
 /// Drivers send a heartbeat every 30 s, so this only finds peers that vanished without having sent any.
 const KEEPALIVE: Duration = Duration::from_secs(60);
@@ -30,7 +30,11 @@ pub(super) fn lacks_descriptors(error: &io::Error) -> bool {
 impl Proxy {
     /// Connects to the node, and tells the ring and its breaker how that went.
     pub(super) async fn dial(&self, target: &Target) -> Option<Socket> {
-        let mut outcome = self.connect(target).await;
+        self.dial_with(target, &self.secrets()).await
+    }
+
+    pub(super) async fn dial_with(&self, target: &Target, secrets: &Secrets) -> Option<Socket> {
+        let mut outcome = self.connect(target, secrets).await;
         while let Some(error) = outcome.as_ref().err().filter(|error| lacks_descriptors(error)) {
             if !self.make_room(None).await {
                 self.complain(error);
@@ -38,7 +42,7 @@ impl Proxy {
                 self.context.ring.lock().postpone_check(target.key, self.now());
                 return None;
             }
-            outcome = self.connect(target).await;
+            outcome = self.connect(target, secrets).await;
         }
         let address = outcome.as_ref().ok().and_then(|socket| socket.tcp().peer_addr().ok());
         let changed = self.context.ring.lock().note_dial(target.key, address, self.now());
@@ -53,8 +57,8 @@ impl Proxy {
         outcome.ok()
     }
 
-    async fn connect(&self, target: &Target) -> io::Result<Socket> {
-        let (limit, secrets) = (self.context.timeouts().connect, self.secrets());
+    async fn connect(&self, target: &Target, secrets: &Secrets) -> io::Result<Socket> {
+        let limit = self.context.timeouts().connect;
         let socket = Self::reach(target, limit).await?;
         let Some(connector) = &secrets.connector else { return Ok(Socket::Plain(socket)) };
         let stream = timeout(limit, connector.connect(&target.dial.host, socket))

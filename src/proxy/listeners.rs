@@ -15,14 +15,14 @@ use tokio::{
     task::AbortHandle,
 };
 
-use super::{Proxy, dial::lacks_descriptors};
+use super::{Proxy, client::Arrival, dial::lacks_descriptors};
 use crate::{liveness::LIVENESS, topology::Entrance};
 
 /// Room for the connections of many drivers that reconnect at once. The system may allow less.
 const BACKLOG: u32 = 4096;
 
 /// Accepting fails when there are no file descriptors left, and would fail again at once.
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+pub(super) const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 /// The task that accepts at each of a sidecar's addresses for its nodes. `None` where binding has failed.
 #[derive(Debug, Default)]
@@ -46,7 +46,7 @@ impl Proxy {
     pub(super) async fn accept(self: Arc<Self>, listener: TcpListener, entrance: Entrance) {
         while let Some(accepted) = self.closed.run_until_cancelled(listener.accept()).await {
             match accepted {
-                Ok((client, peer)) => self.welcome(client, peer, entrance),
+                Ok((client, peer)) => self.welcome(client, peer, Arrival::Accepted(entrance)),
                 Err(error) if lacks_descriptors(&error) && self.make_room(None).await => {}
                 Err(error) => {
                     self.complain(&error);
@@ -54,11 +54,12 @@ impl Proxy {
                 }
             }
         }
-        // Closing the listener would reset the connections that the system has already accepted.
+        // Closing the listener would reset the connections that the system has already accepted. The bound is
+        // above what its queue holds, and ends the loop if clients keep coming.
         let Ok(listener) = listener.into_std() else { return };
-        for (client, peer) in iter::from_fn(|| listener.accept().ok()).take(BACKLOG as usize) {
+        for (client, peer) in iter::from_fn(|| listener.accept().ok()).take(2 * BACKLOG as usize) {
             if let Ok(client) = client.set_nonblocking(true).and_then(|()| TcpStream::from_std(client)) {
-                self.welcome(client, peer, entrance);
+                self.welcome(client, peer, Arrival::Accepted(entrance));
             }
         }
     }

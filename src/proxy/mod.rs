@@ -6,6 +6,7 @@ mod dial;
 #[cfg(feature = "fleet")]
 pub mod fleet;
 mod greet;
+mod handover;
 mod heap;
 mod listeners;
 mod niceness;
@@ -22,7 +23,7 @@ mod workers;
 use std::{
     io,
     net::SocketAddr,
-    sync::{Arc, atomic::AtomicBool},
+    sync::{Arc, OnceLock, atomic::AtomicBool},
     time::{Duration, UNIX_EPOCH},
 };
 
@@ -61,6 +62,10 @@ pub struct Proxy {
     doorway: Mutex<Doorway<crowding::Displacer>>,
     /// Whether another process may hold its addresses.
     takes_over: bool,
+    /// Which of the names for this address it has, at which another process can hand over to it.
+    place: Option<u8>,
+    /// Once it is stopping, the process that takes its connections.
+    successor: OnceLock<handover::Channel>,
     stopping: AtomicBool,
     /// Cancelled when it accepts no more clients.
     closed: CancellationToken,
@@ -82,6 +87,7 @@ impl Proxy {
         context.sampler = Sampler::new(config.traces.as_ref().map(|traces| traces.sample));
         let context = Arc::new(context);
         let started = Instant::now();
+        let (place, handovers) = handover::take_place(listen).unzip();
         let proxy = Arc::new(Self {
             listen,
             limits: TemporaryLimits::start(config, listen, Arc::clone(&context), started)?,
@@ -98,6 +104,8 @@ impl Proxy {
             last_complaint: Mutex::default(),
             doorway: Mutex::default(),
             takes_over,
+            place,
+            successor: OnceLock::new(),
             stopping: AtomicBool::new(false),
             closed: CancellationToken::new(),
             started,
@@ -106,6 +114,9 @@ impl Proxy {
         proxy.read_wall_clock();
         proxy.bind_homes();
         LIVENESS.spawn("accept", Arc::clone(&proxy).accept(listener, Entrance::Listen));
+        if let Some(handovers) = handovers {
+            LIVENESS.spawn("handover", Arc::clone(&proxy).receive_sessions(handovers));
+        }
         proxy.start_upkeep();
         Ok(proxy)
     }

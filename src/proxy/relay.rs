@@ -88,6 +88,7 @@ impl Relay<'_> {
         }
         let failed = self.write(cx);
         let deadline = self.session.settle();
+        self.visitor.proxy.offer(self.session, self.visitor.peer, [&self.client, &self.node]);
 
         if self.session.client_side() == ClientSide::Closed {
             self.client = None;

@@ -5,6 +5,7 @@ use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 use tokio::time::{sleep, timeout};
 
 use super::Proxy;
+use crate::session::StopPlan;
 
 /// Connections close this far apart on average, if there is time. A driver waits about a second to reconnect, and
 /// needs its other connections meanwhile.
@@ -20,15 +21,26 @@ impl Proxy {
         sleep(grace).await;
     }
 
-    /// Accepts no more clients, and closes the connections one by one.
+    /// Accepts no more clients, and hands the connections to the next process or closes them one by one.
     pub async fn drain(&self) {
         self.stopping.store(true, Relaxed);
+        // First, since a sidecar's successor listens at the nodes' addresses only once it has been told of them.
+        let hands_over = self.find_successor().await.is_some_and(|next| self.successor.set(next).is_ok());
         self.closed.cancel();
         let (limit, open) = (self.shutdown.lock().drain, || self.context.admission.lock().connections());
         // The last ones need time for their answers.
-        let span = SPACING.saturating_mul(open().try_into().unwrap_or(u32::MAX)).min(limit / 4 * 3);
-        tracing::info!(connections = open(), "draining");
-        self.context.admission.lock().close_connections(span, self.now());
+        let longest = limit / 4 * 3;
+        let span = SPACING.saturating_mul(open().try_into().unwrap_or(u32::MAX)).min(longest);
+        tracing::info!(connections = open(), hands_over, "draining");
+        let from = self.now();
+        let nodes = self.context.ring.lock().nodes_in_use();
+        _ = self.context.stop_plan.set(StopPlan {
+            from,
+            span,
+            nodes,
+            move_until: hands_over.then(|| from + longest),
+        });
+        self.context.admission.lock().wake_connections(from);
         let emptied = timeout(limit, async {
             sleep(POLL).await;
             while open() > 0 {

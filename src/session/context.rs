@@ -1,8 +1,10 @@
 //! What all sessions of one proxy share.
 
+use std::sync::OnceLock;
+
 use parking_lot::{Mutex, RwLock};
 
-use super::{samples::Sampler, timeouts::Timeouts};
+use super::{StopPlan, samples::Sampler, timeouts::Timeouts};
 use crate::{
     admission::{Admission, Reloaded, logins::Logins, memory::Pool, policy::Policy},
     moment::Moment,
@@ -20,6 +22,7 @@ pub struct Context {
     pub memory: Pool,
     pub logins: Logins,
     pub sampler: Sampler,
+    pub stop_plan: OnceLock<StopPlan>,
     timeouts: RwLock<Timeouts>,
 }
 
@@ -35,6 +38,7 @@ impl Context {
             sampler: Sampler::new(None),
             admission: Mutex::new(admission),
             ring: Mutex::new(Ring::new(topology)),
+            stop_plan: OnceLock::new(),
             timeouts: RwLock::new(timeouts),
         }
     }

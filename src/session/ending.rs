@@ -23,6 +23,14 @@ pub enum Ending {
     TlsHandshake,
     #[error("the proxy is stopping")]
     Stopping,
+    #[error("the connection was handed to the next process")]
+    HandedOver,
+    #[error(
+        "the node logs clients in by certificate, and would give this one the proxy's role; use password logins, with PasswordAuthenticator or with no certificate under [cassandra.tls], or give each application a sidecar"
+    )]
+    CertificateLogin,
+    #[error("the node did not say whether it logged the client in by the proxy's certificate")]
+    CertificateUnchecked,
     #[error("no node accepted the connection")]
     NodeUnreachable,
     #[error("the client must choose another protocol version or other options")]
@@ -53,6 +61,8 @@ impl Ending {
             Self::NodeLeft | Self::NodeLeftAtOnce => "node_closed",
             Self::UnexpectedTls | Self::ExpectedTls | Self::TlsHandshake => "tls",
             Self::Stopping => "stopping",
+            Self::HandedOver => "handed_over",
+            Self::CertificateLogin | Self::CertificateUnchecked => "certificate_login",
             Self::Displaced => "displaced",
             Self::NodeUnreachable => "node_unreachable",
             Self::Negotiation => "negotiation",

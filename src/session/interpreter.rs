@@ -176,7 +176,8 @@ impl Interpreter {
                         let reads = matches!(statement.parts.as_slice(), [part] if matches!(part.kind, Kind::Read | Kind::Scan));
                         purpose = if reads { Purpose::Read } else { Purpose::Write };
                         let demand = reading.finish(statement.count, statement.digest, &parameters);
-                        (Some(demand), if known { Expect::Plain } else { ring(None) })
+                        let expect = if statement.is_ddl() { Expect::Schema(now) } else { Expect::Plain };
+                        (Some(demand), if known { expect } else { ring(None) })
                     }
                     Role::Use => (self.control(Control::Connection, "USE", reading)?, Expect::Use),
                     Role::SchemaRead => {
@@ -284,6 +285,7 @@ impl Interpreter {
                         in_batch: false,
                     };
                     if !matches!(statement.role, Role::Work)
+                        || statement.is_ddl()
                         || !(rules_are_idle || terms.rules.leave_alone(call))
                     {
                         return None;

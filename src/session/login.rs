@@ -6,8 +6,8 @@ use bytes::Bytes;
 
 use super::{
     Intake,
+    certificate::{CertificateCheck, Shown},
     ending::{Ending, NodeFault, Violation},
-    streams::unpinned,
     wires::Wires,
 };
 use crate::admission::logins::Place;
@@ -53,9 +53,14 @@ pub(super) struct Login {
     startup: Option<Startup>,
     /// Its place among the node's logins while a token is under way, and the token until it is sent.
     turn: Option<(Place, Option<Bytes>)>,
+    certificate: CertificateCheck,
 }
 
 impl Login {
+    pub fn new(shown: Shown) -> Self {
+        Self { certificate: CertificateCheck::new(shown), ..Self::default() }
+    }
+
     pub fn awaits_first_answer(&self) -> bool {
         self.asked.is_some() && !self.answered
     }
@@ -90,9 +95,9 @@ impl Login {
                 return Err(Violation::LongHandshake.into());
             }
             match self.read(&envelope, wires) {
-                Ok(asked @ Asked::Token(_)) => {
-                    self.asked = Some(asked);
-                    self.turn = Some((enter(), Some(unpinned(&envelope.bytes))));
+                Ok(Asked::Token(user)) => {
+                    self.turn = Some((enter(), Some(self.certificate.token(&envelope, user.is_some()))));
+                    self.asked = Some(Asked::Token(user));
                 }
                 Ok(asked) => {
                     self.asked = Some(asked);
@@ -127,6 +132,8 @@ impl Login {
     pub fn take_answers(&mut self, wires: &mut Wires) -> Result<Option<Accepted>, Ending> {
         while let Some(frame) = wires.from_node.next_frame().map_err(NodeFault::from)? {
             let Frame::Whole(answer) = frame else { return Err(NodeFault::TooLarge.into()) };
+            let codec = if let Some(Asked::Startup(startup)) = &self.asked { startup.codec } else { None };
+            let Some(answer) = self.certificate.take_answer(answer, codec, wires)? else { continue };
             (self.turn, self.answered) = (None, true);
             // A node that refuses the version answers on stream 0, so streams are not compared.
             match (self.asked.take(), answer.header.opcode()) {
@@ -145,6 +152,7 @@ impl Login {
                 }
                 (Some(Asked::Token(user)), Some(Opcode::AuthSuccess)) => {
                     let startup = self.startup.take().unwrap_or_default();
+                    let user = user.filter(|_| self.certificate.proves_user());
                     return Ok(Some(Accepted { startup, user, answer }));
                 }
                 (Some(_), _) | (None, Some(Opcode::Error)) => wires.answer(&answer.bytes),

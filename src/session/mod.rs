@@ -4,14 +4,18 @@
 //! calls [`Session::settle`]. The two sides end separately: the node's stays until its answers are in, since
 //! the node goes on working, and the client's until it has been told why.
 
+mod agreement;
 mod allowance;
 mod arrivals;
 mod barrier;
+mod certificate;
 mod context;
 mod ending;
 mod interpreter;
+mod leaving;
 mod login;
 mod patience;
+mod reminder;
 pub mod samples;
 mod streams;
 pub mod timeouts;
@@ -26,9 +30,17 @@ use std::{io::IoSlice, mem, net::IpAddr, sync::Arc, task::Waker};
 
 use bytes::BytesMut;
 
-pub use self::{context::Context, ending::Ending, login::TLS_HANDSHAKE, upkeep::LINGER};
+pub use self::{
+    certificate::Shown,
+    context::Context,
+    ending::Ending,
+    leaving::{Handover, StopPlan},
+    login::TLS_HANDSHAKE,
+    upkeep::LINGER,
+};
 use self::{
     ending::NodeFault,
+    leaving::Leaving,
     login::{Accepted, Login},
     patience::Patience,
     traffic::Traffic,
@@ -39,7 +51,7 @@ use crate::{
     admission::{ClientOptions, Identity, Limit, memory::Account},
     moment::Moment,
     protocol::{decoder::Decoder, encoder::Encoder, envelope::CONNECTION_STREAM},
-    topology::rewrite::Link,
+    topology::{NodeKey, rewrite::Link},
 };
 
 /// What a session holds with no buffers: itself, its task and its sockets' registrations.
@@ -79,6 +91,9 @@ pub struct Ends {
     pub client: IpAddr,
     /// The names in the client's certificate.
     pub certificate: Vec<String>,
+    pub shown_to_node: Shown,
+    /// Whether neither side has TLS.
+    pub is_plain: bool,
     pub link: Link,
     /// The node's name in metrics.
     pub node: Arc<str>,
@@ -98,29 +113,37 @@ pub struct Session {
     node_open: bool,
     ending: Option<Ending>,
     ring_changed: bool,
+    last_reminded: Option<NodeKey>,
+    leaving: Leaving,
 }
 
 impl Session {
     /// `waker` is woken when admission has decided about a request that waits.
     pub fn new(context: Arc<Context>, ends: Ends, memory: Account, waker: Waker, now: Moment) -> Self {
         Self {
+            phase: Phase::Login(Login::new(ends.shown_to_node)),
             context,
             ends,
             waker,
             wires: Wires::new(),
             memory,
-            phase: Phase::Login(Login::default()),
             intake: Intake::Hungry,
             clocks: Clocks::new(now),
             client: ClientSide::Open,
             node_open: true,
             ending: None,
             ring_changed: false,
+            last_reminded: None,
+            leaving: Leaving::default(),
         }
     }
 
     pub fn client_side(&self) -> ClientSide {
         self.client
+    }
+
+    pub fn link(&self) -> Link {
+        self.ends.link
     }
 
     pub fn is_node_open(&self) -> bool {
@@ -141,7 +164,7 @@ impl Session {
 
     pub fn wants_client_bytes(&self) -> bool {
         self.client == ClientSide::Closing
-            || (self.client == ClientSide::Open && self.intake == Intake::Hungry)
+            || (self.client == ClientSide::Open && self.intake == Intake::Hungry && !self.pauses_to_move())
     }
 
     /// Unread answers pile up in a node's heap, so it is read unless they would outgrow the proxy's memory. That takes
@@ -264,6 +287,8 @@ impl Session {
         {
             self.intake = intake;
         }
+        self.remind_of_nodes();
+        self.follow_stop_plan(now);
         // A message or segment that has begun is given room for all of it, or waits.
         if self.intake == Intake::Hungry
             && self.wires.from_client.is_partway()
@@ -287,6 +312,7 @@ impl Session {
                 traffic.take_answers(&self.context, self.ends.link, &mut self.wires, free, now);
             self.ring_changed |= outcome != Ok(false);
             outcome?;
+            traffic.agreement.step(&mut self.wires, now);
         }
         Ok(())
     }
@@ -324,6 +350,8 @@ impl Session {
             self.context.admission.lock().join(identity, &self.ends.node, options, self.waker.clone());
         let membership = joined.map_err(|exceeded| Ending::Refused(exceeded.limit))?;
         self.memory.move_to(membership.terms.memory.clone());
+        self.ends.link.is_gocql = reminder::is_gocql(&accepted.startup);
+        self.leaving = Leaving::new(accepted, self.ends.is_plain);
         self.phase = Phase::Traffic(Traffic::new(membership, patience, &self.ends));
         accepted.tell_client(&mut self.wires);
         Ok(())
@@ -334,6 +362,9 @@ impl Session {
         self.ending.get_or_insert(ending);
         if let Ending::Violation(violation) = ending {
             self.wires.protocol_error(CONNECTION_STREAM, violation);
+        }
+        if let Phase::Traffic(traffic) = &mut self.phase {
+            traffic.agreement.give_up(&mut self.wires);
         }
         self.wires.mute();
         let at_once = matches!(ending, Ending::ClientLeft | Ending::UnreadAnswers | Ending::Displaced);

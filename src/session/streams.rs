@@ -24,6 +24,8 @@ pub(super) enum Expect {
     Warning(Box<str>),
     Supported,
     Use,
+    /// The schema may change. With when the request arrived.
+    Schema(Moment),
     Prepared(Box<Statement>),
     /// It may hold nodes' addresses.
     Ring {

@@ -99,13 +99,15 @@ impl Session {
             self.clocks.next_tick.get_or_insert_with(|| now + self.context.timeouts().tick());
         }
         let waits = match &self.phase {
-            Phase::Traffic(traffic) => traffic.deadline(),
+            Phase::Traffic(traffic) => {
+                traffic.deadline().into_iter().chain(traffic.agreement.deadline()).min()
+            }
             Phase::Login(_) => None,
         };
         let retry = (self.intake == Intake::Paused(Limit::Memory) && self.client == ClientSide::Open)
             .then(|| now + MEMORY_RETRY);
         let recheck = (unread > 0).then(|| now + UNREAD_RECHECK);
-        [self.clocks.next_tick, waits, retry, recheck, closes.filter(|at| *at > now)]
+        [self.clocks.next_tick, self.next_try_to_move(), waits, retry, recheck, closes.filter(|at| *at > now)]
             .into_iter()
             .flatten()
             .min()
@@ -137,10 +139,10 @@ impl Session {
 
     /// Whether every request has been answered.
     fn is_quiet(&self) -> bool {
-        matches!(&self.phase, Phase::Traffic(traffic) if traffic.streams.is_empty())
+        matches!(&self.phase, Phase::Traffic(traffic) if traffic.streams.is_empty() && traffic.agreement.is_idle())
     }
 
-    fn is_between_requests(&self) -> bool {
+    pub(super) fn is_between_requests(&self) -> bool {
         self.is_quiet() && self.intake == Intake::Hungry && !self.wires.from_client.is_partway()
     }
 
@@ -165,6 +167,6 @@ impl Session {
             Phase::Traffic(traffic) => traffic.held(),
             Phase::Login(_) => 0,
         };
-        self.memory.set(BASE_MEMORY + self.wires.held() + traffic);
+        self.memory.set(BASE_MEMORY + self.wires.held() + self.leaving.held() + traffic);
     }
 }

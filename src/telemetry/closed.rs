@@ -42,7 +42,10 @@ impl ClosedCounts {
         let examples: Vec<_> = self.0.lock().values_mut().filter_map(take).collect();
         for (Closed { ending, client, tenant, node, detail }, count) in examples {
             let (reason, tenant, node) = (ending.reason(), tenant.as_deref(), node.as_deref());
-            if matches!(ending, Ending::ClientLeft | Ending::Negotiation | Ending::Stopping) {
+            if matches!(
+                ending,
+                Ending::ClientLeft | Ending::Negotiation | Ending::Stopping | Ending::HandedOver
+            ) {
                 tracing::debug!(reason, count, %client, tenant, node, cause = %ending, "connections closed");
             } else {
                 tracing::warn!(reason, count, %client, tenant, node, cause = %ending, detail, "connections closed");

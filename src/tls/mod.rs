@@ -121,6 +121,10 @@ pub struct Connector {
 }
 
 impl Connector {
+    pub fn has_certificate(&self) -> bool {
+        self.config.client_auth_cert_resolver.has_certs()
+    }
+
     pub fn load(settings: &Client) -> Result<Self, String> {
         let verifier = Arc::new(verify::Servers::load(settings.authorities.as_ref(), settings.verify)?);
         let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();

@@ -89,6 +89,11 @@ impl Ring {
         match change {
             b"REMOVED_NODE" => (node.left, node.health) = (true, Health::Down),
             b"DOWN" => (node.health, node.next_check) = (Health::Down, now),
+            // Not every node is checked, so nothing else might end its being down.
+            b"UP" => {
+                node.health = node.health.min(Health::Unknown);
+                node.next_check = now;
+            }
             _ => node.next_check = now,
         }
         Some(key)

@@ -27,6 +27,14 @@ pub struct Link {
     pub node: NodeKey,
     /// The proxy's address that the client dialled.
     pub dialled: IpAddr,
+    pub is_gocql: bool,
+}
+
+impl Link {
+    /// The driver is known only after the login.
+    pub fn new(node: NodeKey, dialled: IpAddr) -> Self {
+        Self { node, dialled, is_gocql: false }
+    }
 }
 
 /// What was asked for.
@@ -90,8 +98,11 @@ impl Ring {
         if asked.skip_metadata {
             rows.skip_metadata();
         }
-        if table == RingTable::Peers && self.mode() == Mode::Gateway {
-            rows.make_last_page();
+        if table == RingTable::Peers {
+            self.last_listed = now;
+            if self.mode() == Mode::Gateway {
+                rows.make_last_page();
+            }
         }
         let mut out = message.since(Reader::new(body)).to_vec();
         rows.write(&mut out, |row| self.rewrite_row(table, &columns, row, link, now))?;
@@ -121,13 +132,20 @@ impl Ring {
                 None if real.is_some() => return false,
                 address => address,
             },
-            (Mode::Colocated, RingTable::Local) => real.or(Some(link.dialled)),
+            // A node behind its proxy may name the loopback address at which only the proxy reaches it.
+            (Mode::Colocated, RingTable::Local) => {
+                real.filter(|real| link.dialled.is_loopback() || !real.is_loopback()).or(Some(link.dialled))
+            }
             (Mode::Colocated, RingTable::Peers) => real,
             (Mode::Gateway, RingTable::Local) => self.settings.advertise_address.or(Some(link.dialled)),
             (Mode::Gateway, RingTable::Peers) => return false,
         };
+        // gocql finds the node that an event names, or that it failed to dial, by its internode address. The Java
+        // drivers need the real one, since they send it back in queries.
+        let hides_internode = link.is_gocql && self.mode() != Mode::Colocated;
         for (column, cell) in columns.iter().zip(row) {
             let value = match (column, address) {
+                (Some(RingColumn::Internode), Some(address)) if hides_internode => ip_cell(address),
                 (Some(RingColumn::Address), Some(address)) => ip_cell(address),
                 (Some(RingColumn::Port), _) => u32::from(self.port()).to_be_bytes().into(),
                 (Some(RingColumn::HostId), _) if self.mode() == Mode::Gateway => GATEWAY_HOST_ID.into(),

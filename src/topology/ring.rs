@@ -8,6 +8,7 @@ use std::{
 
 use super::{
     homes,
+    schema::{Lag, Uuid},
     settings::{Contact, Mode, Settings},
 };
 use crate::moment::Moment;
@@ -15,7 +16,8 @@ use crate::moment::Moment;
 /// More than any Cassandra ring has.
 const MAX_NODES: usize = 4096;
 
-/// A node that has left, or is down, is forgotten once nothing has named it for this long.
+/// A node that has left is forgotten after this long. So is one that is down, once the others have not listed it for
+/// this long: drivers read the lists only when something changes, so silence alone says nothing.
 const FORGET_AFTER: Duration = Duration::from_secs(3600);
 
 /// Contact nodes have the lowest keys, in the order of the configuration.
@@ -67,6 +69,10 @@ pub struct Ring {
     pub(super) primary: NodeKey,
     /// Clients whose node connection is open.
     pub(super) clients: u64,
+    /// When a node last listed its peers.
+    pub(super) last_listed: Moment,
+    /// By host id. Never more than one answer names.
+    pub(super) lags: BTreeMap<Uuid, Lag>,
     next_key: u64,
 }
 
@@ -74,8 +80,15 @@ impl Ring {
     /// `settings.listen` must be the address that was really bound.
     pub fn new(settings: Settings) -> Self {
         let contacts = settings.contacts.clone();
-        let mut ring =
-            Self { settings, nodes: BTreeMap::new(), primary: NodeKey(0), clients: 0, next_key: 0 };
+        let mut ring = Self {
+            settings,
+            nodes: BTreeMap::new(),
+            primary: NodeKey(0),
+            clients: 0,
+            last_listed: Moment::START,
+            lags: BTreeMap::new(),
+            next_key: 0,
+        };
         for contact in contacts {
             ring.add(contact, true, Moment::START);
         }
@@ -115,9 +128,25 @@ impl Ring {
         })
     }
 
+    /// Where a sidecar serves the nodes that are not known to be down, of those that it learnt of after `last`.
+    pub fn live_homes_after(&self, last: Option<NodeKey>) -> Vec<(NodeKey, SocketAddr)> {
+        let live =
+            |(key, node): &(&NodeKey, &Node)| Some(**key) > last && !node.left && node.health != Health::Down;
+        let home = |(key, _): (&NodeKey, &Node)| {
+            Some((*key, SocketAddr::new(self.local_address(*key)?, self.port())))
+        };
+        self.nodes.iter().filter(live).filter_map(home).collect()
+    }
+
+    pub fn nodes_in_use(&self) -> Vec<NodeKey> {
+        self.nodes.iter().filter(|(_, node)| node.connections > 0).map(|(key, _)| *key).collect()
+    }
+
     pub fn forget_stale(&mut self, now: Moment) {
-        let stale =
-            |node: &Node| (node.left || node.health == Health::Down) && now - node.last_named >= FORGET_AFTER;
+        let stale = |node: &Node| {
+            (node.left && now - node.last_named >= FORGET_AFTER)
+                || (node.health == Health::Down && self.last_listed - node.last_named >= FORGET_AFTER)
+        };
         self.nodes.retain(|key, node| {
             node.is_contact || *key == self.primary || node.connections > 0 || !stale(node)
         });
@@ -180,5 +209,54 @@ impl Ring {
         self.next_key += 1;
         self.nodes.insert(key, node);
         Some(key)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{config::Config, topology::learn::Sighting};
+
+    fn with_a_peer(topology: &str) -> (Ring, NodeKey) {
+        let text = format!("[cassandra]\nnodes = ['10.0.0.1']\ntopology = '{topology}'");
+        let mut ring = Ring::new(Config::parse(&text, "proxy.toml").unwrap().topology);
+        let seen =
+            Sighting { address: Some([10, 0, 0, 2].into()), host_id: Some([2; 16]), ..Sighting::default() };
+        let peer = ring.learn_peer(NodeKey(0), &seen, Moment::START).unwrap();
+        (ring, peer)
+    }
+
+    #[test]
+    fn a_node_that_is_down_for_a_day_is_kept_until_the_ring_is_listed_without_it() {
+        for topology in ["sidecar", "gateway"] {
+            let (mut ring, peer) = with_a_peer(topology);
+            ring.note_dial(peer, None, Moment::START);
+            let later = Moment::START + FORGET_AFTER * 24;
+            ring.forget_stale(later);
+            assert_eq!(ring.statuses().len(), 2);
+            ring.last_listed = later;
+            ring.forget_stale(later);
+            assert_eq!(ring.statuses().len(), 1);
+        }
+    }
+
+    #[test]
+    fn a_node_that_is_never_checked_holds_up_one_schema_change_and_no_more() {
+        let (mut ring, _) = with_a_peer("gateway");
+        let longest = Duration::from_secs(10);
+        let mut agrees = |local, peer, seconds| {
+            ring.agrees_on(
+                [local; 16],
+                &[([2; 16], [peer; 16])],
+                longest,
+                Moment::START + Duration::from_secs(seconds),
+            )
+        };
+        assert_eq!(
+            [agrees(1, 0, 0), agrees(1, 0, 9), agrees(1, 0, 10), agrees(2, 0, 60)],
+            [false, false, true, true]
+        );
+        // It is back, and is waited for again.
+        assert_eq!([agrees(3, 2, 120), agrees(3, 3, 121)], [false, true]);
     }
 }

@@ -12,9 +12,6 @@ use super::{
 };
 use crate::moment::Moment;
 
-/// A driver gives up on a connection after about 5 s, so more tries than this would be wasted.
-const MAX_TRIES: usize = 3;
-
 /// How often a node with no connection is checked.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -42,7 +39,9 @@ impl Target {
     pub fn choose(&self, mut resolved: Vec<SocketAddr>) -> Vec<SocketAddr> {
         resolved.sort_by_key(|address| Some(*address) != self.last);
         let still_there = resolved.first() == self.last.as_ref();
-        resolved.truncate(if self.pinned && still_there { 1 } else { MAX_TRIES });
+        if self.pinned && still_there {
+            resolved.truncate(1);
+        }
         resolved
     }
 }
@@ -50,7 +49,7 @@ impl Target {
 impl Ring {
     /// The nodes to try for a new client, in order.
     pub fn routes(&mut self, entrance: Entrance) -> Vec<Target> {
-        let mut nodes: Vec<_> = match (self.mode(), entrance) {
+        let nodes: Vec<_> = match (self.mode(), entrance) {
             (_, Entrance::Home(home)) => {
                 self.nodes.iter().filter(|(_, node)| node.home.map(IpAddr::V4) == Some(home)).collect()
             }
@@ -72,7 +71,6 @@ impl Ring {
                 nodes
             }
         };
-        nodes.truncate(MAX_TRIES);
         nodes.into_iter().map(|(key, node)| self.target(*key, node)).collect()
     }
 
@@ -107,7 +105,12 @@ impl Ring {
 
     /// Records where a dial connected, if it did. True if that changed whether the node is down.
     pub fn note_dial(&mut self, key: NodeKey, connected: Option<SocketAddr>, now: Moment) -> bool {
+        let is_sidecar = self.mode() == Mode::Sidecar;
         let Some(node) = self.nodes.get_mut(&key) else { return false };
+        if is_sidecar {
+            // It dials a peer only for a driver, which still knows the node and needs its address kept.
+            node.last_named = now;
+        }
         if connected.is_some() && node.resolved.is_some() && connected != node.resolved {
             // The name leads elsewhere, so what was advertised there has to be learnt again.
             (node.advertised, node.advertised_port, node.left) = (None, None, false);

@@ -6,6 +6,7 @@ use std::{
 };
 
 use ipnet::Ipv4Net;
+use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
@@ -25,7 +26,7 @@ pub struct Settings {
     pub local_range: Ipv4Net,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum Mode {
     /// Drivers see the real ring, each node at a loopback address of its own.
     Sidecar,
@@ -36,7 +37,7 @@ pub enum Mode {
 }
 
 /// A node as the configuration names it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Contact {
     /// A name or an IP address, without brackets.
     pub host: String,

@@ -109,6 +109,9 @@ impl Connection {
         let answer = match (&request.message, &self.stage) {
             (Message::Options, Stage::New | Stage::Ready) => supported(&state.settings),
             (Message::Startup(options), Stage::New) => return self.start(envelope.stream, options, state),
+            (Message::AuthResponse(_), Stage::Authenticating) if state.settings.logs_in_by_certificate => {
+                self.authenticate(format!("\0certificate\0{PASSWORD}").as_bytes())
+            }
             (Message::AuthResponse(token), Stage::Authenticating) if state.settings.slow_logins => {
                 let (opcode, body) = self.authenticate(token);
                 let answer = self.outbox.envelope(envelope.stream, opcode, body);
@@ -162,7 +165,7 @@ impl Connection {
         }
         if state.settings.passwords {
             let mut body = Vec::new();
-            body.put_string("org.apache.cassandra.auth.PasswordAuthenticator");
+            body.put_string(state.settings.authenticator);
             self.outbox.answer(stream, (opcode::AUTHENTICATE, body));
             self.stage = Stage::Authenticating;
         } else {
@@ -197,6 +200,7 @@ impl Connection {
             Err(id) => return self.outbox.answer(stream, statements::unprepared(&id)),
         };
         let answer = self.with_prefixes(stream, statement.run(&request, &state.settings), &request, state);
+        state.peer_reads += usize::from(statement.reads_peers());
         if let Some(keyspace) = statement.used_keyspace() {
             self.keyspace = Some(keyspace.into());
         }

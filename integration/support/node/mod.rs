@@ -58,6 +58,10 @@ impl Member {
 pub struct Settings {
     pub product: Product,
     pub passwords: bool,
+    /// The class that it names when it asks for a password.
+    pub authenticator: &'static str,
+    /// Whether a client has a role whatever its token, or without one.
+    pub logs_in_by_certificate: bool,
     pub supported: BTreeMap<String, Vec<String>>,
     /// Added to every RESULT from v4 on.
     pub warning: Option<String>,
@@ -101,6 +105,7 @@ struct State {
     registered: HashMap<SocketAddr, Outbox>,
     /// Received bytes that broke the protocol.
     faults: Vec<String>,
+    peer_reads: usize,
     dropped: bool,
 }
 
@@ -134,6 +139,8 @@ impl Node {
         let settings = Settings {
             product: Product::Cassandra5,
             passwords: true,
+            authenticator: "org.apache.cassandra.auth.PasswordAuthenticator",
+            logs_in_by_certificate: false,
             supported: supported
                 .map(|(key, list)| (key.into(), list.iter().map(|&v| v.into()).collect()))
                 .into(),
@@ -163,6 +170,7 @@ impl Node {
             sockets: HashMap::new(),
             registered: HashMap::new(),
             faults: vec![],
+            peer_reads: 0,
             dropped: false,
         };
         let shared = Arc::new(Shared { state: Mutex::new(state), schedule_changed: Condvar::new() });
@@ -239,6 +247,11 @@ impl Node {
 
     pub fn executed_streams(&self) -> Vec<i16> {
         self.shared.state.lock().executed.iter().map(|executed| executed.stream).collect()
+    }
+
+    /// How often a peers table has been read.
+    pub fn peer_reads(&self) -> usize {
+        self.shared.state.lock().peer_reads
     }
 
     pub fn startups(&self) -> Vec<BTreeMap<String, String>> {

@@ -22,6 +22,8 @@ const VOID: i32 = 1;
 const ROWS: i32 = 2;
 const SET_KEYSPACE: i32 = 3;
 const PREPARED: i32 = 4;
+const SCHEMA_CHANGE: i32 = 5;
+const UNAUTHORIZED: i32 = 0x2100;
 
 const GLOBAL_TABLE: i32 = 0x01;
 const MORE_PAGES: i32 = 0x02;
@@ -87,6 +89,10 @@ impl Statement {
         matches!(self.kind, Kind::Read(_) | Kind::Write)
     }
 
+    pub fn reads_peers(&self) -> bool {
+        matches!(&self.kind, Kind::Topology { table, .. } if table != "local")
+    }
+
     pub fn used_keyspace(&self) -> Option<&str> {
         if let Kind::Use(keyspace) = &self.kind { Some(keyspace) } else { None }
     }
@@ -137,6 +143,14 @@ impl Statement {
             settings.failing.filter(|(text, _)| self.is_work() && self.text.contains(text))
         {
             return error(code, "The node failed");
+        }
+        if self.text.starts_with("LIST ROLES") && !(settings.passwords || settings.logs_in_by_certificate) {
+            return error(UNAUTHORIZED, "You have to be logged in and not anonymous to perform this request");
+        }
+        if self.text.starts_with("CREATE TABLE") {
+            let mut body = SCHEMA_CHANGE.to_be_bytes().to_vec();
+            ["CREATED", "TABLE", "app", "new"].into_iter().for_each(|word| body.put_string(word));
+            return (opcode::RESULT, body);
         }
         if let Kind::Use(keyspace) = &self.kind {
             let mut body = SET_KEYSPACE.to_be_bytes().to_vec();

@@ -72,11 +72,13 @@ impl Pair {
 
     fn speaking(context: &Arc<Context>, version: u8, framing: Framing, rng: &mut Rng, now: Moment) -> Self {
         let address = Ipv4Addr::new(127, 0, 0, rng.u8(1..4)).into();
-        let link = Link { node: context.ring.lock().routes(Entrance::Listen)[0].key, dialled: address };
+        let link = Link::new(context.ring.lock().routes(Entrance::Listen)[0].key, address);
         let ends = Ends {
             client: address,
             link,
             certificate: Vec::new(),
+            shown_to_node: Default::default(),
+            is_plain: true,
             node: format!("node{}", rng.u8(..2)).into(),
         };
         let options: &[u8] =

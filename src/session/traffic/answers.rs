@@ -10,8 +10,14 @@ use crate::{
         envelope::{CONNECTION_STREAM, Envelope, Header, flag},
         response::{self, Event, code, kind},
     },
-    session::{Context, ending::NodeFault, interpreter::learn_prepared, streams::Expect, wires::Wires},
-    topology::rewrite::{Asked, Link},
+    session::{
+        Context, agreement::longest_hold, ending::NodeFault, interpreter::learn_prepared, streams::Expect,
+        wires::Wires,
+    },
+    topology::{
+        rewrite::{Asked, Link},
+        settings::Mode,
+    },
 };
 
 /// A large message that is taken in pieces as it arrives.
@@ -109,6 +115,9 @@ impl Traffic {
             None if signal == Signal::Overloaded && answer.header.stream == CONNECTION_STREAM => {
                 self.streams.note_shed()
             }
+            None if self.agreement.awaits(answer.header.stream) => {
+                self.agreement.take_answer(answer, at.context, wires, at.now);
+            }
             None => return take_unasked(answer, wires, at),
             Some(Expect::Plain) => wires.answer(&answer.bytes),
             Some(Expect::Warning(warning)) => {
@@ -140,6 +149,14 @@ impl Traffic {
             (kind::SET_KEYSPACE, _) => self.interpreter.keyspace = Some(result.string()?.into()),
             (kind::PREPARED, Expect::Prepared(statement)) => {
                 learn_prepared(&self.membership.terms, *statement, result, wires.version)?;
+            }
+            (kind::SCHEMA_CHANGE, expect)
+                if !self.abandoned && at.context.ring.lock().mode() == Mode::Gateway =>
+            {
+                let arrived = if let Expect::Schema(arrived) = expect { arrived } else { at.now };
+                let longest = longest_hold(self.patience.max_wait(), self.membership.terms.max_wait);
+                self.agreement.hold(answer, arrived + longest);
+                return Ok(false);
             }
             (kind::ROWS, Expect::Ring { selection, skip_metadata }) => {
                 let asked = Asked { selection: selection.as_deref().unwrap_or_default(), skip_metadata };

@@ -11,8 +11,8 @@ use std::collections::VecDeque;
 
 use self::{answers::Passing, watched::Watched};
 use super::{
-    Context, Ends, arrivals::Arrivals, barrier::Barrier, interpreter::Interpreter, patience::Patience,
-    streams::Streams,
+    Context, Ends, agreement::Agreement, arrivals::Arrivals, barrier::Barrier, interpreter::Interpreter,
+    patience::Patience, streams::Streams,
 };
 use crate::{
     admission::{Answer, Ask, Demand, Limit, Mail, Membership, Permit},
@@ -23,7 +23,9 @@ use crate::{
 pub(super) struct Traffic {
     pub membership: Membership,
     pub streams: Streams,
-    interpreter: Interpreter,
+    pub interpreter: Interpreter,
+    pub agreement: Agreement,
+    pub closes: Option<Moment>,
     barrier: Barrier,
     patience: Patience,
     pub arrivals: Arrivals,
@@ -61,6 +63,8 @@ impl Traffic {
     pub fn new(membership: Membership, patience: Patience, ends: &Ends) -> Self {
         Self {
             interpreter: Interpreter::new(ends),
+            agreement: Agreement::default(),
+            closes: None,
             watched: Watched::default(),
             membership,
             streams: Streams::default(),
@@ -123,10 +127,9 @@ impl Traffic {
         Some(demand.as_ref()?.arrived? + self.membership.terms.max_wait)
     }
 
-    /// When it is to close, once the proxy is stopping. A driver's control connection goes first, since a sidecar
-    /// that takes this one's place learns the ring from it.
+    /// When it is to close, once the proxy is stopping.
     pub fn closes_at(&self) -> Option<Moment> {
-        self.membership.terms.closes.map(|(first, own)| if self.interpreter.registered { first } else { own })
+        self.closes
     }
 
     /// Whether requests that are not yet submitted lie in the read buffer.
@@ -138,6 +141,7 @@ impl Traffic {
     pub fn held(&self) -> usize {
         self.streams.held()
             + self.membership.held()
+            + self.agreement.held()
             + self.watched.held()
             + self.barrier.held()
             + self.arrivals.held()

@@ -1,0 +1,188 @@
+//! What becomes of a session when the proxy stops: it moves to the next process, or closes when its turn comes.
+//!
+//! It can move only with nothing under way, so its client is not read until then. New requests wait in the socket,
+//! and the next process finds them there.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{ClientSide, Ending, Phase, Session, login::Accepted};
+use crate::{
+    moment::Moment,
+    protocol::{
+        Opcode, Version,
+        envelope::{Envelope, Header, RESPONSE, flag},
+        handshake::Startup,
+    },
+    topology::NodeKey,
+};
+
+/// A client is left unread while answers keep coming. After this long without one it is read for as long again, so
+/// that one slow request does not make the others time out.
+const STALL: Duration = Duration::from_millis(500);
+
+/// How soon a session is offered again, when the next process is busy taking others.
+const OFFER_EVERY: Duration = Duration::from_millis(5);
+
+/// How the proxy stops.
+#[derive(Debug)]
+pub struct StopPlan {
+    pub from: Moment,
+    /// The time over which connections close.
+    pub span: Duration,
+    /// Connections close node by node in this order, so that a driver keeps most of its nodes at any moment.
+    pub nodes: Vec<NodeKey>,
+    /// If another process takes sessions: when those that have not moved are closed after all.
+    pub move_until: Option<Moment>,
+}
+
+impl StopPlan {
+    /// Somewhere in the second half of its node's share of the span. The first half lets drivers reconnect.
+    fn turn(&self, node: NodeKey) -> Moment {
+        let earlier = self.nodes.iter().position(|each| *each == node).unwrap_or(0);
+        let share = (earlier as f64 + 0.5 + fastrand::f64() / 2.0) / self.nodes.len().max(1) as f64;
+        self.from + self.span.mul_f64(share)
+    }
+}
+
+/// What another process needs to go on with a session. A later release must be able to read it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Handover {
+    version: u8,
+    is_beta: bool,
+    startup: Startup,
+    user: Option<String>,
+    keyspace: Option<Box<[u8]>>,
+    registered: bool,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Leaving {
+    /// `None` if the session cannot move. TLS keeps state that cannot be handed over.
+    login: Option<Box<Handover>>,
+    pause: Option<Pause>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Pause {
+    is_on: bool,
+    until: Moment,
+    unanswered: usize,
+}
+
+impl Pause {
+    fn follow(&mut self, unanswered: usize, now: Moment) {
+        if self.is_on && unanswered < self.unanswered {
+            self.until = now + STALL;
+        } else if now >= self.until {
+            self.is_on = !self.is_on;
+            self.until = now + STALL;
+        }
+        self.unanswered = unanswered;
+    }
+}
+
+impl Leaving {
+    pub fn new(accepted: &Accepted, is_plain: bool) -> Self {
+        let login = Handover {
+            version: accepted.answer.header.protocol(),
+            is_beta: accepted.answer.header.has(flag::BETA),
+            startup: accepted.startup.clone(),
+            user: accepted.user.clone(),
+            keyspace: None,
+            registered: false,
+        };
+        Self { login: is_plain.then(|| login.into()), pause: None }
+    }
+
+    /// Bytes of memory held.
+    pub fn held(&self) -> usize {
+        let Some(login) = &self.login else { return 0 };
+        let names = [&login.user, &login.startup.application, &login.startup.driver_name];
+        size_of::<Handover>() + names.into_iter().flatten().map(String::len).sum::<usize>()
+    }
+}
+
+impl Session {
+    /// Goes on with a session of another process. It must have had no step yet.
+    pub fn resume(&mut self, handover: Handover) -> Result<(), Ending> {
+        self.wires.version = Version::try_from(handover.version).map_err(|_| Ending::Negotiation)?;
+        // The login is played again, and its answer dropped, since the client has had that.
+        let mut header = Header::new(handover.version | RESPONSE, 0, Opcode::Ready);
+        header.flags = if handover.is_beta { flag::BETA } else { 0 };
+        let answer = Envelope::new(header, &[]);
+        self.join(&Accepted { startup: handover.startup, user: handover.user, answer })?;
+        self.wires.to_client.advance(self.wires.to_client.backlog());
+        if let Phase::Traffic(traffic) = &mut self.phase {
+            traffic.interpreter.keyspace = handover.keyspace;
+            traffic.interpreter.registered = handover.registered;
+        }
+        Ok(())
+    }
+
+    /// `Some` if the session is to move, and can do so now.
+    pub fn handover(&self) -> Option<Handover> {
+        let (Phase::Traffic(traffic), true) = (&self.phase, self.can_move()) else { return None };
+        Some(Handover {
+            keyspace: traffic.interpreter.keyspace.clone(),
+            registered: traffic.interpreter.registered,
+            ..self.leaving.login.as_deref()?.clone()
+        })
+    }
+
+    /// Both sockets are another process's now, and must not be read, written or shut down.
+    pub fn note_moved(&mut self) {
+        self.end(Ending::HandedOver);
+        self.close_client();
+        self.close_node();
+    }
+
+    /// The next process cannot take it, so it closes like the others.
+    pub fn note_not_moved(&mut self) {
+        self.leaving = Leaving::default();
+        if let Phase::Traffic(traffic) = &mut self.phase {
+            traffic.closes = None;
+        }
+        self.waker.wake_by_ref();
+    }
+
+    pub(super) fn follow_stop_plan(&mut self, now: Moment) {
+        let (Some(plan), Phase::Traffic(traffic)) = (self.context.stop_plan.get(), &mut self.phase) else {
+            return;
+        };
+        let move_until = plan.move_until.filter(|_| self.leaving.login.is_some());
+        // A driver's control connection goes first, since it hears of changes to the ring for the others.
+        let turn = || if traffic.interpreter.registered { plan.from } else { plan.turn(self.ends.link.node) };
+        traffic.closes = traffic.closes.or(move_until).or_else(|| Some(turn()));
+        // The next process would not know how long requests have lain in the socket, so the reading catches up first.
+        if move_until.is_some_and(|until| now < until) && !traffic.arrivals.is_behind() {
+            let first = Pause { is_on: false, until: now, unanswered: 0 };
+            self.leaving.pause.get_or_insert(first).follow(traffic.streams.count(), now);
+        } else {
+            self.leaving.pause = None;
+        }
+    }
+
+    /// A message that has begun is read to its end all the same.
+    pub(super) fn pauses_to_move(&self) -> bool {
+        self.leaving.pause.is_some_and(|pause| pause.is_on) && !self.wires.from_client.is_partway()
+    }
+
+    pub(super) fn next_try_to_move(&self) -> Option<Moment> {
+        if self.can_move() {
+            return Some(self.clocks.now + OFFER_EVERY);
+        }
+        self.leaving.pause.map(|pause| pause.until)
+    }
+
+    fn can_move(&self) -> bool {
+        self.leaving.pause.is_some()
+            && self.client == ClientSide::Open
+            && self.ending.is_none()
+            && self.is_between_requests()
+            && self.wires.unread() == 0
+            && self.wires.to_node.backlog() == 0
+            && !self.wires.from_node.is_partway()
+    }
+}
