@@ -18,11 +18,15 @@ impl Stopped {
             let thread = threads.map(Result::unwrap).find(is_named).ok_or(format!("no thread is {name}"))?;
             Ok(thread.file_name().to_str().unwrap().parse().unwrap())
         });
-        let stopped = Self(id);
-        assert_eq!(stopped.trace(libc::PTRACE_SEIZE), 0, "{}", io::Error::last_os_error());
-        assert_eq!(stopped.trace(libc::PTRACE_INTERRUPT), 0);
-        assert_eq!(unsafe { libc::waitpid(id, ptr::null_mut(), libc::__WALL) }, id);
-        stopped
+        eventually(|| {
+            let stopped = Self(id);
+            assert_eq!(stopped.trace(libc::PTRACE_SEIZE), 0, "{}", io::Error::last_os_error());
+            assert_eq!(stopped.trace(libc::PTRACE_INTERRUPT), 0);
+            assert_eq!(unsafe { libc::waitpid(id, ptr::null_mut(), libc::__WALL) }, id);
+            // Outside a system call it may hold a lock, and stall the thread that is to answer.
+            let call = fs::read_to_string(format!("/proc/{id}/syscall")).unwrap();
+            if call.starts_with("-1") { Err("the thread is at work".into()) } else { Ok(stopped) }
+        })
     }
 
     fn trace(&self, request: libc::c_uint) -> libc::c_long {
@@ -49,7 +53,7 @@ fn live_fails_while_any_thread_is_stalled() {
     let node = Node::start();
     let mut cases = vec![("threads = 3".to_owned(), "worker-2", "worker-2")];
     if cfg!(feature = "fleet") {
-        cases.push((format!("etcd.endpoints = 'http://{}'", fresh_ip()), "fleet", "the fleet's thread"));
+        cases.push((format!("fleet.store = 'redis://{}'", fresh_ip()), "fleet", "the fleet's thread"));
     }
     std::thread::scope(|scope| {
         for (config, thread, what) in &cases {

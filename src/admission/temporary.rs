@@ -10,6 +10,7 @@ use super::{
 };
 use crate::moment::Moment;
 
+/// Of a proxy's own. Its fleet's count apart, so that neither kind keeps the other out.
 const MAX_TEMPORARY: usize = 256;
 
 /// What a temporary limit is on, as the operator wrote it. All that is given must fit.
@@ -84,10 +85,12 @@ impl Admission {
         let is_own = |order: &Order| order.fleet_rate.is_none();
         let same_subject =
             |other: &Temporary| other.rule.matcher == rule.matcher && is_own(&order) && is_own(&other.order);
-        self.temporaries.retain(|other| other.rule.id != rule.id && !same_subject(other));
-        if self.temporaries.len() >= MAX_TEMPORARY {
+        let stays = |other: &Temporary| other.rule.id != rule.id && !same_subject(other);
+        let of_its_kind = self.temporaries.iter().filter(|other| is_own(&other.order) == is_own(&order));
+        if of_its_kind.filter(|other| stays(other)).count() >= MAX_TEMPORARY {
             return Err(TooManyLimits);
         }
+        self.temporaries.retain(stays);
         self.temporaries.push(Temporary { until: now + Duration::from_secs(order.seconds), rule, order });
         self.revise(now);
         Ok(())

@@ -25,7 +25,7 @@ const FORMAT: u32 = 1;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-');
 
 /// Another process holds the lock for one write. If that takes longer than these tries, it has hung.
-const LOCK_TRIES: u32 = 200;
+const LOCK_TRIES: u32 = 100;
 const LOCK_RETRY: Duration = Duration::from_millis(10);
 
 #[derive(Serialize, Deserialize)]

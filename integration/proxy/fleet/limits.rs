@@ -68,6 +68,18 @@ fn a_limit_outlives_a_store_that_restarts_empty_together_with_every_proxy() {
 }
 
 #[test]
+fn a_proxy_that_is_full_of_its_own_limits_takes_the_fleet_s() {
+    let (node, server) = (Node::start(), Proxy::quota_server(folder(), ""));
+    let proxy = Proxy::start(&node, &in_fleet("", &grpc_url(&server)));
+    for n in 0..256 {
+        let own = format!(r#"{{"id": "{n:08x}", "on": {{"tenant": "t{n}"}}, "deny": true, "seconds": 600}}"#);
+        assert_eq!(proxy.http("POST /limits", "Content-Type: application/json\r\n", &own).0, 200);
+    }
+    limit(&proxy, "bad");
+    expect_limited(&proxy, "bad");
+}
+
+#[test]
 fn a_limit_outlives_a_quota_server_that_has_no_store() {
     let (node, server) = (Node::start(), Proxy::quota_server(folder(), ""));
     let config = in_fleet("", &grpc_url(&server));

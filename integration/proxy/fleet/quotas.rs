@@ -157,6 +157,11 @@ fn requests_that_passed_a_rule_before_it_had_a_quota_can_be_refunded() {
     proxy.await_metric("queue_depth", &[("tenant", "app")], 1);
     node.resume();
     stayer.expect_results([0]);
+    (0..10).for_each(|_| _ = stayer.read());
+    eventually(|| match proxy.metrics().get("fleet_admitted_total", &[("quota", "rule:r")]) {
+        Some(10.0..=11.0) => Ok(()),
+        seen => Err(format!("the quota has passed {seen:?} requests")),
+    });
 }
 
 #[test]
