@@ -84,3 +84,45 @@ fn connections_that_stay_silent_do_not_lock_the_admin_address() {
     proxy.client("app").read();
     assert_eq!(proxy.get("/live").0, 200);
 }
+
+#[test]
+fn with_tls_the_commands_reach_only_a_proxy_that_they_can_trust() {
+    let (node, folder, authority) = (Node::start(), Arc::new(TempDir::new().unwrap()), Authority::new("ca"));
+    fs::write(folder.path().join("ca.pem"), authority.pem()).unwrap();
+    fs::write(folder.path().join("other.pem"), Authority::new("other").pem()).unwrap();
+    fs::write(folder.path().join("admin.token"), TOKEN).unwrap();
+    authority.write(folder.path(), "admin", &["admin", "localhost"]);
+    let config =
+        "[admin]\ntoken_file = 'admin.token'\ntls = { cert_file = 'admin.pem', key_file = 'admin.key' }";
+    let proxy = Proxy::in_folder(Arc::clone(&folder), &[node.address()], config, &[]);
+    let command = |line: &str| {
+        let line = line.replace("PORT", &proxy.admin.port().to_string());
+        run(binary().args(line.split(' ')).args(["--token-file", "admin.token"]).current_dir(folder.path()))
+    };
+    let _stalled_handshakes: Vec<_> = (0..5).map(|_| TcpStream::connect(proxy.admin).unwrap()).collect();
+    let mut client = proxy.client("etl");
+    client.read();
+
+    for (address, says) in [
+        ("localhost:PORT", "write https:// before it"),
+        ("https://localhost:PORT --ca-file other.pem", "certificate"),
+        ("https://127.0.0.1:PORT --ca-file ca.pem", "not valid for name"),
+    ] {
+        let (code, _, stderr) = command(&format!("limit --tenant etl --deny --admin {address}"));
+        assert!(code == 1 && stderr.contains(says), "{address}: {stderr}");
+    }
+    client.read();
+    for line in [
+        "status --admin https://localhost:PORT --ca-file ca.pem",
+        "top --keys --admin https://localhost:PORT/ --ca-file ca.pem",
+        "limit --tenant etl --deny --admin localhost:PORT --ca-file ca.pem",
+    ] {
+        let (code, stdout, stderr) = command(line);
+        assert!(code == 0 && stdout.contains("etl"), "{line}: {stdout}{stderr}");
+    }
+    assert!(!client.ask(&Request::read()).is_result());
+    assert!(proxy.with_file(&["check"]).1.contains("[admin.tls]\ncert_file"));
+
+    authority.write(folder.path(), "admin", &["admin", "127.0.0.1"]);
+    await_eq("the exit code", 0, || command("status --admin 127.0.0.1:PORT --ca-file ca.pem").0);
+}

@@ -1,4 +1,4 @@
-//! The admin listener, with a bound on its connections and on how long each may be silent.
+//! The admin listener, with or without TLS. It has a bound on its connections and on how long each may be silent.
 
 use std::{
     io,
@@ -13,27 +13,50 @@ use axum::{
     extract::connect_info::Connected,
     serve::{IncomingStream, Listener},
 };
+use rustls::ServerConfig;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     net::{TcpListener, TcpStream},
     sync::{OwnedSemaphorePermit, Semaphore},
-    time::{Instant, Sleep, sleep},
+    task::JoinSet,
+    time::{Instant, Sleep, sleep, timeout},
 };
+use tokio_rustls::{TlsAcceptor, server::TlsStream};
+use tokio_util::either::Either;
 
 const MAX_CONNECTIONS: usize = 128;
 
 /// A connection that has been sent nothing for this long is closed.
 const MAX_SILENCE: Duration = Duration::from_secs(10);
 
+type Socket = Either<TcpStream, TlsStream<TcpStream>>;
+
 pub struct Bounded {
     listener: TcpListener,
     places: Arc<Semaphore>,
+    tls: Box<dyn Fn() -> Option<Arc<ServerConfig>> + Send>,
+    /// Each holds a place, and has a task so that a slow one keeps no other waiting.
+    handshakes: JoinSet<Option<(Connection, SocketAddr)>>,
 }
 
 impl Bounded {
-    pub fn new(listener: TcpListener) -> Self {
-        Self { listener, places: Arc::new(Semaphore::new(MAX_CONNECTIONS)) }
+    /// `tls` is asked for each connection, so that it follows reloads. `None` is plain text.
+    pub fn new(listener: TcpListener, tls: impl Fn() -> Option<Arc<ServerConfig>> + Send + 'static) -> Self {
+        Self {
+            listener,
+            places: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
+            tls: Box::new(tls),
+            handshakes: JoinSet::new(),
+        }
     }
+}
+
+async fn secure(config: Arc<ServerConfig>, socket: TcpStream, peer: SocketAddr) -> Option<Socket> {
+    let handshake = timeout(MAX_SILENCE, TlsAcceptor::from(config).accept(socket));
+    let outcome = handshake.await.unwrap_or_else(|late| Err(late.into()));
+    let report =
+        |error: &io::Error| tracing::debug!(%peer, %error, "a TLS handshake at the admin address failed");
+    outcome.inspect_err(report).ok().map(Either::Right)
 }
 
 impl Listener for Bounded {
@@ -41,9 +64,25 @@ impl Listener for Bounded {
     type Addr = SocketAddr;
 
     async fn accept(&mut self) -> (Connection, SocketAddr) {
-        let place = Arc::clone(&self.places).acquire_owned().await.ok();
-        let (socket, peer) = Listener::accept(&mut self.listener).await;
-        (Connection { socket, deadline: Box::pin(sleep(MAX_SILENCE)), _place: place }, peer)
+        loop {
+            let arrival = async {
+                let place = Arc::clone(&self.places).acquire_owned().await.ok();
+                (place, Listener::accept(&mut self.listener).await)
+            };
+            let (place, (socket, peer)) = tokio::select! {
+                arrived = arrival => arrived,
+                Some(ended) = self.handshakes.join_next() => match ended {
+                    Ok(Some(secured)) => return secured,
+                    _ => continue,
+                },
+            };
+            let Some(config) = (self.tls)() else {
+                return (Connection::new(Either::Left(socket), place), peer);
+            };
+            self.handshakes.spawn(async move {
+                Some((Connection::new(secure(config, socket, peer).await?, place), peer))
+            });
+        }
     }
 
     fn local_addr(&self) -> io::Result<SocketAddr> {
@@ -61,12 +100,16 @@ impl Connected<IncomingStream<'_, Bounded>> for Peer {
 }
 
 pub struct Connection {
-    socket: TcpStream,
+    socket: Socket,
     deadline: Pin<Box<Sleep>>,
     _place: Option<OwnedSemaphorePermit>,
 }
 
 impl Connection {
+    fn new(socket: Socket, place: Option<OwnedSemaphorePermit>) -> Self {
+        Self { socket, deadline: Box::pin(sleep(MAX_SILENCE)), _place: place }
+    }
+
     fn check_deadline(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
         if self.deadline.as_mut().poll(cx).is_ready() { Err(io::ErrorKind::TimedOut.into()) } else { Ok(()) }
     }
@@ -94,10 +137,13 @@ impl AsyncWrite for Connection {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        // TLS may still have bytes to send.
+        self.check_deadline(cx)?;
         Pin::new(&mut self.socket).poll_flush(cx)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.check_deadline(cx)?;
         Pin::new(&mut self.socket).poll_shutdown(cx)
     }
 }

@@ -65,6 +65,9 @@ impl Admin {
 pub async fn serve(listener: TcpListener, proxy: Arc<Proxy>, stop: CancellationToken) -> io::Result<()> {
     let is_loopback = listener.local_addr()?.ip().is_loopback();
     let instance = HeaderValue::from(fastrand::u64(..));
+    let owner = Arc::clone(&proxy);
+    let listener =
+        Bounded::new(listener, move || Some(Arc::clone(&owner.secrets().admin_acceptor.as_ref()?.config)));
     let routes = Router::new()
         .route("/live", get(live))
         .route("/ready", get(ready))
@@ -80,7 +83,7 @@ pub async fn serve(listener: TcpListener, proxy: Arc<Proxy>, stop: CancellationT
         }))
         .with_state(Admin { proxy, is_loopback, reporting: Arc::default() });
     let service = routes.into_make_service_with_connect_info::<Peer>();
-    axum::serve(Bounded::new(listener), service).with_graceful_shutdown(stop.cancelled_owned()).await
+    axum::serve(listener, service).with_graceful_shutdown(stop.cancelled_owned()).await
 }
 
 pub async fn live() -> Result<&'static str, Refusal> {

@@ -1,9 +1,12 @@
 //! Asks many proxies the same thing at once.
 
+mod https;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::{Ipv4Addr, SocketAddr, ToSocketAddrs},
     path::PathBuf,
+    sync::Arc,
     thread,
     time::Duration,
 };
@@ -16,12 +19,18 @@ use ureq::{
         Method, Request,
         header::{AUTHORIZATION, CONTENT_TYPE},
     },
+    unversioned::{
+        resolver::DefaultResolver,
+        transport::{Connector, TcpConnector},
+    },
 };
 
+use self::https::Https;
 use super::{Failure, table::plain};
 use crate::{
     admin::INSTANCE,
     config::{self, DEFAULT_ADMIN_LISTEN, Secret},
+    tls,
     topology::settings::Contact,
 };
 
@@ -31,23 +40,36 @@ const MAX_ANSWER: u64 = 64 << 20;
 
 #[derive(Debug, Args)]
 pub(super) struct Addresses {
-    /// A proxy's admin address. Repeat it, or give a name with many addresses, for many proxies
+    /// A proxy's admin address, with https:// for TLS. Repeat it, or give a name with many addresses, for many proxies
     #[arg(long = "admin", value_name = "HOST:PORT", default_value = "127.0.0.1:9180")]
     #[arg(env = "CQL_THROTTLE_ADMIN", value_delimiter = ',', value_parser = parse_address)]
-    addresses: Vec<Contact>,
+    addresses: Vec<Address>,
     /// The file that holds the proxies' admin token
     #[arg(long, value_name = "FILE", env = "CQL_THROTTLE_TOKEN_FILE")]
     token_file: Option<PathBuf>,
+    /// Use TLS, and trust the authorities in this PEM file in place of the system's
+    #[arg(long, value_name = "FILE", env = "CQL_THROTTLE_CA_FILE")]
+    ca_file: Option<PathBuf>,
 }
 
-fn parse_address(text: &str) -> Result<Contact, String> {
-    config::server(text.trim().trim_start_matches("http://").trim_end_matches('/'), DEFAULT_ADMIN_LISTEN.1)
+#[derive(Clone, Debug)]
+struct Address {
+    contact: Contact,
+    is_secure: bool,
+}
+
+fn parse_address(text: &str) -> Result<Address, String> {
+    let text = text.trim().trim_end_matches('/');
+    let secure = text.strip_prefix("https://");
+    let contact =
+        config::server(secure.unwrap_or(text.trim_start_matches("http://")), DEFAULT_ADMIN_LISTEN.1)?;
+    Ok(Address { contact, is_secure: secure.is_some() })
 }
 
 pub(super) struct Proxies {
-    addresses: Vec<Contact>,
+    /// Each with the client that reaches it.
+    addresses: Vec<(Contact, Agent)>,
     token: Option<Secret>,
-    agent: Agent,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -73,11 +95,31 @@ impl Unanswered {
 impl Addresses {
     pub fn open(self) -> Result<Proxies, Failure> {
         let config = Agent::config_builder().timeout_global(Some(TIMEOUT)).http_status_as_error(false);
+        // The token must go to the address that was given, and no other.
+        let config = config.proxy(None).max_redirects(0).max_idle_connections(0).build();
+        let trust =
+            tls::Client { authorities: self.ca_file.map(tls::Authorities::Pem), ..tls::Client::default() };
+        let needs_tls = |address: &Address| address.is_secure || trust.authorities.is_some();
+        let connector = self.addresses.iter().any(needs_tls).then(|| tls::Connector::load(&trust));
+        let connector = connector.transpose().map_err(Failure::usage)?.map(Arc::new);
+        let agent = |address: &Address| match connector.clone().filter(|_| needs_tls(address)) {
+            Some(connector) => {
+                let https = Https { connector, host: address.contact.host.clone() };
+                Agent::with_parts(
+                    config.clone(),
+                    ().chain(TcpConnector::default()).chain(https),
+                    DefaultResolver::default(),
+                )
+            }
+            None => config.clone().into(),
+        };
         Ok(Proxies {
-            addresses: self.addresses,
+            addresses: self
+                .addresses
+                .iter()
+                .map(|address| (address.contact.clone(), agent(address)))
+                .collect(),
             token: self.token_file.as_deref().map(Secret::read_token).transpose().map_err(Failure::usage)?,
-            // The token must go to the address that was given, and no other.
-            agent: config.proxy(None).max_redirects(0).max_idle_connections(0).build().into(),
         })
     }
 }
@@ -89,14 +131,14 @@ impl Proxies {
 
     /// Names are looked up each time, since pods come and go.
     pub fn ask<T: DeserializeOwned + Send>(&self, method: &Method, path: &str, json: &str) -> Answers<T> {
-        let (mut targets, mut unanswered) = (BTreeSet::new(), Vec::new());
-        for address in &self.addresses {
+        let (mut targets, mut unanswered) = (BTreeMap::new(), Vec::new());
+        for (address, agent) in &self.addresses {
             match (address.host.as_str(), address.port).to_socket_addrs() {
                 // Its IPv6 address would be reported as a proxy that is down.
                 _ if address.host == "localhost" => {
-                    targets.extend([SocketAddr::from((Ipv4Addr::LOCALHOST, address.port))])
+                    targets.extend([(SocketAddr::from((Ipv4Addr::LOCALHOST, address.port)), agent)])
                 }
-                Ok(found) => targets.extend(found),
+                Ok(found) => targets.extend(found.map(|target| (target, agent))),
                 Err(error) => {
                     unanswered.push(Unanswered { admin: address.to_string(), error: error.to_string() })
                 }
@@ -104,7 +146,9 @@ impl Proxies {
         }
         let targets = Vec::from_iter(targets);
         let outcomes: Vec<_> = thread::scope(|scope| {
-            let ask = |target: &SocketAddr| (target.to_string(), self.ask_one(*target, method, path, json));
+            let ask = |(target, agent): &(SocketAddr, &Agent)| {
+                (target.to_string(), self.ask_one(agent, *target, method, path, json))
+            };
             let shares = targets.chunks(targets.len().div_ceil(MAX_THREADS).max(1));
             let threads: Vec<_> =
                 shares.map(|share| scope.spawn(move || share.iter().map(ask).collect::<Vec<_>>())).collect();
@@ -127,6 +171,7 @@ impl Proxies {
 
     fn ask_one<T: DeserializeOwned>(
         &self,
+        agent: &Agent,
         target: SocketAddr,
         method: &Method,
         path: &str,
@@ -137,9 +182,13 @@ impl Proxies {
             request = request.header(AUTHORIZATION, format!("Bearer {token}"));
         }
         let mut response = match json {
-            "" => self.agent.run(request.body(())?),
-            _ => self.agent.run(request.header(CONTENT_TYPE, "application/json").body(json)?),
-        }?;
+            "" => agent.run(request.body(())?),
+            _ => agent.run(request.header(CONTENT_TYPE, "application/json").body(json)?),
+        }
+        .map_err(|error| match error {
+            ureq::Error::Protocol(_) => format!("{error}; if the address has TLS, write https:// before it"),
+            _ => error.to_string(),
+        })?;
         let instance = response
             .headers()
             .get(INSTANCE)

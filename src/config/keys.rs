@@ -46,7 +46,9 @@ pub(super) const CASSANDRA: Section = Section {
     groups: &[&["nodes", "topology", "discover", "local_datacenter", "local_range", "tls"]],
 };
 pub(super) const ADMIN: Section =
-    Section { path: "admin", place: "under [admin]", groups: &[&["listen", "token_file"]] };
+    Section { path: "admin", place: "under [admin]", groups: &[&["listen", "token_file", "tls"]] };
+pub(super) const ADMIN_TLS: Section =
+    Section { path: "admin.tls", place: "under [admin.tls]", groups: &[TLS_FILES] };
 /// The keys of every table that says how the proxy dials with TLS.
 const DIAL_TLS: &[&str] = &["ca_file", "truststore"];
 /// The keys of every table about TLS.

@@ -28,6 +28,7 @@ impl Display for Config {
             threads,
             admin_listen,
             token_file,
+            admin_tls,
             log,
             traces,
             shutdown,
@@ -68,6 +69,10 @@ impl Display for Config {
 
         writeln!(f, "\n[admin]\nlisten = {}", quoted(admin_listen))?;
         write_path(f, "token_file", token_file.as_deref())?;
+        if let Some(tls) = admin_tls {
+            writeln!(f, "\n[admin.tls]")?;
+            write_keys(f, Some(&tls.keys))?;
+        }
         writeln!(f, "\n[log]\nlevel = {}\nformat = {}", quoted(log.level.word()), quoted(log.format.word()))?;
         writeln!(f, "decisions = {}", or_none(log.decisions.map(quoted)))?;
         if let Some(traces) = traces {

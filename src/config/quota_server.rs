@@ -22,6 +22,7 @@ const KEYS: &[&str] =
 pub struct ServerConfig {
     pub listen: SocketAddr,
     pub admin_listen: SocketAddr,
+    pub admin_tls: Option<tls::Server>,
     /// Its store, and the name of the fleet whose quotas `policy` gives.
     pub fleet: Option<Fleet>,
     pub policy: Policy,
@@ -62,6 +63,7 @@ impl ServerConfig {
         Ok(Self {
             listen: listen(&keys::QUOTA_SERVER, QUOTA_SERVER_PORT)?,
             admin_listen: listen(&keys::ADMIN, ADMIN_PORT)?,
+            admin_tls: secrets::read_admin(top)?,
             policy: policy::read(top, top, fleet.as_ref().map(|fleet| fleet.terms))?,
             fleet,
             tls,

@@ -23,6 +23,7 @@ pub struct Secrets {
     pub acceptor: Option<Acceptor>,
     pub connector: Option<Connector>,
     pub token: Option<Secret>,
+    pub admin_acceptor: Option<Acceptor>,
 }
 
 /// A token or a password.
@@ -76,6 +77,12 @@ impl Config {
                 .map(Connector::load)
                 .transpose()
                 .map_err(at("[cassandra.tls]"))?,
+            admin_acceptor: self
+                .admin_tls
+                .as_ref()
+                .map(Acceptor::load)
+                .transpose()
+                .map_err(at("[admin.tls]"))?,
             token: self
                 .token_file
                 .as_deref()
@@ -87,7 +94,7 @@ impl Config {
 
     /// The files that [`Self::load_secrets`] reads.
     pub fn secret_files(&self) -> Vec<&PathBuf> {
-        let server = self.tls.iter().flat_map(tls::Server::files);
+        let server = self.tls.iter().chain(&self.admin_tls).flat_map(tls::Server::files);
         let client = self.node_tls.iter().flat_map(tls::Client::files);
         server.chain(client).chain(&self.token_file).collect()
     }
@@ -178,6 +185,19 @@ pub(super) fn read_server(top: &Table<'_>) -> Result<Option<tls::Server>, Config
         client_authorities: read_authorities(&table, "client_ca_file", "client_truststore")?,
         optional: table.read("optional", Entry::boolean)?.unwrap_or(false),
     }))
+}
+
+/// It asks for no client certificate: the token says who may do what, and probes have neither.
+pub(super) fn read_admin(top: &Table<'_>) -> Result<Option<tls::Server>, ConfigError> {
+    let table = top.section(&keys::ADMIN)?.section(&keys::ADMIN_TLS)?;
+    refuse_any(&table, &TRUSTSTORE_PASSWORD, "the admin address has no truststore; remove this")?;
+    match read_keys(&table)? {
+        None if table.is_written() => Err(table.error(
+            "cert_file",
+            "TLS needs a certificate; add cert_file and key_file or keystore, or remove [admin.tls]",
+        )),
+        keys => Ok(keys.map(|keys| tls::Server { keys, client_authorities: None, optional: false })),
+    }
 }
 
 pub(super) fn read_client(table: &Table<'_>) -> Result<Option<tls::Client>, ConfigError> {

@@ -64,6 +64,7 @@ impl Proxy {
         page.gauge("state_ok", help, &[], u8::from(about.state_error.is_none()).into());
         let own = [
             ("tls", secrets.acceptor.as_ref().and_then(|tls| tls.expires)),
+            ("admin.tls", secrets.admin_acceptor.as_ref().and_then(|tls| tls.expires)),
             ("cassandra.tls", secrets.connector.as_ref().and_then(|tls| tls.expires)),
         ];
         for (section, expires) in own.into_iter().filter_map(|(section, expires)| Some((section, expires?))) {

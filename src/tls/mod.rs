@@ -137,12 +137,18 @@ impl Connector {
         Ok(Self { config: config.into(), server_name: settings.server_name.clone(), expires })
     }
 
+    /// The client's side of a connection, for a caller that blocks.
+    pub fn begin(&self, host: &str) -> io::Result<rustls::ClientConnection> {
+        rustls::ClientConnection::new(Arc::clone(&self.config), self.name_for(host)?)
+            .map_err(io::Error::other)
+    }
+
+    fn name_for(&self, host: &str) -> io::Result<ServerName<'static>> {
+        self.server_name.clone().map_or_else(|| host.to_owned().try_into(), Ok).map_err(io::Error::other)
+    }
+
     pub async fn connect(&self, host: &str, socket: TcpStream) -> io::Result<TlsStream<TcpStream>> {
-        let name = self
-            .server_name
-            .clone()
-            .map_or_else(|| host.to_owned().try_into(), Ok)
-            .map_err(io::Error::other)?;
+        let name = self.name_for(host)?;
         Ok(TlsConnector::from(Arc::clone(&self.config)).connect(name, socket).await?.into())
     }
 }

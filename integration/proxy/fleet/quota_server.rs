@@ -160,6 +160,16 @@ fn off_loopback_it_does_not_start_unless_clients_need_a_certificate() {
 }
 
 #[test]
+fn its_admin_address_can_use_tls() {
+    let (authority, keys) = (Authority::new("ca"), folder());
+    authority.write(keys.path(), "own", &["own", "proxy"]);
+    let mut server = Proxy::quota_server(keys, &OWN_KEYS.replace("[tls]", "[admin.tls]"));
+    let tunnel = Tunnel::for_client(server.admin, &authority, None);
+    server.admin = tunnel.address;
+    assert_eq!(server.get("/live"), (200, "live\n".into()));
+}
+
+#[test]
 fn a_reload_does_not_take_its_authentication_away() {
     let keys = folder_with_keys();
     let file = keys.path().join("server.toml");

@@ -80,6 +80,12 @@ impl QuotaServer {
         config.store().map_or(Ok(()), |store| store.check_files()).map_err(Failure::usage)?;
         Ok(Settings {
             acceptor: config.tls.as_ref().map(Acceptor::load).transpose().map_err(Failure::usage)?,
+            admin_acceptor: config
+                .admin_tls
+                .as_ref()
+                .map(Acceptor::load)
+                .transpose()
+                .map_err(Failure::usage)?,
             config,
         })
     }

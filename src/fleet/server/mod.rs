@@ -52,6 +52,7 @@ const HEALTH_EVERY: Duration = Duration::from_secs(1);
 pub struct Settings {
     pub config: ServerConfig,
     pub acceptor: Option<Acceptor>,
+    pub admin_acceptor: Option<Acceptor>,
 }
 
 #[derive(Debug)]
@@ -87,14 +88,15 @@ impl Server {
     ) -> io::Result<()> {
         let (health, health_service) = tonic_health::server::health_reporter();
         LIVENESS.spawn("store check", Arc::clone(&self).watch_store(health));
+        let server = Arc::clone(&self);
+        let admin = Bounded::new(admin, move || {
+            Some(Arc::clone(&server.settings.read().admin_acceptor.as_ref()?.config))
+        });
         let routes = Router::new()
             .route("/live", get(live))
             .route("/ready", get(ready))
             .route("/metrics", get(metrics));
-        LIVENESS.spawn(
-            "admin",
-            axum::serve(Bounded::new(admin), routes.with_state(Arc::clone(&self))).into_future(),
-        );
+        LIVENESS.spawn("admin", axum::serve(admin, routes.with_state(Arc::clone(&self))).into_future());
 
         let reflection = || {
             let builder = tonic_reflection::server::Builder::configure()
