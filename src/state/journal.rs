@@ -41,6 +41,7 @@ impl Journal {
         self.limits.is_empty()
     }
 
+    #[cfg(any(feature = "fleet", test))]
     pub fn records(&self) -> impl Iterator<Item = &Record> {
         self.limits.values()
     }
