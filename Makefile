@@ -15,12 +15,15 @@ CHECKED := --locked $(addprefix --config profile.dev.package.cql-throttle.,opt-l
 SEEDS := 0..100000
 PARSERS := envelopes segments decompression bodies rows cql spool
 FUZZ_SECONDS := 600
+TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
+HOST = $(shell rustc --print host-tuple)
 
 # $(call conda,NAME,VERSION) installs a tool that PATH lacks, or has in too old a version.
 conda = integration/cluster/conda-install.sh $(CACHE)/conda-$(1) $(1)=$(2) "put it on PATH"
 
 .PHONY: test test-rust test-sim test-drivers test-long lint demo bench-fleet bench-limits bench-neighbours bench-speed
 .PHONY: bench-speed-shotover sim seeds fuzz exhaustion soak clients lint-proxy lint-clients
+.PHONY: dist test-shipped
 .DELETE_ON_ERROR:
 .PRECIOUS: $(CACHE)/%/lib
 .NOTPARALLEL:
@@ -40,6 +43,16 @@ test-drivers: clients
 test-long: clients $(CACHE)/dsbulk/lib
 	cargo build --locked
 	$(VENV)/pytest $(SUITE) -m long -rP --show-capture=stdout $(PYTEST_ARGS)
+
+# Naming the target keeps the flag from build scripts and macros, which cannot be static.
+dist:
+	RUSTFLAGS="-C target-feature=+crt-static" cargo build --release --locked --target $(HOST)
+	rm -rf $(TARGET_DIR)/dist
+	packaging/dist.sh $(TARGET_DIR)/$(HOST)/release/cql-throttle $(TARGET_DIR)/dist
+
+# Needs root, buildah and mmdebstrap.
+test-shipped: dist $(CACHE)/venv/.installed
+	CQL_THROTTLE_DIST=$(abspath $(TARGET_DIR)/dist) $(VENV)/pytest $(SUITE)/shipped/check_*.py $(PYTEST_ARGS)
 
 demo:
 	cargo bench --locked --bench demo
@@ -93,7 +106,8 @@ lint-clients: $(CACHE)/venv/.installed $(CACHE)/node/.installed $(CACHE)/java/Cl
 	cargo clippy $(SCYLLA_BUILD) -- -D warnings
 	cd $(SUITE) && $(VENV)/ruff check --no-cache && $(VENV)/ruff format --no-cache --check
 	cd $(SUITE) && $(VENV)/mypy --cache-dir $(CACHE)/mypy
-	$(VENV)/shellcheck .ci/run integration/cluster/*.sh
+	$(VENV)/shellcheck .ci/run integration/cluster/*.sh packaging/*.sh packaging/debian/p*
+	"$$(integration/cluster/tool.sh actionlint)" -shellcheck $(VENV)/shellcheck
 	cd $(CLIENTS)/gocql && CGO_ENABLED=0 go vet && ! gofmt -l . | grep .
 	cd $(CLIENTS)/node && $(NODE_PATH)/.bin/eslint --max-warnings 0
 

@@ -7,6 +7,8 @@ metadata:
   name: checkout-cql-throttle
 data:
   proxy.toml: |
+    state_dir = "/var/lib/cql-throttle"
+
     [cassandra]
     nodes = ["cassandra-0.cassandra", "cassandra-1.cassandra"]
 
@@ -33,7 +35,7 @@ spec:
     spec:
       initContainers:
         - name: cql-throttle
-          image: cql-throttle
+          image: cql-throttle:0.1.0
           restartPolicy: Always
           env:
             - name: POD_IP
@@ -47,10 +49,15 @@ spec:
           resources:
             requests: { cpu: 100m, memory: 32Mi }
             limits: { memory: 384Mi }
-          securityContext: { runAsNonRoot: true, allowPrivilegeEscalation: false, capabilities: { drop: [ALL] } }
+          securityContext:
+            runAsNonRoot: true
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: { drop: [ALL] }
           volumeMounts:
             # With subPath, changes would never arrive.
             - { name: cql-throttle, mountPath: /etc/cql-throttle }
+            - { name: cql-throttle-state, mountPath: /var/lib/cql-throttle }
       containers:
         - name: checkout
           image: checkout   # its contact point is 127.0.0.1:9043
@@ -60,6 +67,7 @@ spec:
             sources:
               - configMap: { name: checkout-cql-throttle }
               - secret: { name: cql-throttle, items: [{ key: admin.token, path: secrets/admin.token }] }
+        - { name: cql-throttle-state, emptyDir: {} }
 ---
 # One name for all sidecars: cql-throttle top --admin cql-throttle-sidecars:9180
 apiVersion: v1

@@ -35,6 +35,9 @@ services:
     image: grafana/grafana:11.2.0
     environment:
       GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+      GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
+      GF_ANALYTICS_CHECK_FOR_PLUGIN_UPDATES: "false"
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /dashboards/cql-throttle.json
     volumes:
       - ./grafana-datasource.yaml:/etc/grafana/provisioning/datasources/prometheus.yaml:ro

@@ -36,6 +36,9 @@ case $name in
   prometheus | promtool) if command -v apt-get >/dev/null; then from_debian prometheus; else from_conda prometheus; fi ;;
   valkey-server | valkey-cli) from_conda valkey-server ;;
   etcd | etcdctl) from_conda etcd ;;
-  grpcurl | docker-compose) from_conda "$name" ;;
+  helm) from_conda kubernetes-helm ;;
+  kubectl) from_conda kubernetes-client ;;
+  kube-apiserver) from_conda kubernetes-server ;;
+  actionlint | grpcurl | docker-compose) from_conda "$name" ;;
   *) echo "tool.sh: unknown program '$name'" >&2 && exit 2 ;;
 esac

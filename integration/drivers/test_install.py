@@ -18,7 +18,7 @@ DOCKERFILE = CHECKOUT / "docker/Dockerfile"
 @pytest.fixture(params=["path", "git"])
 def source(request: pytest.FixtureRequest) -> list[str]:
     if request.param == "path":
-        [arguments] = re.findall(r"^RUN cargo install --locked (.*) --root /out$", DOCKERFILE.read_text(), re.MULTILINE)
+        [arguments] = re.findall(r"^ +--locked (.*) --root /out$", DOCKERFILE.read_text(), re.MULTILINE)
         return str(arguments).split()
     # Cargo keeps a copy of each repository address for good, so the address stays the same from run to run.
     clone = CACHE / "clone"
