@@ -86,7 +86,7 @@ fn two_gigabytes_that_are_only_declared_are_refused_at_the_header() {
             let start = [read(dialect).header(2_000_000_000), vec![0; 1000]].concat();
             let framing = dialect.framing();
             client.write(&if framing.segments { framing.segment(&start, false) } else { start });
-            expect_too_large(&client.receive(), 1, "16MiB");
+            expect_too_large(&client.receive(), 1, "40MiB");
             assert!(proxy.metrics().get("memory_bytes", &[]).unwrap() < MIB as f64);
         }
     });
@@ -101,7 +101,7 @@ fn a_compressed_body_that_declares_gigabytes_is_refused() {
             let mut client = connect(proxy, dialect);
             client
                 .write(&Envelope { flags: flag::COMPRESSED, body: body.into(), ..read(dialect) }.to_bytes());
-            expect_too_large(&client.receive(), 1, "16MiB");
+            expect_too_large(&client.receive(), 1, "40MiB");
             client.heartbeat();
         }
     });

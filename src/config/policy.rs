@@ -17,7 +17,8 @@ const DEFAULT_MAX_MEMORY: u64 = 256 * MIB;
 const MIN_MAX_MEMORY: u64 = 4 * MIB;
 const DEFAULT_MAX_TENANTS: u64 = 10_000;
 /// Cassandra's own default.
-const DEFAULT_MAX_REQUEST_SIZE: u64 = 16 * MIB;
+/// Cassandra takes a mutation of 16 MiB, which is twice as long where it is written in hexadecimal.
+const DEFAULT_MAX_REQUEST_SIZE: u64 = 40 * MIB;
 /// The protocol's cap on a message.
 const MAX_MAX_REQUEST_SIZE: u64 = 256 * MIB;
 /// Enough to keep the four threads busy on which Cassandra checks passwords.

@@ -52,7 +52,7 @@ fn a_node_alone_gets_the_defaults() {
     assert_eq!(policy.identify_by, [IdentifyBy::User, IdentifyBy::Address]);
     assert_eq!(
         (policy.max_memory, policy.max_request_size, policy.max_tenants),
-        (256 << 20, 16 << 20, 10_000)
+        (256 << 20, 40 << 20, 10_000)
     );
     let (global, each) = (policy.global, policy.defaults.limits);
     assert_eq!((global.max_bytes_in_flight, global.max_connections), (Some(128 << 20), Some(10_000)));

@@ -33,6 +33,9 @@ fn compare(path: &str, then: &Value, now: Option<&Value>, changes: &mut Vec<Stri
         // So has this one, which is JSON as before except on a terminal.
         (Value::String(then), Some(Value::String(now)))
             if path == ".log.format" && then == "json" && now == "auto" => {}
+        // And this one, which has only grown.
+        (Value::String(then), Some(Value::String(now)))
+            if path == ".global.max_request_size" && then == "16MiB" && now == "40MiB" => {}
         _ => changes.push(format!("{path} was {then}, and is {now:?}")),
     }
 }
