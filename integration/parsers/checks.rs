@@ -15,11 +15,14 @@ use cql_throttle::{
         envelope::{Envelope, Header, flag},
         handshake,
         reader::Reader,
-        request,
+        request::{self, Source, Values},
         response::{self, Event, Markers},
         rows::Rows,
     },
-    statement::{Digest, Key, MAX_PARTS, Statement},
+    statement::{
+        Call, Digest, Key, Locator, Need, Statement,
+        schema::{KeyColumn, Schema, TableId, read_key},
+    },
     topology::{
         Entrance, Ring,
         rewrite::{Asked, Link},
@@ -127,7 +130,8 @@ fn bodies(bytes: &[u8]) {
     let version = [Version::V3, Version::V4, Version::V5][usize::from(version % 3)];
     let mut header = Header::new(version.into(), 0, Opcode::Query);
     header.flags = *flags;
-    let mut statement = Statement::classify(b"SELECT v FROM app.data WHERE k = ?", None);
+    let text = b"SELECT v FROM app.data WHERE k IN ? AND c = :c";
+    let mut statement = Statement::classify(text, None).prepared(text);
     if let Ok(message) = response::message(&header, body) {
         Markers::parse(message, version).iter().for_each(|markers| statement.bind(markers, Some("k")));
         _ = handshake::offered_options(message);
@@ -153,7 +157,7 @@ fn bodies(bytes: &[u8]) {
         [request::query(message, version), request::execute(message, version)].into_iter().flatten()
     {
         _ = (parameters.keyspace(), statement.customer(parameters.values()));
-        statement.partition_key(parameters.values()).into_iter().flatten().for_each(drop);
+        locate(&statement, Source::Prepared(b"id"), parameters.values(), b"int");
         let key =
             Key::new(Digest::EMPTY, parameters.values().map(|(_, value)| (u16::from(flags % 32), value)));
         assert!(!key.reveal().unwrap_or_default().contains(char::is_control));
@@ -173,6 +177,7 @@ fn rows(bytes: &[u8]) {
         ["sidecar", "colocated", "gateway"].map(|name| config(name).unwrap())
     });
     let [mode, rest @ ..] = bytes else { return };
+    _ = Rows::parse(Reader::new(rest)).ok().flatten().and_then(read_key);
     let mut ring = Ring::new(CONFIGS[usize::from(mode % 3)].topology.clone());
     let link = Link::new(ring.routes(Entrance::Listen)[0].key, Ipv4Addr::LOCALHOST.into());
     let (body, skip_metadata) = ([&[0, 0, 0, 2], rest].concat(), mode & 0x80 != 0);
@@ -188,9 +193,26 @@ fn rows(bytes: &[u8]) {
     }
 }
 
+/// As if each table had the partition key `k`, of this type.
+fn locate(statement: &Statement, source: Source<'_>, values: Values<'_>, ty: &[u8]) {
+    let schema = Schema::default();
+    let mut locator = Locator::new(&schema, [].into_iter(), 0, Moment::START);
+    let Ok(()) = Call { statement, source, values, in_batch: false }.try_for_each_piece(|piece| {
+        schema.learn(TableId::of(piece.part), [KeyColumn::new(b"k", ty)].into(), Moment::START);
+        locator.locate(piece, Need::Sample, |partition| {
+            assert!(!partition.key().reveal().unwrap_or_default().contains(char::is_control));
+        });
+        Ok::<_, std::convert::Infallible>(())
+    });
+}
+
 fn cql(text: &[u8]) {
     let statement = Statement::classify(text, Some(b"app")).outlined(text);
-    assert!(statement.count >= 1 && statement.parts.len() <= MAX_PARTS);
+    assert!(statement.count >= 1);
+    let (_, parameters) = request::query(Reader::new(&[0; 7]), Version::V4).unwrap();
+    for ty in ["text", "varint", "decimal", "timestamp", "date", "time", "blob"] {
+        locate(&statement, Source::Text(text), parameters.values(), ty.as_bytes());
+    }
     let spaced = Statement::classify(&[b" /* a comment */\n", text].concat(), Some(b"app"));
     assert_eq!((spaced.digest, spaced.count), (statement.digest, statement.count));
 }

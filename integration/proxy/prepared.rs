@@ -76,3 +76,95 @@ fn a_read_of_peers_by_an_id_still_unknown_shows_no_real_address() {
     let shown = client.ask(&Request::execute(&id)).rows().addresses("native_address", "native_port");
     assert_eq!(shown, [crate::discovery::discover(&mut client)[&1]]);
 }
+
+/// Sends the requests some hundreds at a time, and gives their replies in order.
+fn ask_all(client: &mut Client, requests: impl Iterator<Item = Request>) -> Vec<Reply> {
+    let mut replies = Vec::new();
+    for round in requests.collect::<Vec<_>>().chunks(500) {
+        let bytes: Vec<_> =
+            (0..).zip(round).flat_map(|(stream, request)| client.sender.encode([stream], request)).collect();
+        client.write(&bytes);
+        replies.extend(client.receive_many(round.len()));
+    }
+    replies
+}
+
+fn prepare_many(client: &mut Client, table: &str, count: usize) -> Vec<Vec<u8>> {
+    let prepares = (0..count).map(|n| Request::prepare(&format!("SELECT v{n} FROM app.{table} WHERE k = ?")));
+    ask_all(client, prepares).iter().map(Reply::prepared_id).collect()
+}
+
+fn execute_all(client: &mut Client, ids: &[Vec<u8>]) -> Vec<Reply> {
+    ask_all(client, ids.iter().map(|id| Request::execute(id).with_values(&[b"key"])))
+}
+
+fn overflows(proxy: &Proxy) -> f64 {
+    proxy.metrics().get("table_overflows_total", &[("table", "prepared")]).unwrap()
+}
+
+/// Room for about 2,000 statements of one tenant.
+const SMALL: &str = "global.max_memory = '4MiB'\n";
+
+#[test]
+fn a_tenant_cycles_through_twenty_thousand_statements() {
+    let node = Node::start();
+    let proxy = Proxy::start(&node, "[[rules]]\nname = 'r'\nmatch.table = 'other'\ndeny = true");
+    let mut client = proxy.client("app");
+    let ids = prepare_many(&mut client, "data", 20_000);
+    for _ in 0..2 {
+        assert!(execute_all(&mut client, &ids).iter().all(Reply::is_result));
+    }
+    assert_eq!(overflows(&proxy), 0.0);
+}
+
+#[test]
+fn a_tenant_that_comes_after_thousands_of_others_has_its_statements_known() {
+    let node = Node::start();
+    let proxy = Proxy::start(&node, "");
+    for tenant in 0..2200 {
+        prepare_many(&mut proxy.client(&format!("tenant{tenant}")), "data", 60);
+    }
+    let mut client = proxy.client("late");
+    let ids = prepare_many(&mut client, "data", 300);
+    for _ in 0..30 {
+        assert!(execute_all(&mut client, &ids).iter().all(Reply::is_result));
+    }
+    assert_eq!(overflows(&proxy), 0.0);
+}
+
+#[test]
+fn a_full_cache_forwards_what_it_does_not_know_and_evicts_no_other_tenants() {
+    let node = Node::start();
+    let proxy = Proxy::start(&node, SMALL);
+    let mut quiet = proxy.client("quiet");
+    let kept = prepare_many(&mut quiet, "kept", 200);
+    let mut busy = proxy.client("busy");
+    let ids = prepare_many(&mut busy, "data", 4000);
+    assert!(proxy.metrics().get("prepared_bytes", &[]).unwrap() <= f64::from(2 << 20));
+
+    assert!(execute_all(&mut quiet, &kept).iter().all(Reply::is_result));
+    assert_eq!(overflows(&proxy), 0.0);
+    assert!(execute_all(&mut busy, &ids).iter().all(Reply::is_result));
+    assert!((1000.0..3000.0).contains(&overflows(&proxy)), "{}", overflows(&proxy));
+}
+
+#[test]
+fn a_full_cache_is_no_way_around_a_rule() {
+    let node = Node::start();
+    let proxy = Proxy::start(&node, SMALL);
+    let mut client = proxy.client("app");
+    let ids = prepare_many(&mut client, "secret", 4000);
+
+    proxy.command(&["limit", "--tenant", "app", "--rate", "1/h", "--on-limit", "reject"]);
+    let replies = execute_all(&mut client, &ids);
+    replies[0].expect_result();
+    assert!(replies[1..].iter().all(|reply| reply.overloaded().contains("temporary.rate")));
+
+    proxy.command(&["limit", "--tenant", "app", "--max-in-flight", "1000"]);
+    proxy.command(&["limit", "--table", "app.secret", "--deny"]);
+    assert!(!execute_all(&mut client, &ids).iter().any(Reply::is_result));
+    assert_eq!(node.executed().len(), 1);
+    // What is allowed still runs.
+    let allowed = prepare_many(&mut client, "data", 1);
+    execute_all(&mut client, &allowed)[0].expect_result();
+}

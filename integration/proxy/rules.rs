@@ -1,5 +1,7 @@
 //! `[[rules]]`: what they match, what they count by, and what they do.
 
+mod partitions;
+
 use crate::{exceeded, support::*};
 
 const ONE_AN_HOUR: &str = "rate = '1/h'\non_limit = 'reject'";
@@ -48,6 +50,26 @@ fn a_rule_denies_what_it_matches_whether_plain_or_prepared() {
         ("kind = 'lwt'", "UPDATE app.data SET v = 1 WHERE k = 1 IF EXISTS", write),
         ("kind = 'batch'", "BEGIN BATCH UPDATE app.data SET v = 1 WHERE k = 1; APPLY BATCH", write),
         ("kind = 'scan'", "SELECT v FROM app.data WHERE token(k) > 0", READ),
+        (
+            "kind = 'scan'",
+            "SELECT v FROM app.data WHERE state = 1",
+            "SELECT v FROM app.data WHERE k IN (1, 2)",
+        ),
+        (
+            "kind = 'scan'",
+            "SELECT v FROM app.data WHERE state > 0 LIMIT ?",
+            "SELECT v FROM app.data WHERE k = ? AND c > ? ALLOW FILTERING",
+        ),
+        (
+            "kind = 'scan'",
+            "SELECT v FROM app.pairs WHERE k1 = 'a'",
+            "SELECT v FROM app.pairs WHERE k2 = 1 AND k1 = 'a'",
+        ),
+        (
+            "kind = 'read'",
+            "SELECT v FROM app.data WHERE k = 1 ALLOW FILTERING",
+            "SELECT v FROM app.data WHERE c = 1",
+        ),
         ("kind = 'ddl'", "TRUNCATE app.data", write),
         (
             "allow_filtering = true",
@@ -110,12 +132,114 @@ fn what_the_proxy_cannot_read_does_not_get_past_a_rule() {
     let id = Login::user("app").connect(node.address()).prepare(write);
     let mut client = proxy.client("app");
     (0..3).for_each(|_| assert_eq!(client.ask(&Request::execute(&id)).unprepared_id(), id));
-
-    let others: String = (0..64).map(|table| format!("DELETE FROM shop.t{table} WHERE k = 1 ")).collect();
-    let refusal =
-        client.ask(&Request::query(&format!("BEGIN BATCH {others}{write} APPLY BATCH"))).error(code::INVALID);
-    assert!(refusal.ends_with("split the batch)"), "{refusal}");
     assert!(node.executed().is_empty());
+}
+
+/// The statements as a BATCH, as a batch in one text, and as that text prepared.
+fn batches(client: &mut Client, statements: &[String]) -> [Request; 3] {
+    let text = format!("BEGIN BATCH {} APPLY BATCH", statements.join("; "));
+    let entries = statements.iter().cloned().map(Entry::Text).collect();
+    [Message::Batch(entries).into(), Request::query(&text), Request::execute(&client.prepare(&text))]
+}
+
+#[test]
+fn a_batch_of_any_variety_runs_beside_a_limit_on_another_table() {
+    let node = Node::start();
+    let proxy = Proxy::start(&node, "");
+    proxy.command(&["limit", "--table", "other.unrelated", "--rate", "100/s"]);
+    let mut client = proxy.client("app");
+    for count in [65, 100, 3000] {
+        let inserts: Vec<_> =
+            (0..count).map(|n| format!("INSERT INTO app.data (k, c{n}) VALUES (1, 2)")).collect();
+        for batch in batches(&mut client, &inserts) {
+            client.ask(&batch).expect_result();
+        }
+    }
+    assert_eq!(node.executed().len(), 9);
+}
+
+#[test]
+fn a_rule_sees_the_last_statement_of_a_varied_batch() {
+    let (node, proxy) = with_rule("match.table = 'shop.carts'\ndeny = true");
+    let mut client = proxy.client("app");
+    let mut deletes: Vec<_> = (0..3000).map(|n| format!("DELETE FROM shop.t{n} WHERE k = 1")).collect();
+    deletes.push("DELETE FROM shop.carts WHERE k = 1".into());
+    assert_eq!(batches(&mut client, &deletes).map(|batch| is_denied(&mut client, &batch)), [true; 3]);
+    assert!(node.executed().is_empty());
+}
+
+#[test]
+fn a_rule_sees_each_statement_of_a_transaction() {
+    let read = "SELECT v FROM shop.carts WHERE k = 1";
+    let write = "UPDATE app.data SET v = 1 WHERE k = 1";
+    let only_writes = format!("BEGIN TRANSACTION {write}; COMMIT TRANSACTION");
+    for (matcher, body) in [
+        ("table = 'shop.carts'", format!("{read};")),
+        ("table = 'shop.carts'", format!("LET a = ({read}); SELECT a.v; {write};")),
+        ("kind = 'read'", format!("LET a = ({read} LIMIT 1); {write};")),
+        (&format!("statement = '{read}'"), format!("LET a = ({read}); {write};")),
+        ("kind = 'lwt'", format!("LET a = ({read}); IF a IS NULL THEN {write}; END IF")),
+    ] {
+        let (_node, proxy) = with_rule(&format!("match.{matcher}\ndeny = true"));
+        let mut client = proxy.client("app");
+        let text = format!("BEGIN TRANSACTION {body} COMMIT TRANSACTION");
+        let id = client.prepare(&text);
+        let requests = [Request::query(&text), Request::execute(&id), Request::query(&only_writes)];
+        assert_eq!(requests.map(|request| is_denied(&mut client, &request)), [true, true, false], "{text}");
+    }
+}
+
+#[test]
+fn a_table_is_found_however_the_rule_and_the_statement_spell_it() {
+    for table in ["shop.carts", "SHOP.Carts", "\"Shop\".\"Carts\"", "shop . carts"] {
+        let (_node, proxy) = with_rule(&format!("match.table = '{table}'\ndeny = true"));
+        let mut client = proxy.client("app");
+        for name in ["SHOP.CARTS", "\"shop\".carts", "\"Shop\".\"Carts\"", "shop/**/.\ncarts"] {
+            assert!(
+                is_denied(&mut client, &Request::query(&format!("DELETE FROM {name} WHERE k = 1"))),
+                "{name}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_tenant_is_found_by_its_name_as_written_and_as_shown() {
+    let long = "é".repeat(60);
+    for (user, written) in [
+        ("José", "José"),
+        ("José", "Jos%C3%A9"),
+        ("José", "Jos?"),
+        ("数据组", "数据*"),
+        ("etl (50%)", "etl (50%)"),
+        (&long, &long),
+    ] {
+        let (_node, proxy) = with_rule(&format!("match.tenant = '{written}'\ndeny = true"));
+        assert!(is_denied(&mut proxy.client(user), &Request::read()), "{written}");
+        assert!(!is_denied(&mut proxy.client("Joseph"), &Request::read()), "{written}");
+
+        let node = Node::start();
+        let proxy = Proxy::start(&node, "");
+        proxy.command(&["limit", "--tenant", written, "--deny"]);
+        assert!(proxy.client(user).ask(&Request::read()).error(code::INVALID).contains("temporary.deny"));
+    }
+}
+
+#[test]
+fn a_listed_tenant_gets_its_clients_by_either_spelling_and_labels_keep_their_form() {
+    let node = Node::start();
+    for (entry, label) in [
+        ("name = 'José'", "José"),
+        ("name = 'Jos%C3%A9'", "Jos%C3%A9"),
+        ("name = 'listed'\nmatch.user = 'José'", "listed"),
+        ("name = 'listed'\nmatch.user = 'Jos%C3%A9'", "listed"),
+        ("name = 'José'\nmatch.user = 'another'", "(user) Jos%C3%A9"),
+        ("name = 'another'", "Jos%C3%A9"),
+    ] {
+        let proxy = Proxy::start(&node, &format!("[[tenants]]\n{entry}"));
+        proxy.client("José").read();
+        proxy.await_decisions(label, "admitted", "none", 1);
+    }
 }
 
 #[test]
@@ -134,7 +258,7 @@ fn a_limit_counts_by_what_per_names() {
         ("keyspace", [true, true, true, false, true]),
         ("table", [true, true, false, false, true]),
         ("statement", [true, false, false, false, true]),
-        ("partition", [false, false, false, false, true]),
+        ("partition", [false, true, false, false, true]),
     ] {
         let (_node, proxy) = with_rule(&format!("per = '{per}'\n{ONE_AN_HOUR}"));
         assert!(!is_limited(&mut proxy.client("a"), &Request::query("SELECT v FROM one.t WHERE k = 1")));
@@ -232,4 +356,36 @@ fn a_rule_gives_a_priority_within_one_tenant() {
     client.expect_results(0..200);
     let scans = node.executed_streams()[..100].iter().filter(|stream| **stream < 100).count();
     assert!((18..=23).contains(&scans), "{scans}");
+}
+
+#[test]
+fn a_limit_on_what_no_proxy_has_seen_is_set_and_says_so() {
+    let node = Node::start();
+    let [busy, idle] = [(); 2].map(|()| Proxy::start(&node, "[[tenants]]\nname = 'listed'"));
+    let source = fresh_ip();
+    let mut client = Login::user("José").source(source).connect(busy.listen);
+    let read = "SELECT v FROM app.data WHERE k = ?";
+    let id = client.prepare(read);
+    client.ask(&Request::execute(&id).with_values(&[b"key"])).expect_result();
+    let partition = busy.json(&["top"])["partitions"][0]["id"].as_str().unwrap().to_owned();
+    let limit = |flag: &str, value: &str| {
+        let admins = format!("{},{}", busy.admin, idle.admin);
+        let (code, stdout, stderr) =
+            run(binary().args(["limit", "--admin", &admins, "--rate", "1000/s", flag, value]));
+        assert!(code == 0 && stdout.contains("rate 1000/s"), "{stdout}{stderr}");
+        stderr
+    };
+    for (flag, seen, unseen) in [
+        ("--tenant", "José", "Jose"),
+        ("--tenant", "J*", "listed"),
+        ("--address", &source.to_string(), "192.0.2.0/24"),
+        ("--table", "APP.d*", "app.date"),
+        ("--statement", read, "SELECT w FROM app.data WHERE k = ?"),
+        ("--partition", &partition, "0123456789abcdef"),
+    ] {
+        assert_eq!(limit(flag, seen), "", "{seen}");
+        assert!(limit(flag, unseen).starts_with(&format!("warning: {flag} matches nothing")), "{unseen}");
+    }
+    let outcome = busy.json(&["limit", "--tenant", "José", "--table", "date", "--deny"]);
+    assert_eq!(outcome["unseen"], serde_json::json!(["table"]));
 }

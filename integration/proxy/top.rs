@@ -46,9 +46,9 @@ fn a_flood_comes_first_in_every_ranking_and_its_keys_are_shown_only_on_request()
             .iter()
             .all(|key| first("statements", key).as_f64().unwrap() > 0.0)
     );
-    assert!(!ranked.to_string().contains("alice"));
+    assert!(!ranked["statements"].to_string().contains("alice"));
 
-    assert!(!top(&[]).to_string().contains("0xca"));
+    assert!(["0xca", "alice"].iter().all(|key| !top(&[]).to_string().contains(key)));
     let text = proxies[0].command(&["top"]);
     assert!(
         text.contains(outline)

@@ -49,6 +49,17 @@ pub(super) async fn add(
     Ok(Json(order))
 }
 
+/// The parts of the limit's subject that fit nothing which this proxy has seen lately, by their flags.
+pub(super) async fn unseen(
+    State(admin): State<Admin>,
+    headers: HeaderMap,
+    Json(order): Json<Order>,
+) -> Result<Json<Vec<&'static str>>, Refusal> {
+    admin.trusts(&headers)?;
+    let matcher = orders::rule(&order, QuotaTerms::default()).map_err(bad_request)?.matcher;
+    admin.report(move |proxy| proxy.telemetry.unseen(&proxy.context, &matcher, proxy.now())).await.map(Json)
+}
+
 /// Gives the limit, if it was there.
 pub(super) async fn remove(
     State(admin): State<Admin>,

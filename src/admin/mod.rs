@@ -12,7 +12,7 @@ use axum::{
     http::{HeaderMap, HeaderValue, StatusCode, header::CONTENT_TYPE},
     middleware::map_response,
     response::{IntoResponse, Response},
-    routing::{delete, get},
+    routing::{delete, get, post},
 };
 use serde::Deserialize;
 use tokio::{net::TcpListener, sync::Mutex, time::Instant};
@@ -76,6 +76,7 @@ pub async fn serve(listener: TcpListener, proxy: Arc<Proxy>, stop: CancellationT
         .route("/top", get(top))
         .route("/limits", get(limits::list).post(limits::add))
         .route("/limits/{id}", delete(limits::remove))
+        .route("/unseen", post(limits::unseen))
         .layer(DefaultBodyLimit::max(MAX_BODY))
         .layer(map_response(move |mut response: Response| {
             response.headers_mut().insert(INSTANCE, instance.clone());

@@ -11,9 +11,10 @@ use super::{
     dispatch::Recheck,
     line::Tag,
     meter::{Charge, Meter},
-    pens::Pen,
+    pens::{Pen, shared_key},
     policy::OnLimit,
     tables::Table,
+    ticket::Ticket,
 };
 use crate::moment::Moment;
 
@@ -24,12 +25,22 @@ impl Claim {
 }
 
 impl Admission {
-    /// The pen, with the limits that are now in force for it.
+    /// The pen, with the limits that are now in force for it. In a full table it is the tenant's shared one.
     pub(super) fn open_pen(&mut self, id: PenId, route: RouteId, now: Moment) -> Option<&mut Pen> {
+        self.open_pen_or_shared(id, false, route, now)
+    }
+
+    fn open_pen_or_shared(
+        &mut self,
+        id: PenId,
+        observed: bool,
+        route: RouteId,
+        now: Moment,
+    ) -> Option<&mut Pen> {
         let Table { purpose, pens } = self.tables.by_number.get_mut(&id.table)?;
-        let tenant = &self.tenants[self.routes[route].key.tenant].policy;
-        let (scope, limits) = purpose.limits(tenant, &self.edition.policy);
-        let pen = pens.open(id.key, || Meter::new(scope, limits), now)?;
+        let tenant = &self.tenants[self.routes[route].key.tenant];
+        let (scope, limits) = purpose.limits(&tenant.policy, &self.edition.policy);
+        let pen = pens.open(id.key, shared_key(tenant.serial, observed), || Meter::new(scope, limits), now);
         if mem::replace(&mut pen.revision, self.revision) != self.revision {
             pen.meter.update(limits, now);
         }
@@ -55,7 +66,8 @@ impl Admission {
 
     /// Spends from the pen's limits. A pen that limits only a rate need not hear of the request again.
     pub(super) fn spend(&mut self, mut claim: Claim, bytes: u64, route: RouteId, now: Moment) -> Claim {
-        if let Some(pen) = self.open_pen(claim.pen(), route, now) {
+        if let Some(pen) = self.open_pen_or_shared(claim.pen(), claim.observed, route, now) {
+            claim = claim.with_key(pen.key);
             pen.meter.take(claim.charge(bytes), now);
             claim.held = pen.meter.needs_answers();
             if !claim.held {
@@ -79,7 +91,7 @@ impl Admission {
     /// Moves a ticket that stands nowhere on, until it has to wait in a pen or has entered its flow.
     pub(super) fn pass_pens(&mut self, id: TicketId, now: Moment) {
         let (route, bytes) = (self.flows[self.tickets[id].flow].route, self.tickets[id].demand.bytes);
-        while let Some(&claim) = self.tickets[id].demand.claims.get(self.tickets[id].claimed) {
+        while let Some(claim) = self.next_claim(id, now) {
             match self.check_claim(claim, bytes, route, now) {
                 Ok(()) => self.meet_next_claim(id, now),
                 Err(cause) if self.on_limit_in(claim.pen(), route) == OnLimit::Reject => {
@@ -89,6 +101,19 @@ impl Admission {
             }
         }
         self.enter_flow(id, now);
+    }
+
+    /// Its table may have filled up since the ticket arrived.
+    fn next_claim(&mut self, id: TicketId, now: Moment) -> Option<Claim> {
+        let Ticket { demand, claimed, flow, .. } = &mut self.tickets[id];
+        demand.claims.get(*claimed)?;
+        self.tables.place(
+            &mut demand.claims,
+            *claimed,
+            self.tenants[self.flows[*flow].key.tenant].serial,
+            now,
+        );
+        demand.claims.get(*claimed).copied()
     }
 
     fn meet_next_claim(&mut self, id: TicketId, now: Moment) {

@@ -4,6 +4,7 @@ use smallvec::SmallVec;
 
 use super::{
     meter::Charge,
+    pens::FIRST_SHARED,
     policy::{Enforcement, Priority},
 };
 use crate::{moment::Moment, statement::Digest};
@@ -97,6 +98,10 @@ impl PenId {
     pub const GLOBAL: u16 = 2;
     /// The first table that a rule can have.
     pub const RULES: u16 = 3;
+
+    pub fn is_shared(self) -> bool {
+        self.key >= FIRST_SHARED
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -115,6 +120,10 @@ impl Claim {
     pub fn new(PenId { table, key }: PenId, tokens: u32, mode: Enforcement) -> Self {
         let observed = mode == Enforcement::Observe;
         Self { table, key: if observed { !key } else { key }, tokens, held: false, observed }
+    }
+
+    pub fn with_key(self, key: u64) -> Self {
+        Self { key, ..self }
     }
 
     pub fn pen(&self) -> PenId {

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 use wildmatch::WildMatch;
 
 use super::{
@@ -29,7 +29,7 @@ pub struct Identity {
 impl Matcher {
     fn fits(&self, identity: &Identity) -> bool {
         let fits = |patterns: &[WildMatch], names: &[String]| {
-            patterns.is_empty() || names.iter().any(|name| patterns.iter().any(|glob| glob.matches(name)))
+            patterns.is_empty() || names.iter().any(|name| patterns.iter().any(|glob| fits_name(glob, name)))
         };
         let address = identity.address.to_canonical();
         fits(&self.user, identity.user.as_slice())
@@ -55,22 +55,40 @@ impl Identity {
         });
         let listed = policy.tenants.iter().find(|tenant| match &tenant.matcher {
             Some(matcher) => matcher.fits(self),
-            None => own.as_ref().is_some_and(|(_, name)| *name == tenant.name),
+            None => own.as_ref().is_some_and(|(_, name)| is_spelling_of(&tenant.name, name)),
         });
         match (listed, own) {
             (Some(tenant), _) => tenant.name.clone(),
             (None, None) => UNKNOWN_TENANT.into(),
             (None, Some((source, name))) => {
-                let name = printable(&name);
                 // Sharing a name with a listed tenant that it does not fit must not give it that one's limits.
-                let taken = policy.tenants.iter().any(|tenant| tenant.name == name);
+                let taken = policy.tenants.iter().any(|tenant| is_spelling_of(&tenant.name, &name));
+                let name = printable(&name);
                 if taken { format!("({source}) {name}") } else { name }
             }
         }
     }
 }
 
-fn printable(name: &str) -> String {
+/// An operator may write a client's name as it is, or as the proxy shows it.
+fn is_spelling_of(written: &str, name: &str) -> bool {
+    written == name || written == printable(name)
+}
+
+fn fits_name(pattern: &WildMatch, name: &str) -> bool {
+    pattern.matches(name) || pattern.matches(&printable(name))
+}
+
+/// Whether the pattern fits the tenant's name, in either spelling.
+pub(super) fn fits_tenant(pattern: &WildMatch, tenant: &str) -> bool {
+    pattern.matches(tenant)
+        || fits_name(pattern, &percent_decode_str(tenant).decode_utf8_lossy())
+        // A long name is cut short, so only its digest can show that it is this one.
+        || printable(&pattern.to_string()) == tenant
+}
+
+/// A client's name as the proxy shows it.
+pub fn printable(name: &str) -> String {
     let mut text = utf8_percent_encode(name, ESCAPED).to_string();
     if text.len() > MAX_NAME {
         let suffix = format!("({:016x})", Digest::of(name.as_bytes()).0);

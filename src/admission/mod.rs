@@ -31,6 +31,7 @@ pub mod memory;
 mod meter;
 mod node;
 mod observe;
+mod overflow;
 mod pens;
 pub mod policy;
 mod rate;
@@ -80,7 +81,7 @@ pub use self::{
     clients::{ClientOptions, Membership, Terms},
     demand::{Ask, Demand},
     health::{Answer, Signal},
-    identity::Identity,
+    identity::{Identity, printable},
     observe::Foreseen,
     rate::SharedGcra,
     refusal::{Exceeded, Limit, Refusal, Scope, Setting},
@@ -197,7 +198,7 @@ impl Admission {
             tickets: Slab::new(),
             alarms: Alarms::default(),
             rechecks: Vec::new(),
-            prepared_total: prepared::Total::default(),
+            prepared_total: prepared::Total::new(policy.max_memory),
             serial: 0,
             epoch: Duration::ZERO,
             rng: fastrand::Rng::with_seed(seed),

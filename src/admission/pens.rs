@@ -1,7 +1,8 @@
 //! The limits of one rule or customer, kept for each key in fixed memory.
 //!
 //! A pen exists only while it differs from a new one, so keys that stay within their limits cost next to
-//! nothing. When a table is full all the same, it drops a pen that has not been used lately, never a hot one.
+//! nothing. When a table is full all the same, it drops a pen whose key has not met its limit. If it finds none,
+//! the new key counts in a pen that it shares with others.
 
 use std::sync::Arc;
 
@@ -19,9 +20,17 @@ const SWEEP: usize = 2;
 /// How many it looks at for a place in a full table.
 const SEARCH: usize = 32;
 
+/// Keys from this one on are those of shared pens.
+pub(super) const FIRST_SHARED: u64 = u64::MAX << 32;
+
+/// Each tenant has shared pens of its own, so that one with too many keys holds up no other.
+pub(super) fn shared_key(serial: u64, observed: bool) -> u64 {
+    FIRST_SHARED | serial << 1 | u64::from(observed)
+}
+
 #[derive(Debug)]
 pub(super) struct Pen {
-    key: u64,
+    pub key: u64,
     pub meter: Meter,
     pub backlog: Backlog,
     /// What last kept the first in the backlog from passing.
@@ -30,6 +39,7 @@ pub(super) struct Pen {
     pub queued: u64,
     pub queued_bytes: u64,
     used_lately: bool,
+    has_met_limit: bool,
     /// The revision of the policy that its meter follows.
     pub revision: u64,
     /// If it is only observed and has a lease, the tenant that opened it.
@@ -37,9 +47,24 @@ pub(super) struct Pen {
 }
 
 impl Pen {
+    fn new(key: u64, meter: Meter) -> Self {
+        Self {
+            key,
+            meter,
+            backlog: Backlog::default(),
+            cause: None,
+            queued: 0,
+            queued_bytes: 0,
+            used_lately: false,
+            has_met_limit: false,
+            revision: 0,
+            owner: None,
+        }
+    }
+
     /// Whether a request that is not yet in the pen may pass, which it may not ahead of those that are.
     pub fn check(&mut self, charge: Charge, now: Moment) -> Result<(), Exceeded> {
-        self.meter.check(charge, now)?;
+        self.meter.check(charge, now).inspect_err(|_| self.has_met_limit = true)?;
         self.cause.filter(|_| !self.backlog.is_empty()).map_or(Ok(()), Err)
     }
 
@@ -54,62 +79,80 @@ pub(super) struct Pens {
     places: HashMap<u64, usize>,
     pens: Slab<Pen>,
     hand: usize,
+    /// Two for each tenant at most.
+    shared: HashMap<u64, Pen>,
 }
 
 impl Pens {
     pub fn new(capacity: usize) -> Self {
-        Self { capacity, places: HashMap::default(), pens: Slab::new(), hand: 0 }
+        Self { capacity, places: HashMap::default(), pens: Slab::new(), hand: 0, shared: HashMap::default() }
     }
 
     pub fn get(&mut self, key: u64) -> Option<&mut Pen> {
-        self.pens.get_mut(*self.places.get(&key)?)
+        match self.places.get(&key) {
+            Some(place) => self.pens.get_mut(*place),
+            None => self.shared.get_mut(&key),
+        }
     }
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = (u64, &mut Pen)> {
-        self.pens.iter_mut().map(|(_, pen)| (pen.key, pen))
+        self.pens.iter_mut().map(|(_, pen)| pen).chain(self.shared.values_mut()).map(|pen| (pen.key, pen))
     }
 
     pub fn is_in_use(&self) -> bool {
-        self.pens.iter().any(|(_, pen)| pen.is_in_use())
+        self.pens.iter().map(|(_, pen)| pen).chain(self.shared.values()).any(Pen::is_in_use)
     }
 
-    /// `None` if the table is full of pens in use, and the key goes unlimited for now.
-    pub fn open(&mut self, key: u64, meter: impl FnOnce() -> Meter, now: Moment) -> Option<&mut Pen> {
+    pub fn is_full(&self) -> bool {
+        self.pens.len() >= self.capacity
+    }
+
+    /// The key's pen or, if there is no place for that, the one whose key is `shared`.
+    pub fn open(&mut self, key: u64, shared: u64, meter: impl FnOnce() -> Meter, now: Moment) -> &mut Pen {
         if let Some(place) = self.places.get(&key) {
             let pen = &mut self.pens[*place];
             pen.used_lately = true;
-            return Some(pen);
+            return pen;
         }
-        for step in 0..SEARCH {
-            let full = self.pens.len() >= self.capacity;
-            if step >= SWEEP && !full {
-                break;
-            }
-            self.sweep_one(full, now);
+        if key >= FIRST_SHARED {
+            return self.open_shared(key, meter, now);
         }
-        if self.pens.len() >= self.capacity {
-            return None;
+        if !self.make_room(key, now) {
+            return self.open_shared(shared, meter, now);
         }
-        let pen = Pen {
-            key,
-            meter: meter(),
-            backlog: Backlog::default(),
-            cause: None,
-            queued: 0,
-            queued_bytes: 0,
-            used_lately: false,
-            revision: 0,
-            owner: None,
-        };
-        let place = self.pens.insert(pen);
+        let place = self.pens.insert(Pen::new(key, meter()));
         self.places.insert(key, place);
-        self.pens.get_mut(place)
+        &mut self.pens[place]
     }
 
-    fn sweep_one(&mut self, full: bool, now: Moment) {
-        self.hand = (self.hand + 1) % self.pens.capacity().max(1);
+    fn open_shared(&mut self, key: u64, meter: impl FnOnce() -> Meter, now: Moment) -> &mut Pen {
+        if !self.shared.contains_key(&key) {
+            self.shared.retain(|_, pen| pen.is_in_use() || !pen.meter.is_rested(now));
+        }
+        self.shared.entry(key).or_insert_with(|| Pen::new(key, meter()))
+    }
+
+    /// Whether the key has a pen, or can now be given one.
+    pub fn make_room(&mut self, key: u64, now: Moment) -> bool {
+        if key >= FIRST_SHARED || self.places.contains_key(&key) {
+            return true;
+        }
+        for step in 0..SEARCH {
+            if step >= SWEEP && !self.is_full() {
+                break;
+            }
+            self.sweep_one(step < SEARCH / 2, now);
+        }
+        !self.is_full()
+    }
+
+    fn sweep_one(&mut self, spares_lately_used: bool, now: Moment) {
+        let is_full = self.is_full();
+        self.hand = (self.hand + 1) % self.pens.capacity().clamp(1, self.capacity);
         let Some(pen) = self.pens.get_mut(self.hand).filter(|pen| !pen.is_in_use()) else { return };
-        if pen.meter.is_rested(now) || (full && !std::mem::take(&mut pen.used_lately)) {
+        let gives_way =
+            is_full && !pen.has_met_limit && !(std::mem::take(&mut pen.used_lately) && spares_lately_used);
+        if gives_way || pen.meter.is_rested(now) {
             self.places.remove(&pen.key);
             self.pens.remove(self.hand);
         }
@@ -136,7 +179,7 @@ mod tests {
         let charge = Charge { tokens: 1, bytes: 0, cost: 0 };
         for step in 0..100_000 {
             let (key, now) = (if step % 10 == 0 { 0 } else { step }, Moment(step * 1000));
-            let pen = pens.open(key, || Meter::new(Scope::Each, &limits), now).unwrap();
+            let pen = pens.open(key, FIRST_SHARED, || Meter::new(Scope::Each, &limits), now);
             if pen.check(charge, now).is_ok() {
                 pen.meter.take(charge, now);
                 pen.meter.settle(charge, 0, now);

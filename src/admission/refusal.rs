@@ -45,8 +45,6 @@ pub enum Limit {
     RequestSize,
     NodeWindow,
     Deny(Scope),
-    /// A batch is too varied for rules to check all of it.
-    BatchVariety,
     Shedding(Priority),
     /// A critical request has taken its place in a full queue.
     Evicted,
@@ -94,7 +92,6 @@ impl fmt::Display for Limit {
             Self::NodeWindow => (Scope::Tenant, "node_window"),
             Self::Deny(scope) => (scope, "deny"),
             Self::Shedding(priority) => return write!(f, "shedding.{}", priority.name()),
-            Self::BatchVariety => (Scope::Tenant, "batch_variety"),
             Self::Evicted => (Scope::Tenant, "evicted"),
             Self::PauseEarly => (Scope::Tenant, "pause_early"),
             Self::MaxWait => (Scope::Tenant, "max_wait"),

@@ -1,39 +1,31 @@
 //! Which rules a request meets, and which customer it is for. This needs no lock.
 
-use std::{
-    fmt,
-    hash::{BuildHasher, Hash, Hasher},
-    net::IpAddr,
-    sync::Arc,
-};
+use std::{fmt, hash::BuildHasher, net::IpAddr, sync::Arc};
 
 use ipnet::IpNet;
+use smallvec::SmallVec;
 use wildmatch::WildMatch;
 
 use super::{
     Demand, Scope,
     demand::{Claim, PenId},
+    identity::fits_tenant,
     policy::{Enforcement, Limits, OnLimit, Priority, SplitBy, TenantPolicy},
     tenant::Tenant,
 };
 use crate::{
     hashing::RandomState,
-    protocol::request::Values,
-    statement::{Digest, Kind, Part, Statement},
+    statement::{Call, Digest, Kind, Locator, Need, Part, Piece, Reach},
 };
 
 pub const MAX_RULES: usize = 256;
 
-/// How many pens one request may count in. A batch has at most this many statements.
+/// How many pens one request may count in, under all its rules. Its other keys share one pen for each rule.
 const MAX_CLAIMS: usize = 65_536;
 
-/// Why a request may not go, whatever the load.
+/// A rule lets the request not go, whatever the load.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Objection {
-    Denied(Scope),
-    /// A batch has too many different statements or partitions for all of them to be checked.
-    TooVaried,
-}
+pub struct Denied(pub Scope);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RuleId {
@@ -96,7 +88,7 @@ pub struct RuleMatcher {
     pub kind: Vec<Kind>,
     pub statement: Vec<Digest>,
     pub allow_filtering: Option<bool>,
-    /// Only temporary limits have these two.
+    /// Only temporary limits have these two. One that has a partition counts by partition.
     pub address: Option<IpNet>,
     pub partition: Option<Digest>,
 }
@@ -106,22 +98,71 @@ fn fits_any<T>(list: &[T], fits: impl FnMut(&T) -> bool) -> bool {
 }
 
 impl RuleMatcher {
-    fn fits(&self, part: &Part, call: Call<'_>) -> bool {
-        let in_batch = call.in_batch || call.statement.is_batch;
-        fits_any(&self.kind, |kind| *kind == part.kind || (in_batch && *kind == Kind::Batch))
+    pub fn fits_tenant(&self, name: &str) -> bool {
+        fits_any(&self.tenant, |pattern| fits_tenant(pattern, name))
+    }
+
+    pub fn fits_address(&self, address: IpAddr) -> bool {
+        self.address.is_none_or(|net| net.contains(&address.to_canonical()))
+    }
+
+    pub fn fits_table(&self, keyspace: &str, table: &str) -> bool {
+        fits_any(&self.keyspace, |pattern| pattern.matches(keyspace))
+            && fits_any(&self.table, |(keyspaces, tables)| {
+                tables.matches(table) && keyspaces.matches(keyspace)
+            })
+    }
+
+    fn fits_kind(&self, kind: Kind, in_batch: bool) -> bool {
+        fits_any(&self.kind, |wanted| *wanted == kind || (in_batch && *wanted == Kind::Batch))
+    }
+
+    /// Whether it fits, as far as can be told without knowing the statement's partitions.
+    fn may_fit(&self, part: &Part, in_batch: bool) -> bool {
+        let kinds = if part.depends_on_key { [Kind::Read, Kind::Scan] } else { [part.kind; 2] };
+        kinds.into_iter().any(|kind| self.fits_kind(kind, in_batch))
             && self.allow_filtering.is_none_or(|wanted| wanted == part.allow_filtering)
             && fits_any(&self.statement, |digest| *digest == part.digest)
-            && fits_any(&self.keyspace, |keyspace| keyspace.matches(&part.keyspace))
-            && fits_any(&self.table, |(keyspace, table)| {
-                table.matches(&part.table) && keyspace.matches(&part.keyspace)
-            })
-            && self.partition.is_none_or(|wanted| wanted == call.partition_id(part))
+            && self.fits_table(&part.keyspace, &part.table)
     }
 }
 
 impl Rule {
     pub fn has_limits(&self) -> bool {
         self.limits != Limits::NONE
+    }
+
+    /// Whether it treats one statement differently from another.
+    fn reads_statements(&self) -> bool {
+        let RuleMatcher {
+            tenant: _,
+            address: _,
+            keyspace,
+            table,
+            kind,
+            statement,
+            allow_filtering,
+            partition,
+        } = &self.matcher;
+        let fits_all = keyspace.is_empty() && table.is_empty() && kind.is_empty() && statement.is_empty();
+        !fits_all || allow_filtering.is_some() || partition.is_some() || self.per < Per::Tenant
+    }
+}
+
+/// What one statement touches.
+struct Located {
+    reach: Reach,
+    /// None twice.
+    partitions: SmallVec<[Digest; 4]>,
+}
+
+impl Located {
+    fn new(piece: Piece<'_, '_>, locator: &mut Locator<'_>) -> Self {
+        let mut partitions = SmallVec::new();
+        let reach = locator.locate(piece, Need::Rule, |partition| partitions.push(partition.id));
+        partitions.sort_unstable_by_key(|id: &Digest| id.0);
+        partitions.dedup();
+        Self { reach, partitions }
     }
 }
 
@@ -133,34 +174,6 @@ pub(super) struct Rulebook {
     pub hasher: RandomState,
     /// Whether there are global limits that are only observed.
     pub observes_global: bool,
-}
-
-/// One statement of a request, with what was sent for it.
-#[derive(Clone, Copy, Debug)]
-pub struct Call<'a> {
-    pub statement: &'a Statement,
-    /// Its text or its id.
-    pub source: &'a [u8],
-    pub values: Values<'a>,
-    pub in_batch: bool,
-}
-
-impl Call<'_> {
-    /// Visits what tells its partition from the table's others.
-    fn visit_partition(self, visit: impl FnMut(&[u8])) {
-        match self.statement.partition_key(self.values) {
-            Some(key) => key.for_each(visit),
-            // The same text with the same values is surely for the same partition.
-            None => self.values.map(|(_, value)| value).chain([self.source]).for_each(visit),
-        }
-    }
-
-    /// Names its partition, alike in every proxy.
-    pub fn partition_id(self, part: &Part) -> Digest {
-        let mut id = Digest::EMPTY.with_field(part.keyspace.as_bytes()).with_field(part.table.as_bytes());
-        self.visit_partition(|bytes| id = id.with_field(bytes));
-        id
-    }
 }
 
 /// The rules of one connection.
@@ -178,10 +191,8 @@ pub struct Rules {
 
 impl Rules {
     pub(super) fn new(book: Arc<Rulebook>, tenant: &Tenant, address: IpAddr) -> Self {
-        let applies = |matcher: &RuleMatcher| {
-            fits_any(&matcher.tenant, |name| name.matches(&tenant.name))
-                && matcher.address.is_none_or(|net| net.contains(&address.to_canonical()))
-        };
+        let applies =
+            |matcher: &RuleMatcher| matcher.fits_tenant(&tenant.name) && matcher.fits_address(address);
         let TenantPolicy { mode, limits, split_by, .. } = &tenant.policy;
         Self {
             applying: (0..book.rules.len()).filter(|at| applies(&book.rules[*at].1.matcher)).collect(),
@@ -198,9 +209,25 @@ impl Rules {
         self.applying.capacity() * size_of::<usize>()
     }
 
-    /// Whether what becomes of a request depends on what its statements are.
+    /// Each with the number of its table, and its mode.
+    fn each(&self) -> impl Iterator<Item = (u16, &Rule, Enforcement)> {
+        let rules = self.applying.iter().map(|at| &self.book.rules[*at]);
+        rules.map(|(table, rule)| (*table, rule, rule.mode.unwrap_or(self.mode)))
+    }
+
+    fn splits_by_statement(&self) -> bool {
+        matches!(self.split_by, Some(SplitBy::Keyspace | SplitBy::Column(_)))
+    }
+
+    /// Whether each statement of a request must be shown to [`Self::apply`].
     pub fn read_statements(&self) -> bool {
-        !self.applying.is_empty() || matches!(self.split_by, Some(SplitBy::Keyspace | SplitBy::Column(_)))
+        !self.applying.is_empty() || self.splits_by_statement()
+    }
+
+    /// Whether a statement of which only the id is known could get around a limit.
+    pub fn need_known_statements(&self) -> bool {
+        self.splits_by_statement()
+            || self.each().any(|(_, rule, mode)| mode == Enforcement::Enforce && rule.reads_statements())
     }
 
     /// Whether they leave every request as it is, but for one with a custom payload.
@@ -215,7 +242,7 @@ impl Rules {
     /// The customer that a statement names.
     pub fn customer<'a>(&self, call: Call<'a>) -> Option<&'a [u8]> {
         match self.split_by.as_ref()? {
-            SplitBy::Keyspace => Some(call.statement.parts.first()?.keyspace.as_bytes()),
+            SplitBy::Keyspace => Some(call.statement.first.as_ref()?.keyspace.as_bytes()),
             SplitBy::Column(_) => call.statement.customer(call.values),
             SplitBy::Payload(_) => None,
         }
@@ -229,42 +256,108 @@ impl Rules {
         }
     }
 
-    /// Adds what one statement of a request is subject to.
-    pub fn apply(&self, call: Call<'_>, demand: &mut Demand) -> Result<(), Objection> {
+    /// Adds what one call of a request is subject to.
+    pub fn apply(
+        &self,
+        call: Call<'_>,
+        locator: &mut Locator<'_>,
+        demand: &mut Demand,
+    ) -> Result<(), Denied> {
         self.assign(self.customer(call), demand);
-        for (table, rule) in self.applying.iter().map(|at| &self.book.rules[*at]) {
-            let mode = rule.mode.unwrap_or(self.mode);
-            let enforced = mode == Enforcement::Enforce;
-            if call.statement.is_partial && enforced {
-                return Err(Objection::TooVaried);
-            }
-            for part in call.statement.parts.iter().filter(|part| rule.matcher.fits(part, call)) {
-                if rule.deny && enforced {
-                    return Err(Objection::Denied(rule.id.scope()));
-                }
-                demand.priority = demand.priority.max(rule.priority.filter(|_| enforced));
-                if rule.deny || rule.has_limits() {
-                    let pen = PenId { table: *table, key: self.key(rule.per, part, call) };
-                    demand.claims.push(Claim::new(pen, part.count, mode));
-                }
-            }
+        if self.applying.is_empty() {
+            return Ok(());
         }
-        if demand.claims.len() > MAX_CLAIMS * 2 {
-            demand.finish();
-            if demand.claims.len() > MAX_CLAIMS {
-                demand.claims.retain(|claim| !claim.observed);
-            }
-            if demand.claims.len() > MAX_CLAIMS {
-                return Err(Objection::TooVaried);
+        if call.statement.first.is_some() {
+            return call.try_for_each_piece(|piece| self.apply_to_piece(piece, locator, demand));
+        }
+        // Nothing is known of the statement, so only the rules for all statements apply.
+        for (table, rule, mode) in self.each().filter(|(_, rule, _)| !rule.reads_statements()) {
+            if meet(rule, mode, demand)? {
+                self.claim(PenId { table, key: self.key(rule.per, None) }, mode, demand);
             }
         }
         Ok(())
     }
 
-    /// Whether they have no say in a request of this one statement.
+    fn apply_to_piece(
+        &self,
+        piece: Piece<'_, '_>,
+        locator: &mut Locator<'_>,
+        demand: &mut Demand,
+    ) -> Result<(), Denied> {
+        let Piece { call, part, .. } = piece;
+        let in_batch = call.in_batch || call.statement.is_batch;
+        let mut located = None;
+        for (table, rule, mode) in self.each().filter(|(_, rule, _)| rule.matcher.may_fit(part, in_batch)) {
+            let matcher = &rule.matcher;
+            let tells_scans_apart = part.depends_on_key
+                && matcher.fits_kind(Kind::Read, in_batch) != matcher.fits_kind(Kind::Scan, in_batch);
+            if tells_scans_apart {
+                let kind = match located.get_or_insert_with(|| Located::new(piece, locator)).reach {
+                    Reach::Named => Kind::Read,
+                    Reach::Table => Kind::Scan,
+                    Reach::TooMany => part.kind,
+                };
+                if !matcher.fits_kind(kind, in_batch) {
+                    continue;
+                }
+            }
+            if rule.per == Per::Partition {
+                let located = located.get_or_insert_with(|| Located::new(piece, locator));
+                self.apply_per_partition(table, rule, mode, located, demand)?;
+            } else if meet(rule, mode, demand)? {
+                self.claim(PenId { table, key: self.key(rule.per, Some(part)) }, mode, demand);
+            }
+        }
+        Ok(())
+    }
+
+    fn apply_per_partition(
+        &self,
+        table: u16,
+        rule: &Rule,
+        mode: Enforcement,
+        Located { reach, partitions }: &Located,
+        demand: &mut Demand,
+    ) -> Result<(), Denied> {
+        let pen = |id: &Digest| PenId { table, key: self.book.hasher.hash_one(id) };
+        match rule.matcher.partition {
+            // It may be among those that were not visited.
+            Some(wanted) if partitions.contains(&wanted) || *reach == Reach::TooMany => {
+                if meet(rule, mode, demand)? {
+                    self.claim(pen(&wanted), mode, demand);
+                }
+            }
+            None if meet(rule, mode, demand)? => {
+                partitions.iter().for_each(|id| self.claim(pen(id), mode, demand));
+                if *reach == Reach::TooMany {
+                    demand.claims.push(Claim::new(PenId { table, key: 0 }, 1, mode).shared(self.serial));
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn claim(&self, pen: PenId, mode: Enforcement, demand: &mut Demand) {
+        demand.claims.push(Claim::new(pen, 1, mode));
+        if demand.claims.len() > MAX_CLAIMS * 2 {
+            demand.share_beyond(MAX_CLAIMS / self.applying.len(), self.serial);
+        }
+    }
+
+    /// Whether they surely have no say in a request of this one call. This allocates nothing.
     pub fn leave_alone(&self, call: Call<'_>) -> bool {
-        let mut demand = Demand::new(1, 0, Digest::EMPTY);
-        self.apply(call, &mut demand).map(|()| self.finish(&mut demand)).is_ok() && demand.is_plain()
+        let passes_by = |matcher: &RuleMatcher, part| {
+            !matcher.may_fit(part, false)
+                || matcher
+                    .partition
+                    .is_some_and(|wanted| call.bound_partition().is_some_and(|id| id != wanted))
+        };
+        let only = call.statement.first.as_ref().filter(|_| !call.statement.is_batch);
+        !(self.observes_tenant || self.book.observes_global)
+            && self.customer(call).is_none_or(<[u8]>::is_empty)
+            && self.each().all(|(_, rule, _)| only.is_some_and(|part| passes_by(&rule.matcher, part)))
     }
 
     /// Ends the work on a request, once all its statements have been counted and their rules applied.
@@ -282,18 +375,26 @@ impl Rules {
         demand.finish();
     }
 
-    fn key(&self, per: Per, part: &Part, call: Call<'_>) -> u64 {
-        let hasher = &mut self.book.hasher.build_hasher();
+    /// For a rule that does not count by partition.
+    fn key(&self, per: Per, part: Option<&Part>) -> u64 {
+        let hasher = &self.book.hasher;
         match per {
-            Per::Rule => {}
-            Per::Tenant => self.serial.hash(hasher),
-            Per::Keyspace => part.keyspace.hash(hasher),
-            Per::Statement => part.digest.hash(hasher),
-            Per::Table | Per::Partition => (&part.keyspace, &part.table).hash(hasher),
+            Per::Rule => hasher.hash_one(()),
+            Per::Tenant => hasher.hash_one(self.serial),
+            Per::Keyspace => hasher.hash_one(part.map(|part| &part.keyspace)),
+            Per::Statement => hasher.hash_one(part.map(|part| part.digest)),
+            Per::Table | Per::Partition => hasher.hash_one(part.map(|part| (&part.keyspace, &part.table))),
         }
-        if per == Per::Partition {
-            call.visit_partition(|bytes| bytes.hash(hasher));
-        }
-        hasher.finish()
     }
+}
+
+/// Does what a rule does to a statement that it fits. True if the statement also counts in its pens.
+fn meet(rule: &Rule, mode: Enforcement, demand: &mut Demand) -> Result<bool, Denied> {
+    if mode == Enforcement::Enforce {
+        if rule.deny {
+            return Err(Denied(rule.id.scope()));
+        }
+        demand.priority = demand.priority.max(rule.priority);
+    }
+    Ok(rule.deny || rule.has_limits())
 }

@@ -59,6 +59,8 @@ impl Table {
 pub(super) struct Tables {
     pub by_number: HashMap<u16, Table>,
     last: u16,
+    /// How many requests have counted in a shared pen.
+    pub overflows: u64,
 }
 
 impl Tables {
@@ -69,7 +71,7 @@ impl Tables {
             (PenId::GLOBAL, Purpose::Global, RULE_PENS),
         ];
         let tables = fixed.map(|(number, purpose, size)| (number, Table { purpose, pens: Pens::new(size) }));
-        Self { by_number: tables.into_iter().collect(), last: 0 }
+        Self { by_number: tables.into_iter().collect(), last: 0, overflows: 0 }
     }
 
     /// The table for a rule: the one that it has, else that of its earlier version unless that is `taken`, else

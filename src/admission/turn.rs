@@ -169,6 +169,7 @@ impl Turn<'_> {
         self.check_load(priority)?;
         self.admission.check_breakers(self.route, demand.shape, self.now)?;
         self.admission.tenants[self.key.tenant].gate.meter.want(demand.statements);
+        self.admission.place_claims(&mut demand.claims, self.route, self.now);
         let pen = self.check_claims(&demand)?;
         let flow_id = self.flow(priority);
 

@@ -99,11 +99,15 @@ impl Listed {
 struct Outcome {
     limits: Vec<Listed>,
     unanswered: Vec<Unanswered>,
+    /// Of a new limit: the flags whose values fit nothing that any of the proxies has seen lately.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    unseen: Vec<String>,
 }
 
 impl<T: IntoIterator<Item = Order>> From<Answers<T>> for Outcome {
     fn from(Answers { answered, unanswered }: Answers<T>) -> Self {
-        Self { limits: Listed::merge(answered.into_iter().flat_map(|(_, orders)| orders)), unanswered }
+        let limits = Listed::merge(answered.into_iter().flat_map(|(_, orders)| orders));
+        Self { limits, unanswered, unseen: Vec::new() }
     }
 }
 
@@ -127,6 +131,12 @@ impl Limit {
             (None, []) if self.list => writeln!(out, "no temporary limits")?,
             (_, []) => {}
             (_, limits) => write!(out, "{}", Listed::table(limits))?,
+        }
+        for flag in &outcome.unseen {
+            writeln!(
+                io::stderr(),
+                "warning: --{flag} matches nothing that was seen lately; the limit is set, but compare it with `top`"
+            )?;
         }
         Unanswered::check(&outcome.unanswered)?;
         match self.remove {
@@ -166,6 +176,14 @@ impl New {
         };
         orders::rule(&order, QuotaTerms::default()).map_err(Failure::usage)?;
         let json = serde_json::to_string(&order).map_err(Failure::other)?;
-        Ok(proxies.ask::<Option<Order>>(&Method::POST, "/limits", &json).into())
+        let outcome = Outcome::from(proxies.ask::<Option<Order>>(&Method::POST, "/limits", &json));
+        if outcome.limits.is_empty() {
+            return Ok(outcome);
+        }
+        let answers = proxies.ask::<Vec<String>>(&Method::POST, "/unseen", &json).answered;
+        let in_both =
+            |all: Vec<String>, one: Vec<String>| all.into_iter().filter(|flag| one.contains(flag)).collect();
+        let unseen = answers.into_iter().map(|(_, flags)| flags).reduce(in_both).unwrap_or_default();
+        Ok(Outcome { unseen, ..outcome })
     }
 }

@@ -149,10 +149,10 @@ pub(super) fn digest(text: &str) -> Result<Digest, String> {
         return Ok(digest);
     }
     let statement = Statement::classify(text.as_bytes(), None);
-    match statement.parts.as_slice() {
+    match &statement.first {
         _ if statement.is_batch => Err("rules see each statement of a batch; write one of those".into()),
-        [part] if !part.keyspace.is_empty() => Ok(part.digest),
-        [part] if !part.table.is_empty() => {
+        Some(part) if !part.keyspace.is_empty() => Ok(part.digest),
+        Some(part) if !part.table.is_empty() => {
             Err(format!("the table has no keyspace; write it like shop.{}", part.table.escape_debug()))
         }
         _ => Err(format!("{text:?} is neither a digest of 16 hexadecimal digits nor a statement on a table")),

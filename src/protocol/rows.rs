@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use bytes::BufMut;
+use smallvec::SmallVec;
 
 use super::{Malformed, reader::Reader};
 
@@ -11,19 +12,24 @@ const MORE_PAGES: u32 = 0x02;
 const NO_METADATA: u32 = 0x04;
 const METADATA_CHANGED: u32 = 0x08;
 
-/// Deeper types than this are not followed, which bounds the stack.
-const MAX_TYPE_DEPTH: u8 = 32;
-
 /// The types whose values the proxy reads.
 pub mod type_id {
     pub const ASCII: u16 = 0x01;
     pub const BIGINT: u16 = 0x02;
+    pub const BLOB: u16 = 0x03;
+    pub const BOOLEAN: u16 = 0x04;
+    pub const DECIMAL: u16 = 0x06;
+    pub const DOUBLE: u16 = 0x07;
+    pub const FLOAT: u16 = 0x08;
     pub const INT: u16 = 0x09;
     pub const TIMESTAMP: u16 = 0x0B;
     pub const UUID: u16 = 0x0C;
     pub const TEXT: u16 = 0x0D;
+    pub const VARINT: u16 = 0x0E;
     pub const TIMEUUID: u16 = 0x0F;
     pub const INET: u16 = 0x10;
+    pub const DATE: u16 = 0x11;
+    pub const TIME: u16 = 0x12;
     pub const SMALLINT: u16 = 0x13;
     pub const TINYINT: u16 = 0x14;
 }
@@ -84,6 +90,19 @@ impl<'a> Rows<'a> {
         }))
     }
 
+    /// Visits the cells of each row. A null one is empty.
+    pub fn read(mut self, mut visit: impl FnMut(&[&'a [u8]])) -> Result<(), Malformed> {
+        let mut row = Vec::new();
+        for _ in 0..self.row_count {
+            row.clear();
+            for _ in &self.columns {
+                row.push(self.cells.bytes()?.unwrap_or_default());
+            }
+            visit(&row);
+        }
+        Ok(())
+    }
+
     /// Leaves the metadata out when writing, unless the node says that the client's copy is stale.
     pub fn skip_metadata(&mut self) {
         if self.flags & METADATA_CHANGED == 0 {
@@ -141,13 +160,13 @@ pub(super) fn column_specs<'a>(
             reader.string()?;
             reader.string()?;
         }
-        columns.push(ColumnSpec { name: reader.string()?, type_id: skip_type(reader, MAX_TYPE_DEPTH)? });
+        columns.push(ColumnSpec { name: reader.string()?, type_id: skip_type(reader)? });
     }
     Ok(columns)
 }
 
-/// Returns the outermost id.
-fn skip_type(reader: &mut Reader<'_>, depth: u8) -> Result<u16, Malformed> {
+/// Returns the outermost id. It follows types to any depth, with no recursion.
+fn skip_type(reader: &mut Reader<'_>) -> Result<u16, Malformed> {
     const CUSTOM: u16 = 0x00;
     const LIST: u16 = 0x20;
     const MAP: u16 = 0x21;
@@ -155,21 +174,45 @@ fn skip_type(reader: &mut Reader<'_>, depth: u8) -> Result<u16, Malformed> {
     const UDT: u16 = 0x30;
     const TUPLE: u16 = 0x31;
 
-    let depth = depth.checked_sub(1).ok_or(Malformed)?;
-    let id = reader.short()?;
-    let children = match id {
-        CUSTOM => reader.string().map(|_| 0)?,
-        LIST | SET => 1,
-        MAP => 2,
-        UDT => reader.string().and_then(|_| reader.string()).and_then(|_| reader.short())?,
-        TUPLE => reader.short()?,
-        _ => 0,
-    };
-    for _ in 0..children {
-        if id == UDT {
+    let mut outermost = None;
+    // For each type that has begun: how many types in it are still to come, and whether those have names.
+    let mut open = SmallVec::<[(u16, bool); 8]>::from_slice(&[(1, false)]);
+    while let Some((left, named)) = open.pop() {
+        if left > 1 {
+            open.push((left - 1, named));
+        }
+        if named {
             reader.string()?;
         }
-        skip_type(reader, depth)?;
+        let id = reader.short()?;
+        outermost.get_or_insert(id);
+        let children = match id {
+            CUSTOM => reader.string().map(|_| 0)?,
+            LIST | SET => 1,
+            MAP => 2,
+            UDT => reader.string().and_then(|_| reader.string()).and_then(|_| reader.short())?,
+            TUPLE => reader.short()?,
+            _ => 0,
+        };
+        if children > 0 {
+            open.push((children, id == UDT));
+        }
     }
-    Ok(id)
+    outermost.ok_or(Malformed)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn columns_are_found_after_a_type_of_any_depth() {
+        // A user-defined type whose two fields are a map to the next one, and an int.
+        let (opening, closing) = (b"\0\x30\0\x01k\0\x01u\0\x02\0\x01a\0\x21\0\x0D", b"\0\x01b\0\x09");
+        let deep = [opening.repeat(100_000), vec![0, 9], closing.repeat(100_000)].concat();
+        let specs = [b"\0\x01v", &deep[..], b"\0\x01k\0\x02"].concat();
+        let columns = column_specs(&mut Reader::new(&specs), 2, GLOBAL_TABLE).unwrap();
+        assert_eq!(columns[0], ColumnSpec { name: b"v", type_id: 0x30 });
+        assert_eq!(columns[1], ColumnSpec { name: b"k", type_id: type_id::BIGINT });
+    }
 }

@@ -47,7 +47,7 @@ pub(super) fn longest_hold(drivers_wait: Duration, max_wait: Duration) -> Durati
 
 impl Statement {
     pub(super) fn is_ddl(&self) -> bool {
-        self.parts.first().is_some_and(|part| part.kind == Kind::Ddl)
+        self.first.as_ref().is_some_and(|part| part.kind == Kind::Ddl)
     }
 }
 
@@ -94,6 +94,11 @@ impl Agreement {
 
     pub fn is_idle(&self) -> bool {
         self.held.is_empty()
+    }
+
+    /// Whether it may ask on this stream.
+    pub fn holds(&self, stream: i16) -> bool {
+        self.held.iter().any(|held| held.header.stream == stream)
     }
 
     /// Bytes of memory held.

@@ -1,4 +1,5 @@
-//! Keeps `USE` in its place among a connection's requests, which limits could otherwise reorder.
+//! Keeps `USE` in its place among a connection's requests, which limits could otherwise reorder. Requests
+//! also wait here, in their order, behind one whose partition key the node is asked for.
 
 use std::collections::VecDeque;
 
@@ -15,6 +16,8 @@ enum State {
     /// The `USE` on this stream waits for the requests before it to be sent or refused.
     Waiting(i16, Option<Box<Demand>>),
     Sent,
+    /// The first request behind it waits for the answer to the proxy's own query.
+    AskingForKey,
 }
 
 #[derive(Debug, Default)]
@@ -58,6 +61,17 @@ impl Barrier {
     pub fn hold(&mut self, envelope: &Envelope, sent: Moment) {
         self.bytes += envelope.bytes.len();
         self.behind.push_back((Envelope { header: envelope.header, bytes: unpinned(&envelope.bytes) }, sent));
+    }
+
+    /// Closes it in front of a request that has already come through.
+    pub fn wait_for_key(&mut self, envelope: &Envelope, sent: Moment) {
+        self.hold(envelope, sent);
+        self.behind.rotate_right(1);
+        self.state = State::AskingForKey;
+    }
+
+    pub fn waits_for_key(&self) -> bool {
+        self.state == State::AskingForKey
     }
 
     pub fn release(&mut self) -> Option<(Envelope, Moment)> {

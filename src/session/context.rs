@@ -8,6 +8,7 @@ use super::{StopPlan, samples::Sampler, timeouts::Timeouts};
 use crate::{
     admission::{Admission, Reloaded, logins::Logins, memory::Pool, policy::Policy},
     moment::Moment,
+    statement::schema::Schema,
     topology::{
         Ring,
         settings::{Mode, Settings},
@@ -23,6 +24,7 @@ pub struct Context {
     pub logins: Logins,
     pub sampler: Sampler,
     pub stop_plan: OnceLock<StopPlan>,
+    pub schema: Schema,
     timeouts: RwLock<Timeouts>,
 }
 
@@ -36,6 +38,7 @@ impl Context {
             memory: admission.memory(),
             logins,
             sampler: Sampler::new(None),
+            schema: Schema::default(),
             admission: Mutex::new(admission),
             ring: Mutex::new(Ring::new(topology)),
             stop_plan: OnceLock::new(),

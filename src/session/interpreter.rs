@@ -5,18 +5,16 @@ use std::{iter, net::IpAddr, sync::Arc, time::Duration};
 use bytes::Bytes;
 
 use super::{
-    Ends,
+    Context, Ends,
     allowance::{Allowance, Control},
+    lookup::Lookup,
     samples::{Choice, Sample, Sampler, TraceParent},
     streams::Expect,
+    touched::{Gathering, Partitions},
     wires::Wires,
 };
 use crate::{
-    admission::{
-        Ask, Demand, Terms,
-        policy::SplitBy,
-        rules::{Call, Objection},
-    },
+    admission::{Ask, Demand, Terms, policy::SplitBy, rules::Denied},
     moment::Moment,
     protocol::{
         Malformed, Opcode, Version,
@@ -28,7 +26,11 @@ use crate::{
         rows::type_id,
     },
     recent::Recent,
-    statement::{Digest, Key, Kind, Role, Statement, prepared::MAX_ID},
+    statement::{
+        Call, Digest, Key, Kind, Locator, Role, Statement,
+        prepared::MAX_ID,
+        schema::{TableId, Wanted},
+    },
 };
 
 /// A connection remembers between this many ids that it was told to prepare again, and twice as many.
@@ -66,7 +68,7 @@ pub(super) enum Rejection {
     Unexpected,
     TooLarge,
     Unprepared(Vec<u8>),
-    Rules(Objection),
+    Rules(Denied),
 }
 
 impl From<Malformed> for Rejection {
@@ -75,9 +77,9 @@ impl From<Malformed> for Rejection {
     }
 }
 
-impl From<Objection> for Rejection {
-    fn from(objection: Objection) -> Self {
-        Self::Rules(objection)
+impl From<Denied> for Rejection {
+    fn from(denied: Denied) -> Self {
+        Self::Rules(denied)
     }
 }
 
@@ -89,6 +91,9 @@ pub(super) struct Interpreter {
     pub registered: bool,
     /// Of the last request, if it was taken.
     pub sample: Option<Sample>,
+    /// A table whose partition key the last request lacked.
+    pub wanted: Option<Wanted>,
+    pub lookup: Lookup,
     client: IpAddr,
     node: Arc<str>,
     /// When the client was told to prepare each id again.
@@ -107,6 +112,9 @@ struct Reading<'a> {
     customer: Option<&'a [u8]>,
     /// Whether it is taken as a sample.
     choice: Option<Choice>,
+    locator: Locator<'a>,
+    /// Its partitions, if it is.
+    gathering: Option<Gathering>,
     now: Moment,
 }
 
@@ -116,6 +124,8 @@ impl Interpreter {
             keyspace: None,
             registered: false,
             sample: None,
+            wanted: None,
+            lookup: Lookup::default(),
             client: ends.client.to_canonical(),
             node: Arc::clone(&ends.node),
             told: Recent::new(TOLD),
@@ -127,9 +137,9 @@ impl Interpreter {
 
     pub fn read(
         &mut self,
-        envelope: Envelope,
+        envelope: &Envelope,
         terms: &Terms,
-        sampler: &Sampler,
+        Context { sampler, schema, .. }: &Context,
         wires: &Wires,
         now: Moment,
     ) -> Result<Request, Rejection> {
@@ -138,7 +148,7 @@ impl Interpreter {
             return Err(Rejection::TooLarge);
         }
         let cap = terms.max_request_size - HEADER_LEN;
-        let body = plain_body(&envelope, wires.codec, cap).map_err(|unreadable| match unreadable {
+        let body = plain_body(envelope, wires.codec, cap).map_err(|unreadable| match unreadable {
             Unreadable::TooLarge(_) => Rejection::TooLarge,
             Unreadable::Malformed => Rejection::Malformed,
         })?;
@@ -155,6 +165,8 @@ impl Interpreter {
                 None
             },
             choice: sampler.choose(self.drawn.take().unwrap_or_else(|| self.rng.u64(..)), parent),
+            locator: Locator::new(schema, self.lookup.missing(now), body.len(), now),
+            gathering: None,
             now,
         };
         terms.rules.assign(reading.customer, &mut reading.demand);
@@ -172,8 +184,16 @@ impl Interpreter {
                 };
                 match &statement.role {
                     Role::Work => {
+                        if let Some(part) = statement.first.as_ref().filter(|part| part.kind == Kind::Ddl) {
+                            schema.forget(TableId::of(part));
+                            self.lookup.forget_missing();
+                        }
                         self.apply(&statement, source, parameters.values(), false, &mut reading)?;
-                        let reads = matches!(statement.parts.as_slice(), [part] if matches!(part.kind, Kind::Read | Kind::Scan));
+                        let reads = !statement.is_batch
+                            && statement
+                                .first
+                                .as_ref()
+                                .is_some_and(|part| matches!(part.kind, Kind::Read | Kind::Scan));
                         purpose = if reads { Purpose::Read } else { Purpose::Write };
                         let demand = reading.finish(statement.count, statement.digest, &parameters);
                         let expect = if statement.is_ddl() { Expect::Schema(now) } else { Expect::Plain };
@@ -198,7 +218,7 @@ impl Interpreter {
                 let prepare = request::prepare(message, version)?;
                 let statement =
                     Statement::classify(prepare.text, prepare.keyspace.or(self.keyspace.as_deref()));
-                let expect = Expect::Prepared(Box::new(statement.outlined(prepare.text)));
+                let expect = Expect::Prepared(Box::new(statement.prepared(prepare.text)));
                 (self.control(Control::Prepare, "PREPARE", reading)?, expect)
             }
             Some(Opcode::Options) => {
@@ -211,7 +231,8 @@ impl Interpreter {
             // Cassandra would take a second login, after which the user would not be the tenant's.
             _ => return Err(Rejection::Unexpected),
         };
-        let bytes = replacement.map_or(envelope.bytes, |body| Envelope::new(header, &body).bytes);
+        let bytes =
+            replacement.map_or_else(|| envelope.bytes.clone(), |body| Envelope::new(header, &body).bytes);
         Ok(Request { bytes, demand, expect, purpose })
     }
 
@@ -221,7 +242,7 @@ impl Interpreter {
         control: Control,
         name: &str,
         mut reading: Reading<'_>,
-    ) -> Result<Option<Demand>, Objection> {
+    ) -> Result<Option<Demand>, Denied> {
         if self.allowance.covers(control, &reading.terms.allowance, reading.now) {
             return Ok(None);
         }
@@ -237,7 +258,7 @@ impl Interpreter {
         source: Source<'_>,
         parameters: &Parameters<'_>,
         mut reading: Reading<'_>,
-    ) -> Result<Option<Demand>, Objection> {
+    ) -> Result<Option<Demand>, Denied> {
         if self.allowance.covers(Control::SystemRead, &reading.terms.allowance, reading.now) {
             return Ok(None);
         }
@@ -262,6 +283,7 @@ impl Interpreter {
                 && header.version == u8::from(version)
                 && !header.has(flag::COMPRESSED | flag::CUSTOM_PAYLOAD)
                 && header.stream >= 0
+                && !self.lookup.uses(header.stream)
                 && header.size() <= terms.max_request_size;
             if !is_plain {
                 return None;
@@ -278,12 +300,7 @@ impl Interpreter {
                 _ => {
                     let statement =
                         prepared.get_or_insert_with(|| terms.prepared.lock()).get(source.bytes())?;
-                    let call = Call {
-                        statement,
-                        source: source.bytes(),
-                        values: parameters.values(),
-                        in_batch: false,
-                    };
+                    let call = Call { statement, source, values: parameters.values(), in_batch: false };
                     if !matches!(statement.role, Role::Work)
                         || statement.is_ddl()
                         || !(rules_are_idle || terms.rules.leave_alone(call))
@@ -308,12 +325,21 @@ impl Interpreter {
         values: Values<'_>,
         in_batch: bool,
         reading: &mut Reading<'_>,
-    ) -> Result<(), Objection> {
-        let call = Call { statement, source: source.bytes(), values, in_batch };
+    ) -> Result<(), Denied> {
+        let call = Call { statement, source, values, in_batch };
+        if !in_batch {
+            reading.locator.allow_for_text_of(call);
+        }
         if let Some(choice) = reading.choice.take() {
             self.sample = Some(self.take_sample(choice, statement, call, reading));
+            reading.gathering = Some(Gathering::default());
         }
-        reading.terms.rules.apply(call, &mut reading.demand)
+        if let (Some(gathering), Some(sample)) = (&mut reading.gathering, &mut self.sample) {
+            gathering.add(call, &mut reading.locator, &mut sample.partitions, &mut self.rng);
+        }
+        let outcome = reading.terms.rules.apply(call, &mut reading.locator, &mut reading.demand);
+        reading.locator.report(&mut self.wanted);
+        outcome
     }
 
     #[cold]
@@ -324,9 +350,6 @@ impl Interpreter {
         call: Call<'_>,
         reading: &Reading<'_>,
     ) -> Sample {
-        let columns =
-            statement.partition_key_types().zip(statement.partition_key(call.values).into_iter().flatten());
-        let part = statement.parts.first().filter(|part| !matches!(part.kind, Kind::Scan | Kind::Ddl));
         let customer =
             reading.customer.or(reading.terms.rules.customer(call)).filter(|name| !name.is_empty());
         let customer_type = statement.customer_type().unwrap_or(type_id::TEXT);
@@ -335,8 +358,8 @@ impl Interpreter {
             tenant: Arc::clone(&reading.terms.tenant),
             client: self.client,
             node: Arc::clone(&self.node),
-            statement: Arc::clone(statement),
-            partition: part.map(|part| Key::new(call.partition_id(part), columns)),
+            statement: statement.without_text().map_or_else(|| Arc::clone(statement), Arc::new),
+            partitions: Partitions::default(),
             customer: customer.map(|name| Key::new(Digest::EMPTY.with_field(name), [(customer_type, name)])),
             bytes: reading.demand.bytes,
             arrived: reading.now,
@@ -367,13 +390,17 @@ impl Interpreter {
             }
             Source::Prepared(id) => id,
         };
-        if let Some(statement) = terms.prepared.lock().get(id) {
+        let mut prepared = terms.prepared.lock();
+        if let Some(statement) = prepared.get(id) {
             return Ok((Arc::clone(statement), true));
         }
-        // Where rules apply, a client must not get around them by sending the id again.
+        let is_full = prepared.note_miss();
+        drop(prepared);
         let digest = Digest::of(id);
-        let asks = terms.rules.read_statements()
-            || self.told.get(&digest).is_none_or(|told| now - *told >= ASK_AGAIN_AFTER);
+        let is_worth_asking =
+            !is_full && self.told.get(&digest).is_none_or(|told| now - *told >= ASK_AGAIN_AFTER);
+        // A client must not get around a rule by sending the id again, or by filling its cache.
+        let asks = is_worth_asking || terms.rules.need_known_statements();
         if asks && id.len() <= MAX_ID {
             self.told.insert(digest, now);
             return Err(Rejection::Unprepared(id.into()));
@@ -391,8 +418,8 @@ impl Interpreter {
         let mut last: Option<(Source<'_>, Arc<Statement>)> = None;
         for (source, values) in entries {
             count += 1;
-            if first.is_some() && matches!(source, Source::Text(_)) && !reading.terms.rules.read_statements()
-            {
+            let reads_all = reading.gathering.is_some() || reading.terms.rules.read_statements();
+            if first.is_some() && matches!(source, Source::Text(_)) && !reads_all {
                 continue;
             }
             let statement = match last.take() {

@@ -181,6 +181,7 @@ impl Session {
             && self.client == ClientSide::Open
             && self.ending.is_none()
             && self.is_between_requests()
+            && matches!(&self.phase, Phase::Traffic(traffic) if traffic.interpreter.lookup.is_idle())
             && self.wires.unread() == 0
             && self.wires.to_node.backlog() == 0
             && !self.wires.from_node.is_partway()

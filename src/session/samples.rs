@@ -13,6 +13,7 @@ use std::{
 
 use parking_lot::Mutex;
 
+use super::touched::Partitions;
 use crate::{
     admission::{Foreseen, Limit, Outcome, Signal},
     moment::Moment,
@@ -72,7 +73,7 @@ pub struct Sample {
     pub node: Arc<str>,
     /// Of a batch, the first.
     pub statement: Arc<Statement>,
-    pub partition: Option<Key>,
+    pub partitions: Partitions,
     pub customer: Option<Key>,
     /// Of the request and its answer.
     pub bytes: u64,
@@ -91,7 +92,7 @@ pub struct Sample {
 impl Sample {
     /// What rules and `limit` know its statement by.
     pub fn digest(&self) -> Digest {
-        self.statement.parts.first().map_or(self.statement.digest, |part| part.digest)
+        self.statement.first.as_ref().map_or(self.statement.digest, |part| part.digest)
     }
 
     /// As in the metrics.

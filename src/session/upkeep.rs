@@ -100,7 +100,10 @@ impl Session {
         }
         let waits = match &self.phase {
             Phase::Traffic(traffic) => {
-                traffic.deadline().into_iter().chain(traffic.agreement.deadline()).min()
+                [traffic.deadline(), traffic.agreement.deadline(), traffic.key_deadline()]
+                    .into_iter()
+                    .flatten()
+                    .min()
             }
             Phase::Login(_) => None,
         };
@@ -139,7 +142,7 @@ impl Session {
 
     /// Whether every request has been answered.
     fn is_quiet(&self) -> bool {
-        matches!(&self.phase, Phase::Traffic(traffic) if traffic.streams.is_empty() && traffic.agreement.is_idle())
+        matches!(&self.phase, Phase::Traffic(traffic) if traffic.is_quiet())
     }
 
     pub(super) fn is_between_requests(&self) -> bool {

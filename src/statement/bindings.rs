@@ -1,10 +1,11 @@
 //! Which of a prepared statement's bound values say what it acts on.
 
-use super::{Digest, Kind, Statement};
+use super::{
+    Digest, Kind, Statement,
+    lexer::Lexer,
+    relations::{self, Given},
+};
 use crate::protocol::{request::Values, response::Markers};
-
-/// A partition key of more columns than this is treated as unknown.
-const MAX_KEY_COLUMNS: usize = 32;
 
 /// A client may give values by position or by name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,8 +26,16 @@ impl Marker {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Bindings {
+    /// Empty unless each column of the key is equal to one marker.
     partition_key: Box<[Marker]>,
     customer: Option<Marker>,
+}
+
+impl Bindings {
+    /// Bytes of memory held.
+    pub fn held(&self) -> usize {
+        size_of_val(&*self.partition_key)
+    }
 }
 
 impl Statement {
@@ -44,29 +53,24 @@ impl Statement {
                     .position(|column| column.name.eq_ignore_ascii_case(wanted.as_bytes()))?,
             )
         });
-        let Some(key) = markers.partition_key.as_ref().filter(|key| key.len() <= MAX_KEY_COLUMNS) else {
+        let key = markers.partition_key.as_deref().unwrap_or_default();
+        if self.is_batch || !names_one_partition(&self.text, key) {
             return;
-        };
-        self.bindings.partition_key =
-            key.iter().map(|at| marker((*at).into())).collect::<Option<_>>().unwrap_or_default();
-        if let [part] = self.parts.as_mut_slice()
-            && part.kind == Kind::Read
-            && part.only_markers
-            && key.is_empty()
-        {
-            part.kind = Kind::Scan;
+        }
+        let Some(key) = key.iter().map(|at| marker((*at).into())).collect() else { return };
+        self.bindings.partition_key = key;
+        self.text = Box::default();
+        if let Some(part) = self.first.as_mut().filter(|part| part.depends_on_key) {
+            part.kind = Kind::Read;
+            part.depends_on_key = false;
         }
     }
 
-    /// The columns of the partition key, in the key's order. `None` unless all of them are bound.
-    pub fn partition_key<'a>(&self, values: Values<'a>) -> Option<impl Iterator<Item = &'a [u8]>> {
+    /// The types and values of the partition key's columns, in the key's order, if the node has said which
+    /// markers give them.
+    pub(super) fn bound_key<'a>(&self, values: Values<'a>) -> Option<impl Iterator<Item = (u16, &'a [u8])>> {
         let key = &self.bindings.partition_key;
-        (!key.is_empty()).then(|| key.iter().map(move |marker| marker.value(values)))
-    }
-
-    /// The types of those columns.
-    pub fn partition_key_types(&self) -> impl Iterator<Item = u16> {
-        self.bindings.partition_key.iter().map(|marker| marker.type_id)
+        (!key.is_empty()).then(|| key.iter().map(move |marker| (marker.type_id, marker.value(values))))
     }
 
     pub fn customer_type(&self) -> Option<u16> {
@@ -76,4 +80,19 @@ impl Statement {
     pub fn customer<'a>(&self, values: Values<'a>) -> Option<&'a [u8]> {
         Some(self.bindings.customer?.value(values))
     }
+}
+
+/// A node gives the position of a marker for a column of the key also if that is one of a list, or a bound of a
+/// range.
+fn names_one_partition(text: &[u8], key: &[u16]) -> bool {
+    let mut unmet = key.len();
+    relations::read(Lexer::new(text), |_, given| {
+        if let Given::Term(term) = given
+            && let Some(position) = term.only().and_then(|lexeme| lexeme.position)
+            && key.iter().any(|at| usize::from(*at) == position)
+        {
+            unmet = unmet.saturating_sub(1);
+        }
+    });
+    !key.is_empty() && unmet == 0
 }

@@ -4,16 +4,16 @@ use super::{
     Digest, Part,
     bindings::Bindings,
     outline::outline,
-    part::WRITES,
+    part::Parts,
     system::{RingColumn, RingTable, Selection},
     tokens::{Token, Tokens},
 };
 
-/// No table of the ring has this many columns. Past it, columns are found by their names in the answer.
-const MAX_SELECTORS: usize = 64;
+/// The digest of a batch in one text is made from those of its first different statements, up to this many.
+const DIGESTED_PARTS: usize = 64;
 
-/// How many different statements of a batch in one text are kept.
-pub const MAX_PARTS: usize = 64;
+/// What the allocator adds to a small allocation, on average.
+const ALLOCATION_OVERHEAD: usize = 24;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Statement {
@@ -21,14 +21,17 @@ pub struct Statement {
     /// How many statements the text holds.
     pub count: u32,
     pub digest: Digest,
+    /// Whether it is a batch or a transaction.
     pub is_batch: bool,
-    /// One for each digest in the text.
-    pub parts: Vec<Part>,
-    /// Whether `parts` lacks some, because the text has too many.
-    pub is_partial: bool,
+    /// The only statement in the text, unless it is a batch.
+    pub first: Option<Part>,
     /// Empty unless [`Self::outlined`] has made it.
     pub outline: Box<str>,
     pub(super) bindings: Bindings,
+    /// Of a prepared statement whose tables or partitions are found by reading it again.
+    pub(super) text: Box<[u8]>,
+    /// Of a batch: the one in which a table without its own is looked up.
+    pub(super) keyspace: Box<[u8]>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,21 +57,23 @@ impl Statement {
             count: 1,
             digest: Digest::EMPTY,
             is_batch: false,
-            parts: Vec::new(),
-            is_partial: false,
+            first: None,
             outline: Box::default(),
             bindings: Bindings::default(),
+            text: Box::default(),
+            keyspace: Box::default(),
         };
         match tokens.next() {
             None => {}
             Some(verb) if verb.is("use") => statement.role = Role::Use,
-            Some(verb) if verb.is("begin") => statement.read_batch(tokens, keyspace),
+            Some(verb) if verb.is("begin") => statement.read_batch(text, keyspace),
             Some(verb) => {
                 let part = Part::read(verb, &mut tokens.clone(), keyspace, false);
                 if verb.is("select") {
                     statement.role = select_role(&part, tokens);
                 }
-                (statement.digest, statement.parts) = (part.digest, vec![part]);
+                statement.digest = part.digest;
+                statement.first = Some(part);
             }
         }
         statement
@@ -79,21 +84,50 @@ impl Statement {
         Self { outline: outline(text), ..self }
     }
 
-    fn read_batch(&mut self, mut tokens: Tokens<'_>, keyspace: &[u8]) {
+    /// Keeps what will be needed of the text when the statement is executed by its id.
+    #[must_use]
+    pub fn prepared(self, text: &[u8]) -> Self {
+        let is_read_again = self.is_batch || self.first.as_ref().is_some_and(Part::has_partitions);
+        Self { text: if is_read_again { text.into() } else { Box::default() }, ..self.outlined(text) }
+    }
+
+    /// A copy that is small and holds no value, or `None` if it is so itself.
+    pub fn without_text(&self) -> Option<Self> {
+        (!self.text.is_empty()).then(|| Self {
+            role: self.role.clone(),
+            first: self.first.clone(),
+            outline: self.outline.clone(),
+            bindings: self.bindings.clone(),
+            text: Box::default(),
+            keyspace: Box::default(),
+            ..*self
+        })
+    }
+
+    /// Bytes of memory held, with its own.
+    pub fn held(&self) -> usize {
+        let (keyspace, table) =
+            self.first.as_ref().map_or((0, 0), |part| (part.keyspace.len(), part.table.len()));
+        let selection = if let Role::RingRead(selection) = &self.role { selection.len() } else { 0 };
+        let texts = [self.outline.len(), self.text.len(), self.keyspace.len(), keyspace, table];
+        let allocations = texts.into_iter().chain([size_of::<Self>(), self.bindings.held(), selection]);
+        allocations.filter(|size| *size > 0).map(|size| size + ALLOCATION_OVERHEAD).sum()
+    }
+
+    fn read_batch(&mut self, text: &[u8], keyspace: &[u8]) {
         let mut count = 0u32;
-        while let Some(verb) = tokens.find(|token| token.is_any(WRITES)) {
-            let part = Part::read(verb, &mut tokens, keyspace, true);
+        let mut digested = Vec::new();
+        for (part, ..) in Parts::new(text, keyspace) {
             count = count.saturating_add(1);
-            if let Some(same) = self.parts.iter_mut().find(|known| known.digest == part.digest) {
-                same.count = same.count.saturating_add(1);
-            } else if self.parts.len() < MAX_PARTS {
+            if digested.len() < DIGESTED_PARTS && !digested.contains(&part.digest) {
                 self.digest = self.digest.with(part.digest.0.to_be_bytes());
-                self.parts.push(part);
-            } else {
-                self.is_partial = true;
+                digested.push(part.digest);
             }
+            self.first.get_or_insert(part);
         }
-        (self.is_batch, self.count) = (true, count.max(1));
+        self.is_batch = true;
+        self.count = count.max(1);
+        self.keyspace = keyspace.into();
     }
 }
 
@@ -126,7 +160,7 @@ fn selection(tokens: Tokens<'_>) -> Selection {
                 _ => None,
             });
             selector.clear();
-            if last || columns.len() == MAX_SELECTORS {
+            if last {
                 break;
             }
         } else if selector.len() <= 3 {

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::Digest;
+use super::{Digest, term::SPELLING};
 use crate::protocol::{reader::ip_address, rows::type_id};
 
 /// As much of a key as is kept. It needs no allocation.
@@ -54,6 +54,7 @@ fn literal(ty: u16, bytes: &[u8]) -> String {
             })
         }
         type_id::UUID | type_id::TIMEUUID => uuid::Uuid::from_slice(bytes).ok().map(|uuid| uuid.to_string()),
+        SPELLING => Some(bytes.escape_ascii().to_string().replace("\\'", "'")),
         type_id::INET => ip_address(bytes).map(|ip| format!("'{ip}'")),
         _ => None,
     };

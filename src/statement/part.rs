@@ -2,14 +2,16 @@
 
 use super::{
     digest::{Digest, Digester},
-    tokens::{Token, Tokens},
+    tokens::{Token, Tokens, before},
 };
 
 /// Longer than any name that Cassandra accepts.
 const MAX_NAME: usize = 256;
 
-/// These words are reserved, so in a batch each one starts a statement.
-pub(super) const WRITES: &[&str] = &["insert", "update", "delete"];
+const WRITES: &[&str] = &["insert", "update", "delete"];
+
+/// These words are reserved, so in a batch or a transaction each one starts a statement.
+const VERBS: &[&str] = &["insert", "update", "delete", "select"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -27,16 +29,14 @@ pub enum Kind {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Part {
     pub kind: Kind,
+    /// Whether it is a `SELECT` that is a read or a scan depending on its table's partition key. `kind` is
+    /// then only what the text suggests.
+    pub depends_on_key: bool,
     /// Names are as Cassandra stores them, and empty where there is none.
     pub keyspace: String,
     pub table: String,
     pub allow_filtering: bool,
     pub digest: Digest,
-    /// How many statements of the text have this digest.
-    pub count: u32,
-    /// Whether `WHERE` compares columns with markers and nothing else. If those then do not give the
-    /// partition key, the statement reads an index on every node.
-    pub(super) only_markers: bool,
 }
 
 /// What the name after a keyword is the name of.
@@ -52,8 +52,6 @@ enum Object {
 #[derive(Debug, Default)]
 struct Clauses {
     has_where: bool,
-    in_where: bool,
-    beyond_markers: bool,
     token_range: bool,
     conditional: bool,
     allow_filtering: bool,
@@ -61,16 +59,10 @@ struct Clauses {
 
 impl Clauses {
     fn add(&mut self, token: Token<'_>) {
-        if token.is("where") {
-            (self.has_where, self.in_where) = (true, true);
-        } else if token.is_any(&["limit", "order"]) {
-            self.in_where = false;
-        }
+        self.has_where |= token.is("where");
         self.conditional |= token.is("if");
         self.allow_filtering |= token.is("allow");
         self.token_range |= token.is("token");
-        self.beyond_markers |=
-            self.in_where && (matches!(token, Token::Constant | Token::Symbol(b'(')) || token.is("in"));
     }
 }
 
@@ -80,14 +72,26 @@ impl Part {
     pub(super) fn read(verb: Token<'_>, tokens: &mut Tokens<'_>, keyspace: &[u8], in_batch: bool) -> Self {
         let (mut digester, mut clauses, mut names) = (Digester::new(), Clauses::default(), None);
         let mut token = verb;
+        let mut depth = 0usize;
         loop {
+            match token {
+                Token::Symbol(b'(') => depth += 1,
+                Token::Symbol(b')') => depth = depth.saturating_sub(1),
+                _ => {}
+            }
             digester.add(token);
             if names.is_some() {
                 clauses.add(token);
             } else if let Some(object) = object_after(verb, token, tokens) {
                 names = Some(read_names(object, tokens, keyspace, &mut digester));
             }
-            match tokens.next_if(|next| !(in_batch && (next.is_any(WRITES) || next.is("apply")))) {
+            let ends = |next: &Token<'_>| match next {
+                Token::Symbol(b';') => true,
+                // A transaction's reads stand in parentheses.
+                Token::Symbol(b')') => depth == 0,
+                _ => next.is_any(VERBS) || next.is("apply"),
+            };
+            match tokens.next_if(|next| !(in_batch && ends(next))) {
                 Some(next) => token = next,
                 None => break,
             }
@@ -106,12 +110,57 @@ impl Part {
         let (keyspace, table) = names.unwrap_or_default();
         Self {
             kind,
+            depends_on_key: verb.is("select") && clauses.has_where,
             keyspace,
             table,
             allow_filtering: clauses.allow_filtering,
             digest: digester.digest,
-            count: 1,
-            only_markers: clauses.has_where && !clauses.beyond_markers,
+        }
+    }
+
+    /// Whether it can name partitions.
+    pub(super) fn has_partitions(&self) -> bool {
+        !self.table.is_empty() && !matches!((self.kind, self.depends_on_key), (Kind::Ddl | Kind::Scan, false))
+    }
+}
+
+/// The statements of a batch or a transaction in one text. They are read as they are needed, so that any number
+/// of them takes no memory.
+pub(super) struct Parts<'a> {
+    tokens: Tokens<'a>,
+    keyspace: &'a [u8],
+    /// Whether the `IF` of a transaction has been passed.
+    conditional: bool,
+}
+
+impl<'a> Parts<'a> {
+    pub fn new(text: &'a [u8], keyspace: &'a [u8]) -> Self {
+        Self { tokens: Tokens(text), keyspace, conditional: false }
+    }
+}
+
+impl<'a> Iterator for Parts<'a> {
+    /// With the text between it and the one before, and its own.
+    type Item = (Part, &'a [u8], &'a [u8]);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let after_last = self.tokens.0;
+        loop {
+            let start = self.tokens.0;
+            let token = self.tokens.next()?;
+            self.conditional |= token.is("if");
+            if !token.is_any(VERBS) {
+                continue;
+            }
+            let mut part = Part::read(token, &mut self.tokens, self.keyspace, true);
+            // A transaction may select from what it has already read.
+            if part.kind == Kind::Scan && part.table.is_empty() {
+                continue;
+            }
+            if self.conditional && part.kind == Kind::Write {
+                part.kind = Kind::Lwt;
+            }
+            return Some((part, before(after_last, start), before(start, self.tokens.0)));
         }
     }
 }

@@ -1,5 +1,7 @@
 //! Splits CQL text into tokens where Cassandra's lexer would, without allocating.
 
+use std::borrow::Cow;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Token<'a> {
     /// A keyword or an identifier, in any case.
@@ -12,7 +14,7 @@ pub(super) enum Token<'a> {
     Symbol(u8),
 }
 
-impl Token<'_> {
+impl<'a> Token<'a> {
     /// Whether this is the keyword, given in lower case.
     pub fn is(&self, keyword: &str) -> bool {
         matches!(self, Self::Word(word) if word.eq_ignore_ascii_case(keyword.as_bytes()))
@@ -26,6 +28,18 @@ impl Token<'_> {
     pub fn names(&self, name: &str) -> bool {
         self.is(name) || *self == Token::Quoted(name.as_bytes())
     }
+
+    /// The identifier as Cassandra stores it.
+    pub fn identifier(self) -> Option<Cow<'a, [u8]>> {
+        match self {
+            Self::Word(word) if word.iter().any(u8::is_ascii_uppercase) => {
+                Some(word.to_ascii_lowercase().into())
+            }
+            Self::Word(word) => Some(word.into()),
+            Self::Quoted(name) => Some(undoubled(name, b'"')),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -38,12 +52,10 @@ impl<'a> Tokens<'a> {
         *self = rest;
         Some(token)
     }
-}
 
-impl<'a> Iterator for Tokens<'a> {
-    type Item = Token<'a>;
-
-    fn next(&mut self) -> Option<Token<'a>> {
+    /// The next token, with its text.
+    #[inline]
+    pub fn next_spelled(&mut self) -> Option<(Token<'a>, &'a [u8])> {
         loop {
             let text = self.0;
             let (len, token) = match text {
@@ -77,11 +89,37 @@ impl<'a> Iterator for Tokens<'a> {
                 [symbol, ..] => (1, Some(Token::Symbol(*symbol))),
             };
             self.0 = after(text, len);
-            if token.is_some() {
-                return token;
+            if let Some(token) = token {
+                return Some((token, text.get(..len).unwrap_or(text)));
             }
         }
     }
+}
+
+impl<'a> Iterator for Tokens<'a> {
+    type Item = Token<'a>;
+
+    fn next(&mut self) -> Option<Token<'a>> {
+        self.next_spelled().map(|(token, _)| token)
+    }
+}
+
+/// What stands between quotes, in which a doubled `quote` stands for one.
+pub(super) fn undoubled(text: &[u8], quote: u8) -> Cow<'_, [u8]> {
+    if !text.contains(&quote) {
+        return text.into();
+    }
+    let mut is_second = true;
+    let is_kept = |byte: &u8| {
+        is_second ^= *byte == quote;
+        *byte != quote || is_second
+    };
+    text.iter().copied().filter(is_kept).collect()
+}
+
+/// The start of `text`, up to where `rest` begins.
+pub(super) fn before<'a>(text: &'a [u8], rest: &[u8]) -> &'a [u8] {
+    text.get(..text.len().saturating_sub(rest.len())).unwrap_or_default()
 }
 
 const UUID: &[u8] = b"xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx";

@@ -10,6 +10,7 @@ mod history;
 pub mod logs;
 pub mod rankings;
 mod refusals;
+mod seen;
 mod snapshot;
 mod spread;
 pub mod status;
@@ -35,11 +36,12 @@ use self::{
     history::{History, RECENT},
     rankings::{Disclosure, Rankings},
     refusals::Refusals,
+    seen::Seen,
     status::Row,
     traces::Traces,
 };
 use crate::{
-    admission::{BreakerState, policy::Rate},
+    admission::{BreakerState, policy::Rate, rules::RuleMatcher},
     config,
     moment::Moment,
     session::{Context, samples::Sample},
@@ -59,6 +61,7 @@ struct Recent {
     samples: VecDeque<Sample>,
     decisions: DecisionLog,
     refusals: Refusals,
+    seen: Seen,
 }
 
 #[derive(Debug)]
@@ -107,7 +110,7 @@ impl Telemetry {
         let activity = context.admission.lock().take_activity();
         self.histograms.add(&activity, now);
 
-        let Recent { tenants, nodes, samples, decisions, refusals } = recent;
+        let Recent { tenants, nodes, samples, decisions, refusals, seen } = recent;
         refusals.add(&activity);
         tenants.advance(now);
         nodes.advance(now);
@@ -121,6 +124,7 @@ impl Telemetry {
 
         let fresh = context.sampler.collect();
         decisions.write(&fresh, now);
+        fresh.iter().for_each(|sample| seen.add(sample));
         if let Some(traces) = &self.traces {
             fresh.iter().filter(|sample| sample.choice.traced).for_each(|sample| traces.export(sample, now));
         }
@@ -143,6 +147,17 @@ impl Telemetry {
         let recent = self.recent.lock();
         let samples: Vec<_> = recent.samples.iter().collect();
         Rankings::of(&samples, seconds, disclosure, |id| self.disguise.hash_one(id))
+    }
+
+    /// The flags of `limit` whose values in `matcher` fit nothing that the proxy has seen lately.
+    pub fn unseen(&self, context: &Context, matcher: &RuleMatcher, now: Moment) -> Vec<&'static str> {
+        self.collect(context, now);
+        let tenants = context.admission.lock().tenant_reports();
+        // Listed tenants and the proxy's own exist before any client has come.
+        let came = tenants.iter().filter(|tenant| {
+            tenant.connections > 0 || tenant.ledger.admitted > 0 || !tenant.ledger.decisions.is_empty()
+        });
+        self.recent.lock().seen.lacks(matcher, came.map(|tenant| &*tenant.name))
     }
 
     /// The status of the tenants, and that of the nodes.

@@ -6,7 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use super::Spread;
 use crate::{
-    session::samples::Sample,
+    session::{
+        samples::Sample,
+        touched::{Partitions, Touched},
+    },
     statement::{Digest, Key},
 };
 
@@ -66,6 +69,37 @@ impl Measure {
     }
 }
 
+/// A sample, as it counts in one row.
+#[derive(Clone, Copy)]
+struct Member<'a> {
+    sample: &'a Sample,
+    /// Of a row of partitions.
+    partition: Option<&'a Touched>,
+    /// For how many of the request's partitions it stands, if only some were kept.
+    stands_for: f64,
+    /// Its part of the request's time and bytes.
+    share: f64,
+}
+
+impl<'a> Member<'a> {
+    fn whole(sample: &'a Sample) -> Self {
+        Self { sample, partition: None, stands_for: 1.0, share: 1.0 }
+    }
+
+    /// The name of its partition's table, as text that is safe to show.
+    fn table(self) -> Option<String> {
+        let part = self.partition?.part.as_deref().or(self.sample.statement.first.as_ref())?;
+        Some(format!("{}.{}", part.keyspace, part.table).escape_debug().to_string())
+    }
+
+    fn for_each_partition(sample: &'a Sample) -> impl Iterator<Item = Self> {
+        let Partitions { kept, count } = &sample.partitions;
+        let stands_for = *count as f64 / kept.len() as f64;
+        let share = 1.0 / *count as f64;
+        kept.iter().map(move |touched| Self { sample, partition: Some(touched), stands_for, share })
+    }
+}
+
 impl Ranked {
     /// Adds the same thing's row from another proxy.
     pub fn add(&mut self, other: Self) {
@@ -80,16 +114,17 @@ impl Ranked {
         self.bytes += other.bytes;
     }
 
-    fn of(samples: &[&Sample], seconds: f64) -> Self {
+    fn of(members: &[Member<'_>], seconds: f64) -> Self {
         let (mut row, mut tenants) = (Self::default(), HashMap::<&str, u64>::new());
-        for sample in samples {
-            let (weight, rate) = (sample.choice.weight.into(), f64::from(sample.choice.weight) / seconds);
+        for Member { sample, stands_for, share, .. } in members {
+            let weight = sample.choice.weight.into();
+            let rate = f64::from(sample.choice.weight) * stands_for / seconds;
             *tenants.entry(&sample.tenant).or_default() += weight;
             row.requests += rate;
-            row.bytes += rate * sample.bytes as f64;
+            row.bytes += rate * share * sample.bytes as f64;
             match sample.sent {
                 Some(sent) => {
-                    row.node_seconds += rate * (sample.ended - sent).as_secs_f64();
+                    row.node_seconds += rate * share * (sample.ended - sent).as_secs_f64();
                     row.latency_us.record(sample.ended - sent, weight);
                 }
                 None => row.refused += rate,
@@ -136,60 +171,57 @@ impl Rankings {
             };
             (id, label, key.filter(|_| disclosure == Disclosure::Keys).and_then(Key::reveal))
         };
-        let table = |sample: &Sample| {
-            let part = sample.statement.parts.first();
-            part.map(|part| format!("{}.{}", part.keyspace, part.table).escape_debug().to_string())
-                .unwrap_or_default()
-        };
+        let whole = || samples.iter().copied().map(Member::whole);
+        let partitions = samples.iter().copied().flat_map(Member::for_each_partition);
         Self {
             tenants: rank(
-                samples,
+                whole(),
                 seconds,
-                |s| Some(&s.tenant),
-                |s| (s.tenant.to_string(), String::new(), None),
+                |m| Some(&m.sample.tenant),
+                |m| (m.sample.tenant.to_string(), String::new(), None),
             ),
             addresses: rank(
-                samples,
+                whole(),
                 seconds,
-                |s| Some(s.client),
-                |s| (s.client.to_string(), String::new(), None),
+                |m| Some(m.sample.client),
+                |m| (m.sample.client.to_string(), String::new(), None),
             ),
             statements: rank(
-                samples,
+                whole(),
                 seconds,
-                |s| Some(s.digest()),
-                |s| (s.digest().to_string(), s.statement.outline.to_string(), None),
+                |m| Some(m.sample.digest()),
+                |m| (m.sample.digest().to_string(), m.sample.statement.outline.to_string(), None),
             ),
             partitions: rank(
-                samples,
+                partitions,
                 seconds,
-                |s| Some(s.partition.as_ref()?.id),
-                |s| name(s.partition.as_ref(), table(s)),
+                |m| Some(m.partition?.key.id),
+                |m| name(m.partition.map(|touched| &touched.key), m.table().unwrap_or_default()),
             ),
             customers: rank(
-                samples,
+                whole(),
                 seconds,
-                |s| Some((&s.tenant, s.customer.as_ref()?.id)),
-                |s| name(s.customer.as_ref(), s.tenant.to_string()),
+                |m| Some((&m.sample.tenant, m.sample.customer.as_ref()?.id)),
+                |m| name(m.sample.customer.as_ref(), m.sample.tenant.to_string()),
             ),
         }
     }
 }
 
-/// `describe` gives a group's id, label and key from one of its samples.
+/// `describe` gives a group's id, label and key from one of its members.
 fn rank<'a, K: Hash + Eq>(
-    samples: &[&'a Sample],
+    members: impl Iterator<Item = Member<'a>>,
     seconds: f64,
-    group: impl Fn(&'a Sample) -> Option<K>,
-    describe: impl Fn(&Sample) -> (String, String, Option<String>),
+    group: impl Fn(Member<'a>) -> Option<K>,
+    describe: impl Fn(Member<'a>) -> (String, String, Option<String>),
 ) -> Vec<Ranked> {
     let mut groups = HashMap::<_, Vec<_>>::new();
-    for (key, sample) in samples.iter().filter_map(|sample| Some((group(sample)?, *sample))) {
-        groups.entry(key).or_default().push(sample);
+    for (key, member) in members.filter_map(|member| Some((group(member)?, member))) {
+        groups.entry(key).or_default().push(member);
     }
-    let row = |samples: &Vec<&Sample>| {
-        let (id, label, key) = describe(samples.first()?);
-        Some(Ranked { id, label, key, ..Ranked::of(samples, seconds) })
+    let row = |members: &Vec<Member<'a>>| {
+        let (id, label, key) = describe(*members.first()?);
+        Some(Ranked { id, label, key, ..Ranked::of(members, seconds) })
     };
     let (mut rest, mut first): (Vec<_>, _) = (groups.values().filter_map(row).collect(), Vec::new());
     for measure in [Measure::Time, Measure::Requests, Measure::Bytes] {

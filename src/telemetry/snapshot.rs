@@ -146,6 +146,13 @@ impl Page {
             (admission.tenant_reports(), admission.node_reports(), admission.load())
         };
         let statuses = context.ring.lock().statuses();
+        let overflow = context.admission.lock().overflow();
+        for (table, count) in [("prepared", overflow.unknown_statements), ("keys", overflow.shared_keys)] {
+            let help = "Requests that found one of the proxy's tables full.";
+            self.counter("table_overflows_total", help, &[("table", table)], count);
+        }
+        let help = "What the proxy holds to know prepared statements.";
+        self.gauge("prepared_bytes", help, &[], overflow.prepared_bytes as f64);
 
         tenants.iter().for_each(|report| self.tenant(report));
         nodes.iter().for_each(|report| self.node_load(report, context.logins.waiting_for(&report.name)));

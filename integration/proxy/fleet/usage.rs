@@ -88,3 +88,15 @@ fn a_stop_spools_the_last_use_and_a_folder_that_cannot_be_written_is_reported() 
     proxy.await_metric("fleet_spool_ok", &[], 0);
     proxy.await_positive("fleet_spool_bytes", &[]);
 }
+
+#[test]
+fn a_tenant_is_found_by_its_name_as_written_and_as_shown() {
+    let (node, store) = (Node::start(), Server::valkey());
+    let proxy = Proxy::start(&node, &in_fleet("", &store.url("redis")));
+    send(&proxy, "José", 7);
+    await_usage(&proxy, &[("Jos%C3%A9", 7)]);
+    for name in ["José", "Jos%C3%A9"] {
+        let (code, stdout, stderr) = proxy.with_file(&["usage", "--tenant", name]);
+        assert!(code == 0 && stdout.contains("Jos%C3%A9"), "{stdout}{stderr}");
+    }
+}

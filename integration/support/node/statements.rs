@@ -46,7 +46,9 @@ enum Kind {
         columns: Vec<String>,
         peer: Option<String>,
     },
-    /// A read of `system_schema`, which is empty.
+    /// A read of one table's rows in `system_schema.columns`.
+    Columns(String),
+    /// Any other read of `system_schema`, which is empty.
     Schema,
     /// Any other SELECT, with the length of its answer if that was chosen.
     Read(Option<usize>),
@@ -70,7 +72,12 @@ impl Statement {
                             _ => None,
                         },
                     },
-                    ("system_schema", _) => Kind::Schema,
+                    ("system_schema", _) => match rest[from + 1..] {
+                        ["system_schema.columns", .., "table_name", "=", table] => {
+                            Kind::Columns(table.trim_matches('\'').into())
+                        }
+                        _ => Kind::Schema,
+                    },
                     _ => Kind::Read(text.strip_prefix(READ_OF_SIZE).map(|len| len.parse().unwrap())),
                 }
             }
@@ -85,8 +92,12 @@ impl Statement {
         hasher.finish().to_be_bytes().repeat(2)
     }
 
+    /// So that a test can hold it up, a read of the columns of the table `slow` is work too.
     pub fn is_work(&self) -> bool {
-        matches!(self.kind, Kind::Read(_) | Kind::Write)
+        match &self.kind {
+            Kind::Columns(table) => table == "slow",
+            kind => matches!(kind, Kind::Read(_) | Kind::Write),
+        }
     }
 
     pub fn reads_peers(&self) -> bool {
@@ -177,6 +188,7 @@ impl Statement {
         };
         Ok(match &self.kind {
             Kind::Use(_) | Kind::Write => None,
+            Kind::Columns(table) => Some(columns_of(table)),
             Kind::Schema => one_column("system_schema", "tables", vec![]),
             Kind::Read(_) => one_column("app", "data", vec![vec![Some(vec![settings.me.number])]]),
             Kind::Topology { table, columns, peer } => {
@@ -185,6 +197,31 @@ impl Statement {
                 Some(table.map_err(|text| error(code::INVALID, &text))?)
             }
         })
+    }
+}
+
+/// Every table has the partition key `k int`, but `pairs` has `(k1 text, k2 bigint)`, and `missing` does not exist.
+fn columns_of(table: &str) -> Table {
+    let columns: &[_] = match table {
+        "missing" => &[],
+        "pairs" => &[("k2", "partition_key", 1, "bigint"), ("k1", "partition_key", 0, "text")],
+        _ => &[("c", "clustering", 0, "int"), ("k", "partition_key", 0, "int"), ("v", "regular", -1, "blob")],
+    };
+    let row = |&(name, kind, position, ty): &(&str, &str, i32, &str)| {
+        [name.as_bytes(), kind.as_bytes(), &position.to_be_bytes(), ty.as_bytes()]
+            .map(|cell| Some(cell.into()))
+            .into()
+    };
+    Table {
+        keyspace: "system_schema",
+        name: "columns".into(),
+        columns: vec![
+            ("column_name", Type::Text),
+            ("kind", Type::Text),
+            ("position", Type::Int),
+            ("type", Type::Text),
+        ],
+        rows: columns.iter().map(row).collect(),
     }
 }
 

@@ -11,6 +11,7 @@ use serde_json::json;
 
 use super::{ProxyFile, block_on};
 use crate::{
+    admission::printable,
     cli::{Failure, print_json, table::table},
     fleet::{
         hour_now, spool,
@@ -67,7 +68,15 @@ impl Usage {
         let (_, fleet) = self.file.load("fleet", |config| config.fleet.clone())?;
         let since = hour_now().saturating_sub(self.since.as_secs().div_ceil(3600));
         let ask = async {
-            Store::open(fleet.store.as_ref(), TIMEOUT).usage(&fleet.name, since, self.tenant.as_deref()).await
+            let store = Store::open(fleet.store.as_ref(), TIMEOUT);
+            let hours = store.usage(&fleet.name, since, self.tenant.as_deref()).await;
+            // A tenant that is not listed is stored under the name that the proxy shows for it.
+            match self.tenant.as_deref().map(printable) {
+                Some(shown) if hours.as_ref().is_ok_and(Vec::is_empty) => {
+                    store.usage(&fleet.name, since, Some(&shown)).await
+                }
+                _ => hours,
+            }
         };
         Ok(print(&block_on(ask)?.map_err(Failure::other)?, self.json)?)
     }

@@ -54,6 +54,13 @@ fn long_string(text: &str) -> Vec<u8> {
     [&(text.len() as u32).to_be_bytes(), text.as_bytes()].concat()
 }
 
+/// The start of the answer to a PREPARE, whose one marker is the partition key.
+fn prepared(id: u8, version: u8) -> Vec<u8> {
+    let ids = [0, 1, id].repeat(1 + usize::from(version == 5));
+    let key: &[u8] = if version == 3 { &[] } else { &[0, 0, 0, 1, 0, 0] };
+    [&[0, 0, 0, 4], &ids[..], &[0, 0, 0, 1, 0, 0, 0, 1], key, b"\0\x02ks\0\x01t\0\x01k\0\x09"].concat()
+}
+
 impl Pair {
     pub fn new(context: &Arc<Context>, rng: &mut Rng, now: Moment) -> Self {
         let (version, framing) = match rng.u8(..10) {
@@ -162,6 +169,9 @@ impl Pair {
             if request.header.is(Opcode::Startup) {
                 self.node.send(self.version | RESPONSE, 0, Opcode::Ready, &[]);
                 self.node.set_framing(self.framing);
+            } else if request.body().windows(21).any(|words| words == b"system_schema.columns") {
+                // The proxy's own query, for a table that this node does not have.
+                self.node.send(self.version | RESPONSE, request.header.stream, Opcode::Result, &[0, 0, 0, 1]);
             } else {
                 assert!(self.executed.insert(number_of(&request)), "a request was forwarded twice");
                 self.at_node.push(request);
@@ -178,7 +188,7 @@ impl Pair {
                 let code = rng.choice([code::READ_TIMEOUT, code::UNAVAILABLE, code::OVERLOADED]).unwrap();
                 (Opcode::Error, [&code.to_be_bytes()[..], b"\0\x04node"].concat())
             } else if request.header.is(Opcode::Prepare) {
-                (Opcode::Result, vec![0, 0, 0, 4, 0, 1, request.body()[20]])
+                (Opcode::Result, prepared(request.body()[20], self.version))
             } else {
                 (Opcode::Result, vec![0, 0, 0, 1])
             };

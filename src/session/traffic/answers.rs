@@ -51,6 +51,14 @@ impl Traffic {
         let mut about_ring = false;
         while let Some(frame) = self.pass_answers(wires, now).and_then(|()| wires.from_node.next_frame())? {
             match frame {
+                Frame::Whole(envelope) if self.interpreter.lookup.uses(envelope.header.stream) => {
+                    self.interpreter.lookup.take_answer(&envelope, wires, at.cap, &context.schema, now);
+                }
+                Frame::Large(header)
+                    if self.interpreter.lookup.uses(header.stream) && header.size() <= at.cap =>
+                {
+                    wires.from_node.collect();
+                }
                 Frame::Whole(envelope) => about_ring |= self.take_answer(&envelope, wires, at)?,
                 Frame::Large(header) => match self.streams.expected(header.stream) {
                     expect @ (None | Some(Expect::Plain)) => {

@@ -3,6 +3,7 @@
 mod admit;
 mod answers;
 mod express;
+mod keys;
 mod requests;
 mod unanswered;
 mod watched;
@@ -111,6 +112,11 @@ impl Traffic {
         turn.release_all(&mut self.released);
         turn.end(&mut self.mail);
         admission.leave(self.membership, now);
+    }
+
+    /// Whether every request has been answered.
+    pub fn is_quiet(&self) -> bool {
+        self.streams.is_empty() && self.barrier.is_clear() && self.agreement.is_idle()
     }
 
     /// Learns that the client has not been read `since` the last step, for this limit if it is one.

@@ -6,7 +6,7 @@ use cassandra_protocol::frame::message_error::ErrorType;
 
 use super::Traffic;
 use crate::{
-    admission::{Demand, Exceeded, Limit, Refusal, Setting, memory::Account, rules::Objection},
+    admission::{Demand, Exceeded, Limit, Refusal, Setting, memory::Account, rules::Denied},
     moment::Moment,
     protocol::{
         Malformed, Opcode,
@@ -18,7 +18,7 @@ use crate::{
         Context, Intake,
         ending::Violation,
         interpreter::{Purpose, Rejection, Request},
-        samples::{Sample, Sampler},
+        samples::Sample,
         streams::Expect,
         wires::Wires,
     },
@@ -53,6 +53,7 @@ impl Traffic {
         memory: &mut Account,
         now: Moment,
     ) -> Result<(Intake, bool), Violation> {
+        self.end_wait_for_key(now);
         if !self.pending.is_empty() {
             return Ok((Intake::Busy, false));
         }
@@ -77,7 +78,7 @@ impl Traffic {
             }
             if let Some((envelope, sent)) = self.barrier.release() {
                 ended = true;
-                self.take_whole(envelope, sent, &context.sampler, wires, now)?;
+                self.take_whole(&envelope, sent, context, wires, now)?;
                 continue;
             }
             match wires.next_request()? {
@@ -85,7 +86,7 @@ impl Traffic {
                 Some(Frame::Whole(envelope)) => {
                     ended = true;
                     let sent = self.arrivals.next(envelope.header.stream, now);
-                    self.take_whole(envelope, sent, &context.sampler, wires, now)?;
+                    self.take_whole(&envelope, sent, context, wires, now)?;
                 }
                 Some(Frame::Large(header)) => {
                     if !self.take_large(&header, wires, memory, now)? {
@@ -101,27 +102,34 @@ impl Traffic {
 
     fn take_whole(
         &mut self,
-        envelope: Envelope,
+        envelope: &Envelope,
         sent: Moment,
-        sampler: &Sampler,
+        context: &Context,
         wires: &mut Wires,
         now: Moment,
     ) -> Result<(), Violation> {
-        if self.barrier.is_closed() && envelope.header.opcode() != Some(Opcode::Options) {
-            self.barrier.hold(&envelope, sent);
+        let stream = envelope.header.stream;
+        let is_taken = self.interpreter.lookup.uses(stream);
+        if self.barrier.is_closed() && (is_taken || !envelope.header.is(Opcode::Options)) {
+            self.barrier.hold(envelope, sent);
             return Ok(());
         }
-        let stream = envelope.header.stream;
-        let mut request =
-            self.interpreter.read(envelope.clone(), &self.membership.terms, sampler, wires, now);
+        if is_taken {
+            return self.wait_for_stream(envelope, sent, wires, now);
+        }
+        let mut request = self.interpreter.read(envelope, &self.membership.terms, context, wires, now);
         if let Ok(Request { demand: Some(demand), purpose, .. }) = &mut request {
             let sent = if *purpose == Purpose::Write { sent } else { self.arrivals.of_read(sent) };
             demand.arrived = self.membership.terms.follows_driver.then_some(sent);
             if *purpose != Purpose::Control {
-                self.patience.on_work(&envelope, wires.version, self.interpreter.keyspace.is_some());
+                self.patience.on_work(envelope, wires.version, self.interpreter.keyspace.is_some());
             }
         }
         let sample = self.interpreter.sample.take();
+        if self.ask_for_key(envelope.header, wires, now) {
+            self.barrier.wait_for_key(envelope, sent);
+            return Ok(());
+        }
         match request {
             Ok(Request { demand: Some(_), .. })
                 if self.closes_at().is_some_and(|at| now >= at + PATIENCE) =>
@@ -141,8 +149,8 @@ impl Traffic {
                 sample.into_iter().for_each(|sample| self.watched.add(stream, sample));
             }
             Err(rejection) => {
-                if let (Some(sample), Rejection::Rules(Objection::Denied(scope))) = (sample, &rejection) {
-                    sampler.end(Sample { limit: Some(Limit::Deny(*scope)), ..sample });
+                if let (Some(sample), Rejection::Rules(Denied(scope))) = (sample, &rejection) {
+                    context.sampler.end(Sample { limit: Some(Limit::Deny(*scope)), ..sample });
                 }
                 self.reject(stream, rejection, wires)?;
             }
@@ -189,16 +197,9 @@ impl Traffic {
             Rejection::Unexpected => wires.protocol_error(stream, "unexpected message after the login"),
             Rejection::Unprepared(id) => wires.answer(&response::unprepared(wires.version, stream, &id)),
             Rejection::TooLarge => invalid(Limit::RequestSize, max_size, wires),
-            Rejection::Rules(Objection::Denied(scope)) => {
+            Rejection::Rules(Denied(scope)) => {
                 let Exceeded { limit, setting, .. } = Exceeded::denied(scope);
                 invalid(limit, setting, wires);
-            }
-            Rejection::Rules(Objection::TooVaried) => {
-                invalid(
-                    Limit::BatchVariety,
-                    Setting::Words("too many different statements to check; split the batch"),
-                    wires,
-                );
             }
         }
         Ok(())

@@ -1,5 +1,8 @@
+mod partitions;
+
 use super::{
-    Digest, Key, Kind, MAX_PARTS, Role, Statement,
+    Digest, Key, Kind, Role, Statement,
+    part::Parts,
     prepared::{PreparedCache, Total},
     system::RingColumn,
 };
@@ -53,13 +56,36 @@ fn a_table_without_a_keyspace_is_in_that_of_the_connection() {
 }
 
 #[test]
-fn one_tenants_statements_do_not_evict_anothers() {
-    let total = Total::default();
-    let (mut quiet, mut busy) = (PreparedCache::new(total.clone()), PreparedCache::new(total));
+fn one_tenants_statements_do_not_evict_anothers_and_a_late_tenant_finds_room() {
+    let total = Total::new(16 << 20);
     let statement = classify("SELECT v FROM t");
-    quiet.insert(b"id", statement.clone());
-    (0..50_000u32).for_each(|id| busy.insert(&id.to_be_bytes(), statement.clone()));
-    assert_eq!((quiet.get(b"id"), busy.get(&[0; 4])), (Some(&statement.into()), None));
+    let fill = |count: u32| {
+        let mut cache = PreparedCache::new(total.clone());
+        (0..count).for_each(|id| cache.insert(&id.to_be_bytes(), statement.clone()));
+        cache
+    };
+    let known = |cache: &mut PreparedCache| {
+        (0..20_000u32).filter(|id| cache.get(&id.to_be_bytes()).is_some()).count()
+    };
+    let mut first = fill(5000);
+    let greedy: Vec<_> = (0..8).map(|_| fill(20_000)).collect();
+    let mut late = fill(50);
+    first.insert(&0u32.to_be_bytes(), statement.clone());
+    assert_eq!([known(&mut first), known(&mut late)], [5000, 50]);
+    assert!(total.held() <= 8 << 20 && greedy.iter().all(PreparedCache::note_miss));
+    drop((first, greedy, late));
+    assert_eq!(total.held(), 0);
+}
+
+#[test]
+fn a_statement_in_use_outlasts_any_number_that_are_used_once() {
+    let mut cache = PreparedCache::new(Total::new(4 << 20));
+    let statement = classify("SELECT v FROM t");
+    cache.insert(b"hot", statement.clone());
+    for id in 0..50_000u32 {
+        cache.insert(&id.to_be_bytes(), statement.clone());
+        assert!(cache.get(b"hot").is_some(), "{id}");
+    }
 }
 
 #[test]
@@ -110,7 +136,7 @@ fn each_statement_has_its_kind_keyspace_and_table() {
         ("LIST ROLES", Kind::Read, "", ""),
     ] {
         let statement = Statement::classify(text.as_bytes(), Some(b"used"));
-        let [part] = statement.parts.as_slice() else { panic!("{text}") };
+        let part = statement.first.unwrap();
         assert_eq!((part.kind, &*part.keyspace, &*part.table), (kind, keyspace, table), "{text}");
         assert_eq!(part.allow_filtering, text.contains("FILTERING"), "{text}");
     }
@@ -119,19 +145,9 @@ fn each_statement_has_its_kind_keyspace_and_table() {
 #[test]
 fn a_statement_in_a_batch_is_what_it_is_alone() {
     let (insert, delete) = ("INSERT INTO a.b (k) VALUES (1)", "DELETE FROM c.d WHERE k = 1 IF EXISTS");
-    let batch = classify(&format!(
-        "BEGIN UNLOGGED BATCH USING TIMESTAMP 1 {insert}; {delete} {insert}; APPLY BATCH;"
-    ));
-    let twice = super::Part { count: 2, ..classify(insert).parts.remove(0) };
-    assert_eq!(batch.parts, [twice, classify(delete).parts.remove(0)]);
-    assert!(batch.is_batch && !batch.is_partial);
-}
-
-#[test]
-fn a_batch_of_too_many_different_statements_says_so() {
-    let inserts: String = (0..=MAX_PARTS).map(|n| format!("INSERT INTO t{n} (k) VALUES (1) ")).collect();
-    let batch = classify(&format!("BEGIN BATCH {inserts} APPLY BATCH"));
-    assert_eq!((batch.parts.len(), batch.count as usize, batch.is_partial), (MAX_PARTS, MAX_PARTS + 1, true));
+    let batch = format!("BEGIN UNLOGGED BATCH USING TIMESTAMP 1 {insert}; {delete} {insert}; APPLY BATCH;");
+    let parts: Vec<_> = Parts::new(batch.as_bytes(), b"").map(|(part, ..)| part).collect();
+    assert_eq!(parts, [insert, delete, insert].map(|text| classify(text).first.unwrap()));
 }
 
 #[test]
@@ -144,25 +160,6 @@ fn only_a_real_read_of_the_ring_or_the_schema_is_exempt() {
         "DELETE FROM system.peers WHERE peer = '10.0.0.1'",
     ] {
         assert_eq!(classify(text).role, Role::Work, "{text}");
-    }
-}
-
-#[test]
-fn a_prepared_read_whose_markers_do_not_give_the_partition_is_a_scan() {
-    use crate::protocol::{response::Markers, rows::ColumnSpec};
-    let kind = |text, partition_key| {
-        let mut statement = classify(text);
-        statement
-            .bind(&Markers { columns: vec![ColumnSpec { name: b"k", type_id: 9 }], partition_key }, None);
-        statement.parts[0].kind
-    };
-    let by_marker = "SELECT v FROM t WHERE k = ? LIMIT 5";
-    assert_eq!(
-        [Some(vec![0]), Some(vec![]), None].map(|key| kind(by_marker, key)),
-        [Kind::Read, Kind::Scan, Kind::Read]
-    );
-    for text in ["SELECT v FROM t WHERE k IN ?", "SELECT v FROM t WHERE k = 1 AND c = ?"] {
-        assert_eq!(kind(text, Some(vec![])), Kind::Read, "{text}");
     }
 }
 
