@@ -75,11 +75,16 @@ fn grpcurl_gets_ok_and_then_over_limit_from_memory_and_from_a_store() {
 #[test]
 fn other_services_draw_on_the_quota_that_the_proxies_report() {
     let (node, server) = (Node::start(), Proxy::quota_server(folder(), ""));
-    let proxy = Proxy::start(&node, &in_fleet("defaults.fleet_rate = '1/h'", &grpc_url(&server)));
-    proxy.client("etl").read();
-    await_usage(&proxy, &[("etl", 1)]);
-    let answer = call(&server, &["-plaintext"], METHOD, &asking("default", "tenant", "etl", 1)).unwrap();
-    assert_eq!(answer["overallCode"], "OVER_LIMIT");
+    let policy = "defaults.fleet_rate = '1/h'\ntenants = [{ name = 'Zoë' }]";
+    let proxy = Proxy::start(&node, &in_fleet(policy, &grpc_url(&server)));
+    for user in ["etl", "José", "Zoë"] {
+        proxy.client(user).read();
+    }
+    await_usage(&proxy, &[("etl", 1), ("Jos%C3%A9", 1), ("Zoë", 1)]);
+    for name in ["etl", "José", "Jos%C3%A9", "Zoë"] {
+        let answer = call(&server, &["-plaintext"], METHOD, &asking("default", "tenant", name, 1)).unwrap();
+        assert_eq!(answer["overallCode"], "OVER_LIMIT", "{name}");
+    }
 }
 
 #[test]

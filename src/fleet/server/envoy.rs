@@ -3,11 +3,15 @@
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
+use percent_encoding::percent_decode_str;
 use tonic::{Request, Response, Status};
 
 use super::Server;
 use crate::{
-    admission::fleet::{Drawn, RULE, TENANT, capacity},
+    admission::{
+        fleet::{Drawn, RULE, TENANT, capacity},
+        printable,
+    },
     fleet::wire::envoy::{
         RateLimitDescriptor, RateLimitRequest, RateLimitResponse,
         rate_limit_response::{Code, DescriptorStatus, RateLimit, rate_limit::Unit},
@@ -85,9 +89,23 @@ impl Server {
             return Err(Status::invalid_argument(format!("a name may have {MAX_VALUE} bytes")));
         }
         let hits = descriptor.hits_addend.map_or(hits, |own| own.try_into().unwrap_or(u32::MAX));
-        let name = format!("{kind}{value}");
-        let drawn = self.store.draw(fleet, &name, self.known_quota(fleet, kind, value), hits).await;
-        drawn.map(|drawn| status(name, drawn)).map_err(Status::unavailable)
+        let draw = async |value: &str, known| {
+            let name = format!("{kind}{value}");
+            let drawn = self.store.draw(fleet, &name, known, hits).await;
+            drawn.map(|drawn| status(name, drawn)).map_err(Status::unavailable)
+        };
+        let known = self.known_quota(fleet, kind, value);
+        // Proxies report a listed tenant under its name, and any other under the escaped name that they show.
+        let shown = printable(&percent_decode_str(value).decode_utf8_lossy());
+        let is_listed = self.settings.read().config.policy.tenants.iter().any(|tenant| tenant.name == *value);
+        if kind != TENANT || is_listed || shown == *value {
+            return draw(value, known).await;
+        }
+        // Only the proxies' files may list it.
+        match draw(value, 0.0).await? {
+            answer if answer.current_limit.is_some() => Ok(answer),
+            _ => draw(&shown, known).await,
+        }
     }
 }
 
