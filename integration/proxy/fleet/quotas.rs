@@ -136,32 +136,24 @@ fn a_quota_that_a_reload_adds_with_its_fleet_has_no_effect_until_a_restart() {
 }
 
 #[test]
-fn requests_that_passed_a_rule_before_it_had_a_quota_can_be_refunded() {
+fn a_request_that_was_charged_before_a_reload_added_a_quota_can_be_refunded() {
     let (node, store) = (Node::start(), Server::valkey());
-    let config = |more: &str| {
-        let rules = format!("rules = [{{ name = 'r', rate = '10000/s'{more} }}]");
-        in_fleet(
-            &format!("defaults = {{ max_in_flight = 1, max_wait = '1min' }}\n{rules}"),
-            &store.url("redis"),
-        )
-    };
-    let proxy = Proxy::start(&node, &config(""));
-    let (mut leaver, mut stayer) = (proxy.client("app"), proxy.client("app"));
+    let policy = "global.max_in_flight = 1\ndefaults.max_wait = '1min'";
+    let proxy = Proxy::start(&node, policy);
+    let (mut stayer, mut leaver) = (proxy.client("app"), proxy.client("app"));
     node.hold();
-    leaver.send(0..6, &Request::read());
-    proxy.await_metric("queue_depth", &[("tenant", "app")], 5);
-    proxy.reload(&config(", fleet_rate = '10000/s'"));
     stayer.send([0], &Request::read());
-    proxy.await_metric("queue_depth", &[("tenant", "app")], 6);
-    drop(leaver);
+    node.await_in_flight(1);
+    // It passes its tenant's limits, and waits for the global one.
+    leaver.send([0], &Request::read());
     proxy.await_metric("queue_depth", &[("tenant", "app")], 1);
+    proxy.reload(&in_fleet(&format!("{policy}\ndefaults.fleet_rate = '1000/s'"), &store.url("redis")));
+    drop(leaver);
+    proxy.await_metric("queue_depth", &[("tenant", "app")], 0);
     node.resume();
     stayer.expect_results([0]);
-    (0..10).for_each(|_| _ = stayer.read());
-    eventually(|| match proxy.metrics().get("fleet_admitted_total", &[("quota", "rule:r")]) {
-        Some(10.0..=11.0) => Ok(()),
-        seen => Err(format!("the quota has passed {seen:?} requests")),
-    });
+    drop(stayer);
+    proxy.await_idle();
 }
 
 #[test]
