@@ -4,6 +4,7 @@ from functools import partial
 
 import pytest
 
+from harness.address import Address
 from harness.checks import assert_only_proxies_reach_nodes, assert_reads_and_writes, assert_uses_nodes
 from harness.client import Client, DriverError
 from harness.ring import REPLICATED, Ring
@@ -23,6 +24,10 @@ def assert_carry_on(clients: list[Client], nodes: int) -> None:
         eventually(partial(assert_reads_and_writes, client, REPLICATED), retry_on=DriverError)
 
 
+def assert_gocql_marks_down(clients: list[Client], nodes: list[Address]) -> None:
+    assert next(client for client in clients if client.driver == "gocql").nodes_down() == nodes
+
+
 @pytest.mark.own_cluster
 def test_drivers_carry_on_through_a_restart_of_the_contact_node(stage: Stage, ring: Ring) -> None:
     proxy = stage.proxy()
@@ -36,6 +41,7 @@ def test_drivers_carry_on_through_a_restart_of_the_contact_node(stage: Stage, ri
     ring.stop_node(ring.nodes[0])
     try:
         assert_carry_on(clients, 2)
+        eventually(partial(assert_gocql_marks_down, clients, [proxy.address]))
     finally:
         ring.start_node(ring.nodes[0])
 
@@ -62,6 +68,7 @@ def test_drivers_carry_on_through_a_restart_of_the_proxy(stage: Stage, ring: Rin
     for client in clients:
         with pytest.raises(DriverError):
             client.coordinators(1)
+    eventually(partial(assert_gocql_marks_down, clients, before[0]))
     proxy.start()
 
     assert_carry_on(clients, 3)

@@ -11,7 +11,7 @@ from harness.checks import (
     assert_uses_nodes,
 )
 from harness.matrix import TOPOLOGIES
-from harness.ring import SINGLE, Ring
+from harness.ring import DRIVERS, SINGLE, Ring
 from harness.stage import Stage
 from harness.waiting import eventually
 
@@ -87,6 +87,19 @@ def test_a_gateway_spreads_connections_over_the_nodes(stage: Stage, ring: Ring) 
         assert client.coordinators(1), client.driver
     assert_only_proxies_reach_nodes(ring, [proxy], {client.user for client in clients})
     assert {node for node, row in ring.clients() if row.username} == set(ring.nodes)
+
+
+@pytest.mark.parametrize("driver", DRIVERS)
+def test_a_table_made_through_a_gateway_can_be_written_at_once(stage: Stage, ring: Ring, driver: str) -> None:
+    # With its default 2 s the Java driver can time out on DDL on a busy machine, as it does directly.
+    proxy = stage.proxy(topology="gateway", settings='defaults.max_wait = "20s"' if driver == "java" else "")
+    client = stage.client(driver, proxy, settings="basic.request.timeout=20s")
+
+    client.query(f"CREATE TABLE {SINGLE}.at_once_{driver} (k text PRIMARY KEY)")
+
+    assert len({ring.execute("SELECT schema_version FROM system.local", node)[0] for node in ring.nodes}) == 1
+    for key in "abcdefghij":
+        client.execute(f"INSERT INTO {SINGLE}.at_once_{driver} (k) VALUES (?)", key)
 
 
 @pytest.mark.local_nodes

@@ -4,7 +4,6 @@ import base64
 import hashlib
 import random
 import uuid
-from collections.abc import Callable
 
 from .client import Client, DriverError
 from .proxy import Proxy
@@ -26,11 +25,10 @@ def digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def assert_everyday_operations_work(client: Client, after_ddl: Callable[[], None] = lambda: None) -> None:
+def assert_everyday_operations_work(client: Client) -> None:
     name = f"{client.driver}_{uuid.uuid4().hex[:8]}"
     table = f"{SINGLE}.{name}"
     client.query(f"CREATE TABLE {table} (k text, c text, v text, PRIMARY KEY (k, c))")
-    after_ddl()
     assert eventually(lambda: client.columns(SINGLE, name), retry_on=DriverError) == {"k", "c", "v"}
 
     insert = f"INSERT INTO {table} (k, c, v) VALUES (?, ?, ?)"
@@ -84,12 +82,10 @@ def assert_python_suite_passes(stage: Stage, topology: str, protocol: int, compr
     proxies = stage.topology(topology)
     client = stage.client("python", proxies[0], protocol=protocol, compression=compression)
 
+    assert_everyday_operations_work(client)
     if topology == "gateway":
-        # A driver that is told of no peers cannot wait for them to learn of a new table.
-        assert_everyday_operations_work(client, after_ddl=ring.await_schema_agreement)
         assert client.nodes() == [proxies[0].address]
     else:
-        assert_everyday_operations_work(client)
         assert len(client.nodes()) == len(ring.nodes)
         assert_uses_nodes(client, len(ring.nodes))
     if topology == "colocated":

@@ -79,6 +79,9 @@ class Client:
     def nodes(self) -> list[Address]:
         return sorted(map(Address.parse, self._call(op="nodes")["values"]))
 
+    def nodes_down(self) -> list[Address]:
+        return sorted(map(Address.parse, self._call(op="nodes_down").get("values", [])))
+
     def columns(self, keyspace: str, table: str) -> set[str]:
         return set(self._call(op="columns", keyspace=keyspace, table=table)["values"])
 

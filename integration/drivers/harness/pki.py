@@ -34,7 +34,7 @@ class Authority:
     def issue(self, name: str, *hosts: str) -> Path:
         """Writes NAME.pem, NAME.key and NAME.p12, and gives their path without the suffix."""
         key, stem = ec.generate_private_key(ec.SECP256R1()), self.directory / name
-        names = [x509.IPAddress(ip_address(host)) if host[0].isdigit() else x509.DNSName(host) for host in hosts]
+        names = map(_alternative_name, hosts)
         certificate = self._sign(name, key, x509.SubjectAlternativeName([x509.DNSName(name), *names]))
         stem.with_suffix(".pem").write_bytes(certificate.public_bytes(Encoding.PEM))
         stem.with_suffix(".key").write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
@@ -56,3 +56,9 @@ class Authority:
             issuer, subject, key.public_key(), x509.random_serial_number(), now - day, now + day
         )
         return builder.add_extension(extension, critical=False).sign(self._key, hashes.SHA256())
+
+
+def _alternative_name(text: str) -> x509.GeneralName:
+    if "://" in text:
+        return x509.UniformResourceIdentifier(text)
+    return x509.IPAddress(ip_address(text)) if text[0].isdigit() else x509.DNSName(text)

@@ -19,8 +19,9 @@ MAX_WRITES = 20_000
 class Writers(AbstractContextManager["Writers"]):
     """Calls each of `writes` in a thread of its own, with one new key after another."""
 
-    def __init__(self, ring: Ring, writes: list[Callable[[str], object]]) -> None:
+    def __init__(self, ring: Ring, writes: list[Callable[[str], object]], pause: float = 0.005) -> None:
         self._ring = ring
+        self._pause = pause
         self._stop = threading.Event()
         self._keys = itertools.count()
         self._counts = [0] * len(writes)
@@ -59,7 +60,7 @@ class Writers(AbstractContextManager["Writers"]):
 
     def _run(self, writer: int, write: Callable[[str], object]) -> None:
         for _ in range(MAX_WRITES):
-            key, pause = str(next(self._keys)), 0.005
+            key, pause = str(next(self._keys)), self._pause
             try:
                 write(key)
                 self.acknowledged.append(key)

@@ -86,10 +86,12 @@ func run(session *gocql.Session, c command) (answer, error) {
 		return answer{}, batch.Exec()
 	case "paced":
 		return paced(session, c), nil
-	case "nodes":
+	case "nodes", "nodes_down":
 		var result answer
 		for _, host := range session.GetHosts() {
-			result.Values = append(result.Values, host.ConnectAddressAndPort())
+			if c.Op == "nodes" || !host.IsUp() {
+				result.Values = append(result.Values, host.ConnectAddressAndPort())
+			}
 		}
 		return result, nil
 	case "columns":
