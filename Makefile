@@ -22,7 +22,7 @@ HOST = $(shell rustc --print host-tuple)
 conda = integration/cluster/conda-install.sh $(CACHE)/conda-$(1) $(1)=$(2) "put it on PATH"
 
 .PHONY: test test-rust test-sim test-drivers test-long lint demo bench-fleet bench-limits bench-neighbours bench-speed
-.PHONY: bench-speed-shotover sim seeds fuzz exhaustion soak clients lint-proxy lint-clients
+.PHONY: drop-in bench-speed-shotover sim seeds fuzz exhaustion soak clients lint-proxy lint-clients
 .PHONY: dist test-shipped
 .DELETE_ON_ERROR:
 .PRECIOUS: $(CACHE)/%/lib
@@ -53,6 +53,12 @@ dist:
 # Needs root, buildah and mmdebstrap.
 test-shipped: dist $(CACHE)/venv/.installed
 	CQL_THROTTLE_DIST=$(abspath $(TARGET_DIR)/dist) $(VENV)/pytest $(SUITE)/shipped/check_*.py $(PYTEST_ARGS)
+
+# Needs Linux with nftables, and root or user namespaces. Cassandra is fetched first, since they reach no registry.
+drop-in: clients
+	cargo build --locked
+	integration/cluster/cassandra.sh fetch
+	integration/cluster/namespaces.sh $(VENV)/pytest $(SUITE)/drop_in.py -s $(PYTEST_ARGS)
 
 demo:
 	cargo bench --locked --bench demo

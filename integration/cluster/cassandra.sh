@@ -17,6 +17,7 @@ Node N serves CQL at SUBNET.N:9042 (user and password: cassandra) and logs to DI
 Environment:
   CQL_THROTTLE_CACHE        where downloads are kept (default: .cache in the checkout)
   JAVA11_HOME, JAVA17_HOME  the JDK for Cassandra 4.1 and 5.0 (default: `java` if it fits, else conda-forge's)
+  CASSANDRA_NAMESPACE       node N runs in the network namespace of this name and N; see namespaces.sh
   CASSANDRA_JVM_OPTS        more JVM options
 END
   exit 2
@@ -89,7 +90,8 @@ END
 }
 
 launch() {
-  local node=$dir/node$1 package options
+  local node=$dir/node$1 package options inside=()
+  [[ -z ${CASSANDRA_NAMESPACE:-} ]] || inside=(ip netns exec "$CASSANDRA_NAMESPACE$1")
   read -ra options <<<"-Xms1g -Xmx1g -XX:+ExitOnOutOfMemoryError ${CASSANDRA_JVM_OPTS:-}"
   [[ ${options[*]} == *-XX:+Use*GC* ]] || options+=(-XX:+UseG1GC)
   for package in \
@@ -101,7 +103,7 @@ launch() {
   done
   # Emptied here, so that no wait can match a line from the node's previous run.
   : >"$node/cassandra.log"
-  "$java" -Dcassandra.storagedir="$node" "${options[@]}" -javaagent:"$(echo "$lib"/jamm-*.jar)" \
+  ${inside[@]+"${inside[@]}"} "$java" -Dcassandra.storagedir="$node" "${options[@]}" -javaagent:"$(echo "$lib"/jamm-*.jar)" \
     -Djdk.attach.allowAttachSelf=true -Dio.netty.tryReflectionSetAccessible=true \
     -Djava.net.preferIPv4Stack=true -Dchronicle.analytics.disable=true -Dcassandra-foreground=yes \
     -Dcassandra.config="file://$node/cassandra.yaml" -Dcassandra.triggers_dir="$node/triggers" \

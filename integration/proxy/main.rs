@@ -7,9 +7,11 @@ mod support;
 
 mod admin;
 mod bad_input;
+mod balancer;
 mod breaker;
 mod canary;
 mod certificate_logins;
+mod colocate;
 mod colocated;
 mod commands;
 mod compatibility;

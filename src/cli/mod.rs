@@ -1,6 +1,7 @@
 //! The commands.
 
 mod check;
+mod colocate;
 mod connect;
 #[cfg(feature = "fleet")]
 mod fleet;
@@ -28,6 +29,8 @@ enum Command {
     Run(run::Run),
     /// Validate the settings, and print those in force
     Check(check::Check),
+    /// Read a node's cassandra.yaml, and print the settings of a proxy that takes over its port
+    Colocate(colocate::Colocate),
     /// Show the tenants and nodes of running proxies
     Status(status::Status),
     /// Rank tenants, statements, partitions, customers and client addresses, live
@@ -117,6 +120,7 @@ pub fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Run(command) => command.run(),
         Command::Check(command) => command.run(),
+        Command::Colocate(command) => command.run(),
         Command::Status(command) => command.run(),
         Command::Top(command) => command.run(),
         Command::Limit(command) => command.run(),

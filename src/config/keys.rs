@@ -35,7 +35,7 @@ pub(super) const TOP: Section = Section {
     groups: &[
         &["listen", "advertise_address", "advertise_port", "threads", "mode", "identify_by"],
         &["cassandra", "admin", "log", "timeouts", "adaptive", "breaker", "shedding"],
-        &["tls", "shutdown", "observe", "canary", "traces"],
+        &["proxy_protocol_from", "tls", "shutdown", "observe", "canary", "traces"],
         &["state_dir", "fleet", "etcd", "quota_server"],
         &["global", "priorities", "defaults", "tenants", "rules"],
     ],
@@ -43,7 +43,10 @@ pub(super) const TOP: Section = Section {
 pub(super) const CASSANDRA: Section = Section {
     path: "cassandra",
     place: "under [cassandra]",
-    groups: &[&["nodes", "topology", "discover", "local_datacenter", "local_range", "tls"]],
+    groups: &[
+        &["nodes", "topology", "discover", "local_datacenter", "local_range", "tls"],
+        &["redirect", "transparent"],
+    ],
 };
 pub(super) const ADMIN: Section =
     Section { path: "admin", place: "under [admin]", groups: &[&["listen", "token_file", "tls"]] };

@@ -48,6 +48,9 @@ impl Display for Config {
         if let Some(port) = topology.advertise_port {
             writeln!(f, "advertise_port = {port}")?;
         }
+        if !topology.proxy_protocol_from.is_empty() {
+            writeln!(f, "proxy_protocol_from = {}", list(&topology.proxy_protocol_from))?;
+        }
         writeln!(f, "threads = {threads}")?;
         writeln!(f, "mode = {}", quoted(policy.mode.word()))?;
         writeln!(f, "identify_by = {}", list(policy.identify_by.iter().map(|by| by.word())))?;
@@ -111,7 +114,9 @@ fn write_cassandra(f: &mut Formatter<'_>, topology: &Settings) -> fmt::Result {
     match topology.mode {
         Mode::Sidecar => writeln!(f, "local_range = {}", quoted(topology.local_range))?,
         Mode::Gateway => writeln!(f, "discover = {}", topology.discover)?,
-        Mode::Colocated => {}
+        Mode::Colocated => {
+            writeln!(f, "redirect = {}\ntransparent = {}", topology.redirect, topology.transparent)?
+        }
     }
     if let Some(datacenter) = &topology.local_datacenter {
         writeln!(f, "local_datacenter = {}", quoted(datacenter))?;

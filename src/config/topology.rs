@@ -1,6 +1,6 @@
 //! Where the proxy listens, which nodes it dials, and what it tells drivers about them.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use ipnet::Ipv4Net;
 
@@ -33,6 +33,8 @@ pub(super) fn read(top: &Table<'_>) -> Result<Settings, ConfigError> {
         (&cassandra, "discover", Mode::Gateway),
         (&cassandra, "local_datacenter", Mode::Gateway),
         (&cassandra, "local_range", Mode::Sidecar),
+        (&cassandra, "redirect", Mode::Colocated),
+        (&cassandra, "transparent", Mode::Colocated),
     ] {
         if mode != needs && table.get(key).is_some() {
             let fix = cassandra.how_to_set("topology", needs.word());
@@ -42,16 +44,41 @@ pub(super) fn read(top: &Table<'_>) -> Result<Settings, ConfigError> {
             ));
         }
     }
+    let redirect = read_switch_for_node(&cassandra, "redirect", &contacts)?;
+    let redirected_port = contacts.first().filter(|_| redirect).map(|node| node.port);
+    if redirected_port == Some(listen.port()) {
+        let problem = "the node keeps its port under a redirect, so the proxy needs another, such as 9043";
+        return Err(top.error("listen", problem));
+    }
     Ok(Settings {
         mode,
         listen,
         advertise_address: top.text("advertise_address", addresses::advertised)?,
-        advertise_port: top.text("advertise_port", port)?,
+        advertise_port: top.text("advertise_port", port)?.or(redirected_port),
+        redirect,
+        transparent: read_switch_for_node(&cassandra, "transparent", &contacts)?,
+        proxy_protocol_from: top
+            .read("proxy_protocol_from", |entry| entry.list(addresses::network))?
+            .unwrap_or_default(),
         contacts,
         discover: cassandra.read("discover", Entry::boolean)?.unwrap_or(true),
         local_datacenter: cassandra.text("local_datacenter", datacenter)?,
         local_range: cassandra.text("local_range", addresses::loopback_range)?.unwrap_or(DEFAULT_LOCAL_RANGE),
     })
+}
+
+/// For a setting that puts the node's address into a rule of the firewall, which takes no name.
+fn read_switch_for_node(
+    cassandra: &Table<'_>,
+    key: &'static str,
+    contacts: &[Contact],
+) -> Result<bool, ConfigError> {
+    let is_on = cassandra.read(key, Entry::boolean)?.unwrap_or(false);
+    match contacts.iter().find(|node| node.host.parse::<IpAddr>().is_err()) {
+        Some(node) if is_on => Err(cassandra
+            .error(key, format!("this needs the node's IP address in `nodes`, and {node} is a name"))),
+        _ => Ok(is_on),
+    }
 }
 
 fn read_contacts(cassandra: &Table<'_>, listen: SocketAddr) -> Result<Vec<Contact>, ConfigError> {

@@ -1,6 +1,6 @@
 //! The life of one client: being counted, getting a node, and being reported when it ends.
 
-use std::{future::poll_fn, sync::Arc, task::Poll};
+use std::{future::poll_fn, net::IpAddr, sync::Arc, task::Poll};
 
 use tokio::{net::TcpStream, time::timeout};
 
@@ -95,17 +95,24 @@ impl Proxy {
 
     async fn pair_up(
         &self,
-        client: TcpStream,
+        mut client: TcpStream,
         entrance: Entrance,
         closed: &mut Closed,
     ) -> Result<Pair<'_>, Ending> {
         let dialled = tune(&client).and_then(|()| client.local_addr()).map_err(|_| Ending::ClientLeft)?;
+        let named = self.hear_balancer(&mut client, closed).await?;
+        let dialled = named.map_or(dialled, |named| named.balancer);
+        closed.client = named.map_or(closed.client, |named| named.client);
         let (client, certificate) = self.greet(client, &mut closed.detail).await?;
         // Read once, so that the certificate that the session is told of is the one that was shown.
         let secrets = self.secrets();
-        let found = timeout(self.context.timeouts().handshake, self.find_node(entrance, &secrets)).await;
+        let found = timeout(
+            self.context.timeouts().handshake,
+            self.find_node(entrance, closed.client.ip(), &secrets),
+        )
+        .await;
         let (node, name, attached) = found.ok().flatten().ok_or(Ending::NodeUnreachable)?;
-        let shown_to_node = match self.context.ring.lock().mode() {
+        let shown_to_node = match self.topology.mode {
             _ if !secrets.connector.as_ref().is_some_and(Connector::has_certificate) => Shown::Nothing,
             Mode::Sidecar => Shown::Applications,
             Mode::Colocated | Mode::Gateway => Shown::Proxys,
@@ -144,6 +151,7 @@ impl Proxy {
     async fn find_node(
         &self,
         entrance: Entrance,
+        client: IpAddr,
         secrets: &Secrets,
     ) -> Option<(Socket, Arc<str>, Attached<'_>)> {
         let targets = self.context.ring.lock().routes(entrance);
@@ -154,7 +162,7 @@ impl Proxy {
             }
             self.context.ring.lock().attach(target.key);
             let mut attached = Attached { proxy: self, node: target.key, established: false };
-            let Some(socket) = self.dial_with(&target, secrets).await else { continue };
+            let Some(socket) = self.dial_with(&target, Some(client), secrets).await else { continue };
             attached.established = self.context.ring.lock().establish(target.key, entrance);
             if attached.established {
                 return Some((socket, name.into(), attached));

@@ -1,6 +1,10 @@
 //! Opens connections to nodes.
 
-use std::{io, time::Duration};
+use std::{
+    io,
+    net::{IpAddr, SocketAddr},
+    time::Duration,
+};
 
 use socket2::{SockRef, TcpKeepalive};
 use tokio::{
@@ -11,6 +15,7 @@ use tokio::{
 use super::{
     Proxy,
     socket::{Socket, TLS_MEMORY},
+    transparent,
 };
 use crate::{config::Secrets, tls, topology::Target};
 
@@ -28,13 +33,19 @@ pub(super) fn lacks_descriptors(error: &io::Error) -> bool {
 }
 
 impl Proxy {
-    /// Connects to the node, and tells the ring and its breaker how that went.
+    /// Checks a node, for no client.
     pub(super) async fn dial(&self, target: &Target) -> Option<Socket> {
-        self.dial_with(target, &self.secrets()).await
+        self.dial_with(target, None, &self.secrets()).await
     }
 
-    pub(super) async fn dial_with(&self, target: &Target, secrets: &Secrets) -> Option<Socket> {
-        let mut outcome = self.connect(target, secrets).await;
+    /// Connects to the node, and tells the ring and its breaker how that went.
+    pub(super) async fn dial_with(
+        &self,
+        target: &Target,
+        client: Option<IpAddr>,
+        secrets: &Secrets,
+    ) -> Option<Socket> {
+        let mut outcome = self.connect(target, client, secrets).await;
         while let Some(error) = outcome.as_ref().err().filter(|error| lacks_descriptors(error)) {
             if !self.make_room(None).await {
                 self.complain(error);
@@ -42,7 +53,7 @@ impl Proxy {
                 self.context.ring.lock().postpone_check(target.key, self.now());
                 return None;
             }
-            outcome = self.connect(target, secrets).await;
+            outcome = self.connect(target, client, secrets).await;
         }
         let address = outcome.as_ref().ok().and_then(|socket| socket.tcp().peer_addr().ok());
         let changed = self.context.ring.lock().note_dial(target.key, address, self.now());
@@ -57,9 +68,14 @@ impl Proxy {
         outcome.ok()
     }
 
-    async fn connect(&self, target: &Target, secrets: &Secrets) -> io::Result<Socket> {
+    async fn connect(
+        &self,
+        target: &Target,
+        client: Option<IpAddr>,
+        secrets: &Secrets,
+    ) -> io::Result<Socket> {
         let limit = self.context.timeouts().connect;
-        let socket = Self::reach(target, limit).await?;
+        let socket = self.reach(target, client, limit).await?;
         let Some(connector) = &secrets.connector else { return Ok(Socket::Plain(socket)) };
         let stream = timeout(limit, connector.connect(&target.dial.host, socket))
             .await
@@ -69,15 +85,22 @@ impl Proxy {
     }
 
     /// A name is resolved each time, since nodes move.
-    async fn reach(target: &Target, limit: Duration) -> io::Result<TcpStream> {
+    async fn reach(&self, target: &Target, client: Option<IpAddr>, limit: Duration) -> io::Result<TcpStream> {
         let resolved = timeout(limit, lookup_host((target.dial.host.as_str(), target.dial.port))).await??;
         let mut last_error = io::ErrorKind::NotFound.into();
         for address in target.choose(resolved.collect()) {
-            match timeout(limit, TcpStream::connect(address)).await.unwrap_or_else(|late| Err(late.into())) {
+            match timeout(limit, self.open(address, client)).await.unwrap_or_else(|late| Err(late.into())) {
                 Ok(socket) => return tune(&socket).map(|()| socket),
                 Err(error) => last_error = error,
             }
         }
         Err(last_error)
+    }
+
+    async fn open(&self, node: SocketAddr, client: Option<IpAddr>) -> io::Result<TcpStream> {
+        if self.topology.redirect || self.topology.transparent {
+            return transparent::connect(node, client.filter(|_| self.topology.transparent)).await;
+        }
+        TcpStream::connect(node).await
     }
 }

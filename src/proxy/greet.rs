@@ -1,4 +1,4 @@
-//! A client's first bytes, on a port that has TLS.
+//! A client's first bytes, if a load balancer or TLS comes before its messages.
 
 use cassandra_protocol::frame::message_error::ErrorType;
 use tokio::{
@@ -9,15 +9,38 @@ use tokio::{
 
 use super::{
     Proxy,
+    balancer::{Addresses, read_header},
     socket::{Socket, TLS_MEMORY},
 };
 use crate::{
     protocol::{Version, decoder::LARGE, envelope::HEADER_LEN, response},
     session::{Ending, LINGER, TLS_HANDSHAKE},
+    telemetry::Closed,
     tls::Acceptor,
 };
 
 impl Proxy {
+    /// What a load balancer says of the client. Only those that are named are believed, and they must say it.
+    pub(super) async fn hear_balancer(
+        &self,
+        client: &mut TcpStream,
+        closed: &mut Closed,
+    ) -> Result<Option<Addresses>, Ending> {
+        let peer = closed.client.ip().to_canonical();
+        if !self.topology.proxy_protocol_from.iter().any(|balancers| balancers.contains(&peer)) {
+            return Ok(None);
+        }
+        let header = timeout(self.context.timeouts().handshake, read_header(client)).await;
+        header.map_err(|_| Ending::HandshakeTimeout)?.map_err(|error| match error.kind() {
+            // A health check only connects.
+            io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset => Ending::ClientLeft,
+            _ => {
+                closed.detail = Some(error.to_string());
+                Ending::ProxyProtocol
+            }
+        })
+    }
+
     /// Also gives the names in the client's certificate.
     pub(super) async fn greet(
         &self,

@@ -241,7 +241,7 @@ impl Proxy {
     }
 
     /// Sends the session to the next process, if it is ready for that.
-    pub(super) fn offer(&self, session: &mut Session, client: SocketAddr, sockets: [&Option<Socket>; 2]) {
+    pub(super) fn offer(&self, session: &mut Session, peer: SocketAddr, sockets: [&Option<Socket>; 2]) {
         let (Some(channel), [Some(Socket::Plain(to_client)), Some(Socket::Plain(to_node))]) =
             (self.successor.get(), sockets)
         else {
@@ -250,11 +250,36 @@ impl Proxy {
         let Some(handover) = session.handover() else { return };
         let link = session.link();
         let Some(node) = self.context.ring.lock().dial_of(link.node) else { return session.note_not_moved() };
+        // Behind a load balancer, the socket does not have the client's address.
+        let client = SocketAddr::new(session.client_address(), peer.port());
         let moved = Moved { client, dialled: link.dialled, node, session: handover };
         match channel.try_send(&Message::Session(moved.into()), &[to_client.as_fd(), to_node.as_fd()]) {
             Ok(()) => session.note_moved(),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
             Err(_) => session.note_not_moved(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_messages_of_format_1_are_read() {
+        for text in [
+            r#"{"Terms":{"format":1,"layout":"[]","takes_plain":true}}"#,
+            r#"{"Node":{"dial":{"host":"db1","port":9042},"resolved":"10.0.0.1:9042","advertised":"10.0.0.1",
+                "advertised_port":9042,"host_id":null,"datacenter":"dc1","left":false,"is_primary":true}}"#,
+            r#""EndOfRing""#,
+            r#""Listening""#,
+            r#"{"Session":{"client":"10.0.0.7:40000","dialled":"10.0.0.1","node":{"host":"db1","port":9042},
+                "session":{"version":5,"is_beta":false,"user":"app","keyspace":[107],"registered":true,
+                "startup":{"codec":"Lz4","application":"shop","driver_name":"gocql","throw_on_overload":true}}}}"#,
+        ] {
+            let message: Message = serde_json::from_str(text).unwrap();
+            let sent: serde_json::Value = serde_json::from_str(text).unwrap();
+            assert_eq!(serde_json::to_value(message).unwrap(), sent);
         }
     }
 }

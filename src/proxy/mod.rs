@@ -1,5 +1,6 @@
 //! The sockets and tasks around the logic: listeners, one relay for each connection pair, reloads and stopping.
 
+mod balancer;
 mod client;
 mod crowding;
 mod dial;
@@ -9,6 +10,7 @@ mod greet;
 mod handover;
 mod heap;
 mod listeners;
+mod netfilter;
 mod niceness;
 mod relay;
 pub mod reload;
@@ -16,6 +18,7 @@ mod reports;
 mod rollout;
 mod socket;
 mod stop;
+mod transparent;
 pub mod unreachable;
 mod upkeep;
 mod workers;
@@ -41,7 +44,10 @@ use crate::{
     session::{Context, samples::Sampler},
     state::{StateFile, TemporaryLimits, state_dir},
     telemetry::{Telemetry, status::ConfigStatus},
-    topology::{Entrance, settings::Mode},
+    topology::{
+        Entrance,
+        settings::{Mode, Settings},
+    },
 };
 
 #[derive(Debug)]
@@ -49,6 +55,7 @@ pub struct Proxy {
     pub context: Arc<Context>,
     pub telemetry: Telemetry,
     pub listen: SocketAddr,
+    topology: Settings,
     pub limits: Arc<TemporaryLimits>,
     canary_file: StateFile,
     #[cfg(feature = "fleet")]
@@ -83,13 +90,16 @@ impl Proxy {
         let listener = bind(topology.listen, takes_over)?;
         let listen = listener.local_addr()?;
         topology.listen = listen;
-        let mut context = Context::new(config.policy.clone(), topology, config.timeouts, fastrand::u64(..));
+        let mut context =
+            Context::new(config.policy.clone(), topology.clone(), config.timeouts, fastrand::u64(..));
         context.sampler = Sampler::new(config.traces.as_ref().map(|traces| traces.sample));
         let context = Arc::new(context);
         let started = Instant::now();
         let (place, handovers) = handover::take_place(listen).unzip();
+        netfilter::set_up(&topology, &listener, || handover::others(listen, place).next().is_none())?;
         let proxy = Arc::new(Self {
             listen,
+            topology,
             limits: TemporaryLimits::start(config, listen, Arc::clone(&context), started)?,
             canary_file: StateFile::new(&state_dir(config), listen, "canary"),
             #[cfg(feature = "fleet")]

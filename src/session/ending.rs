@@ -21,6 +21,8 @@ pub enum Ending {
     ExpectedTls,
     #[error("the TLS handshake with the client failed")]
     TlsHandshake,
+    #[error("an address in proxy_protocol_from sent no valid PROXY header")]
+    ProxyProtocol,
     #[error("the proxy is stopping")]
     Stopping,
     #[error("the connection was handed to the next process")]
@@ -60,6 +62,7 @@ impl Ending {
             Self::ClientLeft => "client_closed",
             Self::NodeLeft | Self::NodeLeftAtOnce => "node_closed",
             Self::UnexpectedTls | Self::ExpectedTls | Self::TlsHandshake => "tls",
+            Self::ProxyProtocol => "proxy_protocol",
             Self::Stopping => "stopping",
             Self::HandedOver => "handed_over",
             Self::CertificateLogin | Self::CertificateUnchecked => "certificate_login",

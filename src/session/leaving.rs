@@ -3,7 +3,7 @@
 //! It can move only with nothing under way, so its client is not read until then. New requests wait in the socket,
 //! and the next process finds them there.
 
-use std::time::Duration;
+use std::{net::IpAddr, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -119,6 +119,10 @@ impl Session {
             traffic.interpreter.registered = handover.registered;
         }
         Ok(())
+    }
+
+    pub fn client_address(&self) -> IpAddr {
+        self.ends.client
     }
 
     /// `Some` if the session is to move, and can do so now.

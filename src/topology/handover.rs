@@ -26,7 +26,8 @@ impl Ring {
         let settings = &self.settings;
         let contacts: Vec<_> = settings.contacts.iter().map(Contact::to_string).collect();
         let advertised = (settings.advertise_address, self.port());
-        serde_json::json!([settings.mode, contacts, advertised, settings.local_range]).to_string()
+        serde_json::json!([settings.mode, contacts, advertised, settings.local_range, settings.transparent])
+            .to_string()
     }
 
     pub fn known_nodes(&self) -> Vec<KnownNode> {

@@ -5,7 +5,7 @@ use std::{
     net::{IpAddr, SocketAddr},
 };
 
-use ipnet::Ipv4Net;
+use ipnet::{IpNet, Ipv4Net};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,6 +24,12 @@ pub struct Settings {
     pub local_datacenter: Option<String>,
     /// Where a sidecar's nodes get their loopback addresses.
     pub local_range: Ipv4Net,
+    /// Colocated only. Whether connections to the node's port are led to `listen`.
+    pub redirect: bool,
+    /// Colocated only. Whether the node is dialled from each client's own address.
+    pub transparent: bool,
+    /// The load balancers that name the client with the PROXY protocol.
+    pub proxy_protocol_from: Vec<IpNet>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
