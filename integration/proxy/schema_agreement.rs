@@ -61,13 +61,27 @@ fn a_node_that_is_down_is_not_waited_for() {
 }
 
 #[test]
-fn a_driver_with_a_short_timeout_gets_its_answer_though_the_nodes_never_agree() {
+fn an_unknown_driver_gets_its_answer_within_2_s_though_the_nodes_never_agree() {
     let (ring, proxy) = ahead_of_peers("");
-    let mut client =
-        Login::user("app").option("DRIVER_NAME", "Apache Cassandra Java Driver").connect(proxy.listen);
-    client.ask(&Request::query(CREATE)).expect_result();
+    Login::unnamed_driver("app").connect(proxy.listen).ask(&Request::query(CREATE)).expect_result();
     // Questions are at least 100 ms apart, however slow the machine is.
-    assert!(ring[0].peer_reads() <= 6);
+    assert!(ring[0].peer_reads() <= 16);
+}
+
+#[test]
+fn the_java_driver_s_answer_is_held_only_if_its_tenant_may_wait_longer_than_its_default_timeout() {
+    let java = Login::user("app").option("DRIVER_NAME", "Apache Cassandra Java Driver");
+    let (ring, proxy) = ahead_of_peers("");
+    java.connect(proxy.listen).ask(&Request::query(CREATE)).expect_result();
+    assert_eq!(ring[0].peer_reads(), 0);
+
+    let (ring, proxy) = ahead_of_peers("defaults.max_wait = '20s'");
+    let mut client = java.connect(proxy.listen);
+    client.send([7], &Request::query(CREATE));
+    await_asking(&ring[0]);
+    client.heartbeat();
+    [1, 2].into_iter().for_each(|number| catch_up(&ring, number));
+    client.expect_results([7]);
 }
 
 #[test]

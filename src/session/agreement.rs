@@ -14,6 +14,7 @@ use crate::{
         Opcode,
         decoder::LARGE,
         envelope::{Envelope, Header},
+        handshake::Startup,
         own,
         response::{self, kind},
         rows::Rows,
@@ -35,15 +36,9 @@ const LONGEST_WAIT: Duration = Duration::from_secs(10);
 /// A node that is overloaded can drop a question. One that is this late will not be answered any more.
 const LOST_AFTER: Duration = Duration::from_secs(30);
 
-/// A driver's timeout goes on while it reads the new schema, and the Java driver first waits a second for more
-/// changes.
-const DRIVERS_OWN_TIME: Duration = Duration::from_millis(1500);
-
-/// How long after a request's arrival its answer may be held. `drivers_wait` is half of the driver's default timeout,
-/// and a `max_wait` above that timeout shows that the application has raised it.
-pub(super) fn longest_hold(drivers_wait: Duration, max_wait: Duration) -> Duration {
-    (drivers_wait * 2).max(max_wait).saturating_sub(DRIVERS_OWN_TIME).min(LONGEST_WAIT)
-}
+/// Within its timeout, the Java driver waits a second for more changes and then reads the new schema. The nodes use
+/// that time to catch up, and by default it leaves none to hold the answer.
+const JAVAS_OWN_TIME: Duration = Duration::from_secs(2);
 
 impl Statement {
     pub(super) fn is_ddl(&self) -> bool {
@@ -73,15 +68,29 @@ pub(super) struct Agreement {
     held: VecDeque<Held>,
     step: Step,
     bytes: usize,
+    is_java: bool,
 }
 
 impl Default for Agreement {
     fn default() -> Self {
-        Self { held: VecDeque::new(), step: Step::Resting { until: Moment::START }, bytes: 0 }
+        Self { held: VecDeque::new(), step: Step::Resting { until: Moment::START }, bytes: 0, is_java: false }
     }
 }
 
 impl Agreement {
+    pub fn new(startup: &Startup) -> Self {
+        let is_java = startup.driver_name.as_ref().is_some_and(|name| name.to_lowercase().contains("java"));
+        Self { is_java, ..Self::default() }
+    }
+
+    /// How long after a request's arrival its answer may be held. `drivers_wait` is half of the driver's default
+    /// timeout, and a `max_wait` above that timeout shows that the application has raised it.
+    pub fn longest_hold(&self, drivers_wait: Duration, max_wait: Duration) -> Duration {
+        let timeout = (drivers_wait * 2).max(max_wait);
+        let to_read_schema = if self.is_java { JAVAS_OWN_TIME } else { timeout / 4 };
+        timeout.saturating_sub(to_read_schema).min(LONGEST_WAIT)
+    }
+
     pub fn hold(&mut self, answer: &Envelope, until: Moment) {
         self.bytes += answer.bytes.len();
         self.held.push_back(Held {

@@ -354,7 +354,9 @@ impl Session {
         self.memory.move_to(membership.terms.memory.clone());
         self.ends.link.is_gocql = reminder::is_gocql(&accepted.startup);
         self.leaving = Leaving::new(accepted, self.ends.is_plain);
-        self.phase = Phase::Traffic(Traffic::new(membership, patience, &self.ends));
+        let mut traffic = Traffic::new(membership, patience, &self.ends);
+        traffic.agreement = agreement::Agreement::new(&accepted.startup);
+        self.phase = Phase::Traffic(traffic);
         accepted.tell_client(&mut self.wires);
         Ok(())
     }

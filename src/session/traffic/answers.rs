@@ -10,10 +10,7 @@ use crate::{
         envelope::{CONNECTION_STREAM, Envelope, Header, flag},
         response::{self, Event, code, kind},
     },
-    session::{
-        Context, agreement::longest_hold, ending::NodeFault, interpreter::learn_prepared, streams::Expect,
-        wires::Wires,
-    },
+    session::{Context, ending::NodeFault, interpreter::learn_prepared, streams::Expect, wires::Wires},
     topology::{
         rewrite::{Asked, Link},
         settings::Mode,
@@ -162,7 +159,8 @@ impl Traffic {
                 if !self.abandoned && at.context.ring.lock().mode() == Mode::Gateway =>
             {
                 let arrived = if let Expect::Schema(arrived) = expect { arrived } else { at.now };
-                let longest = longest_hold(self.patience.max_wait(), self.membership.terms.max_wait);
+                let longest =
+                    self.agreement.longest_hold(self.patience.max_wait(), self.membership.terms.max_wait);
                 self.agreement.hold(answer, arrived + longest);
                 return Ok(false);
             }
