@@ -1,5 +1,6 @@
 # The proxy beside each Cassandra node of cass-operator, as a native sidecar (Kubernetes 1.29 and later).
-# Cassandra moves to port 19042 and the proxy takes 9042, so the operator's Services, Reaper and applications stay as they are.
+# Cassandra moves to loopback and the proxy takes the pod's port 9042, so Services, Reaper and applications stay as they are.
+# It needs Cassandra 4.1 or later, and an operator that lets rpc_address be set, such as 1.32.
 #
 #   kubectl create secret generic cql-throttle --from-literal=admin.token="$(openssl rand -hex 16)"
 apiVersion: v1
@@ -8,11 +9,11 @@ metadata:
   name: dc1-cql-throttle
 data:
   proxy.toml: |
-    listen = "0.0.0.0:9042"
+    listen = "${POD_IP}:9042"
     state_dir = "/var/lib/cql-throttle"
 
     [cassandra]
-    nodes = ["127.0.0.1:19042"]
+    nodes = ["127.0.0.1:9042"]
     topology = "colocated"
 
     [admin]
@@ -38,7 +39,7 @@ spec:
   config:
     cassandra-yaml:
       authenticator: PasswordAuthenticator
-      native_transport_port: 19042
+      rpc_address: 127.0.0.1   # the operator sets broadcast_rpc_address to the pod's
   podTemplateSpec:
     metadata:
       labels: { cql-throttle: colocated }
@@ -47,6 +48,9 @@ spec:
         - name: cql-throttle
           image: cql-throttle:0.1.0
           restartPolicy: Always
+          env:
+            - name: POD_IP
+              valueFrom: { fieldRef: { fieldPath: status.podIP } }
           # Not /ready: the operator starts Cassandra only once the sidecars have started.
           startupProbe:
             httpGet: { path: /live, port: 9180 }
