@@ -36,7 +36,7 @@ fn shell(folder: &TempDir, commands: &str) {
 fn assert_work_on_both_sides(folder: &Arc<TempDir>, keys: &str, trust: &str) {
     let node = Node::start();
     let settings = format!("identify_by = 'certificate'\n[tls]\n{keys}\nclient_{trust}");
-    let copy = made_by(&format!("cp {}/* .", folder.path().display()));
+    let copy = made_by(&format!("cp -R {}/* .", folder.path().display()));
     let accepts = Proxy::in_folder(copy, &[node.address()], &settings, &[]);
     let settings = format!("[cassandra.tls]\nverify = 'ca'\n{keys}\n{trust}");
     let dials = Proxy::in_folder(Arc::clone(folder), &[accepts.listen], &settings, &[]);
@@ -189,7 +189,7 @@ fn a_certificate_outside_the_web_s_rules_still_needs_its_issuer_its_dates_and_it
 
     // Neither kind has a name that fits, so the default of `verify` refuses both.
     for stem in ["node", "ca"] {
-        let copy = made_by(&format!("cp {}/* .", folder.path().display()));
+        let copy = made_by(&format!("cp -R {}/* .", folder.path().display()));
         let settings = format!("tls = {{ cert_file = '{stem}.pem', key_file = '{stem}.key' }}");
         let accepts = Proxy::in_folder(copy, &[node.address()], &settings, &[]);
         let settings = "cassandra.tls.ca_file = 'ca.pem'";
