@@ -321,20 +321,20 @@ impl Rules {
         demand: &mut Demand,
     ) -> Result<(), Denied> {
         let pen = |id: &Digest| PenId { table, key: self.book.hasher.hash_one(id) };
-        match rule.matcher.partition {
-            // It may be among those that were not visited.
-            Some(wanted) if partitions.contains(&wanted) || *reach == Reach::TooMany => {
-                if meet(rule, mode, demand)? {
-                    self.claim(pen(&wanted), mode, demand);
-                }
-            }
-            None if meet(rule, mode, demand)? => {
-                partitions.iter().for_each(|id| self.claim(pen(id), mode, demand));
-                if *reach == Reach::TooMany {
-                    demand.claims.push(Claim::new(PenId { table, key: 0 }, 1, mode).shared(self.serial));
-                }
-            }
-            _ => {}
+        let is_cut_short = *reach == Reach::TooMany;
+        let wanted = rule.matcher.partition;
+        // The partition may be among those that were not visited.
+        let fits = wanted.is_none_or(|wanted| is_cut_short || partitions.contains(&wanted));
+        if !(fits && meet(rule, mode, demand)?) {
+            return Ok(());
+        }
+        if let Some(wanted) = wanted {
+            self.claim(pen(&wanted), mode, demand);
+            return Ok(());
+        }
+        partitions.iter().for_each(|id| self.claim(pen(id), mode, demand));
+        if is_cut_short {
+            demand.claims.push(Claim::new(PenId { table, key: 0 }, 1, mode).shared(self.serial));
         }
         Ok(())
     }
