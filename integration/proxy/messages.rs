@@ -1,5 +1,7 @@
 //! Messages arrive whole and unchanged, whatever their size and however they are cut up.
 
+mod differential;
+
 use crate::{
     ONE_AN_HOUR, spent,
     support::{wire::opcode, *},
