@@ -49,6 +49,16 @@ fn a_max_wait_that_was_set_stands() {
 }
 
 #[test]
+fn a_loader_sits_out_a_temporary_limit_that_ends_in_time() {
+    let node = Node::start();
+    let proxy = Proxy::start(&node, "");
+    let mut loader = driver(JAVA).application("DataStax Bulk Loader LOAD_1").connect(proxy.listen);
+    proxy.command(&["limit", "--tenant", "app", "--rate", "1/h", "--for", "2s"]);
+    loader.send(0..10, &Request::read());
+    loader.expect_results(0..10);
+}
+
+#[test]
 fn a_service_does_not_wait_behind_a_loader_of_its_own_tenant() {
     let node = Node::start();
     let proxy = Proxy::start(&node, "defaults.rate = '20/s'");

@@ -173,6 +173,16 @@ fn a_loop_of_any_kind_gets_a_small_allowance_and_then_meets_its_tenants_limits()
 }
 
 #[test]
+fn a_rule_on_a_kind_of_statement_is_not_for_control_traffic() {
+    let node = Node::start();
+    let proxy = Proxy::start(&node, "[[rules]]\nname = 'r'\nmatch.kind = ['scan', 'read']\ndeny = true");
+    let mut client = proxy.client("app");
+    for request in [Request::prepare(READ), Request::query(SCHEMA_READ), Request::options()] {
+        assert_eq!(errors_of(&mut client, 600, &request), []);
+    }
+}
+
+#[test]
 fn with_no_limit_control_traffic_is_never_held_back() {
     let node = Node::start();
     let proxy = Proxy::start(&node, "[cassandra]\ntopology = 'gateway'");

@@ -43,6 +43,10 @@ impl Admission {
 
         let owner = self.pen_owner(id);
         for claim in demand.claims.iter().filter(|claim| !claim.observed) {
+            let rule = self.tables.rule(claim.pen()).map(|rule| rule.id);
+            if self.temporaries.iter().any(|limit| Some(limit.rule.id) == rule && limit.until < now + left) {
+                continue;
+            }
             let Some(pen) = self.tables.pen(claim.pen()) else { continue };
             let ahead = pen.backlog.tokens_ahead_of(owner);
             in_time(pen.meter.wait_behind(ahead, claim.tokens, now))?;

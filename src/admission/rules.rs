@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     hashing::RandomState,
-    statement::{Call, Digest, Kind, Locator, Need, Part, Piece, Reach},
+    statement::{Call, Digest, Kind, Locator, Need, Part, Piece, Reach, Role},
 };
 
 pub const MAX_RULES: usize = 256;
@@ -290,6 +290,10 @@ impl Rules {
         let mut located = None;
         for (table, rule, mode) in self.each().filter(|(_, rule, _)| rule.matcher.may_fit(part, in_batch)) {
             let matcher = &rule.matcher;
+            // A driver's reads of the schema have no WHERE, and a rule on scans is not meant for them.
+            if call.statement.role != Role::Work && !matcher.kind.is_empty() {
+                continue;
+            }
             let tells_scans_apart = part.depends_on_key
                 && matcher.fits_kind(Kind::Read, in_batch) != matcher.fits_kind(Kind::Scan, in_batch);
             if tells_scans_apart {

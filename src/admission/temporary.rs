@@ -71,7 +71,7 @@ impl fmt::Display for Order {
 pub(super) struct Temporary {
     pub rule: Rule,
     order: Order,
-    until: Moment,
+    pub until: Moment,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

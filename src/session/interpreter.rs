@@ -236,7 +236,7 @@ impl Interpreter {
         Ok(Request { bytes, demand, expect, purpose })
     }
 
-    /// Beyond the allowance, rules and rankings know such a request as a statement of the one word `name`.
+    /// Beyond the allowance it meets the rules that are for all statements, and rankings know it by `name`.
     fn control(
         &mut self,
         control: Control,
@@ -247,7 +247,7 @@ impl Interpreter {
             return Ok(None);
         }
         let text = name.as_bytes();
-        let statement = Arc::new(Statement::classify(text, None).outlined(text));
+        let statement = Arc::new(Statement::unknown(text).outlined(text));
         self.apply(&statement, Source::Text(text), Parameters::NONE.values(), false, &mut reading)?;
         Ok(Some(reading.finish(1, statement.digest, &Parameters::NONE)))
     }
