@@ -29,13 +29,14 @@ def read_pages(result: ResultSet) -> Message:
 
 
 def paced(session: Session, statement: PreparedStatement, count: int, per_second: int) -> Message:
-    millis, failures = [0] * count, [""] * count
+    millis = [0] * count
+    outcomes: list[object] = [None] * count
     ended = threading.Semaphore(0)
     start = time.monotonic()
 
     def end(outcome: object, number: int) -> None:
         millis[number] = int((time.monotonic() - start) * 1000)
-        failures[number] = repr(outcome) if isinstance(outcome, Exception) else ""
+        outcomes[number] = outcome
         ended.release()
 
     for number in range(count):
@@ -43,6 +44,8 @@ def paced(session: Session, statement: PreparedStatement, count: int, per_second
         session.execute_async(statement, [str(number)]).add_callbacks(end, end, (number,), errback_args=(number,))
     for _ in range(count):
         ended.acquire()
+    # The driver may call back before it has added the node's answer to the exception, so that is read only now.
+    failures = [repr(outcome) if isinstance(outcome, Exception) else "" for outcome in outcomes]
     return {"millis": millis, "failures": failures}
 
 
