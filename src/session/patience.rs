@@ -15,8 +15,9 @@ use crate::{
 /// By the start of `APPLICATION_NAME`. These fail on Overloaded, so they wait for most of their timeouts of 300 and 120 s.
 const BULK_JOBS: [(&str, u64); 2] = [("DataStax Bulk Loader", 280), ("Spark-Cassandra-Connector", 110)];
 /// By a part of `DRIVER_NAME`, in lower case: half of its timeout, which leaves time for the node and for a retry.
+/// Python gets under a third, because it tries every node within one timeout, and may wait at each.
 const DRIVERS: [(&str, u64); 5] =
-    [(PYTHON, 5), ("node.js", 6), ("gocql", 5), ("scylladb rust", 15), ("cdrs", 15)];
+    [(PYTHON, 3), ("node.js", 6), ("gocql", 5), ("scylladb rust", 15), ("cdrs", 15)];
 const PYTHON: &str = "python";
 /// Version 3 waits 12 s. Every name of version 4, which waits 2 s, differs from it.
 const JAVA_3: (&str, u64) = ("DataStax Java Driver", 6);
@@ -130,7 +131,7 @@ mod tests {
                 patience.on_work(request, Version::V4, true);
                 patience.max_wait().as_secs()
             });
-            assert_eq!((waits, patience.advice().is_some()), ([55, 5, 5], is_advised));
+            assert_eq!((waits, patience.advice().is_some()), ([55, 3, 3], is_advised));
         }
     }
 }
