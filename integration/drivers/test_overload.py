@@ -1,5 +1,6 @@
 """With default settings a limit slows a tenant: nothing times out, nothing runs late, and loaders get no error."""
 
+import re
 import subprocess
 import time
 from collections import Counter
@@ -46,6 +47,8 @@ def overload(stage: Stage, driver: str, topology: str, rate: int, offered: int, 
 
     refusal = f'cql-throttle: tenant "{USERS[driver]}" exceeded rate ({rate}/s)'
     assert Counter(failure for _, failure in outcomes if failure and refusal not in failure) == {}
+    # A timeout lists the refusals of the nodes that were tried before.
+    assert [failure for _, failure in outcomes if re.search("timed ?out|timeout", failure, re.IGNORECASE)] == []
     assert proxy.metric("decisions_total", outcome="refused") > 0
     assert proxy.metric("queue_depth") == 0
     assert keys(stage) == {str(number) for number, (_, failure) in enumerate(outcomes) if not failure}
@@ -91,7 +94,7 @@ def write_csv(tmp_path: Path, rows: int) -> Path:
     return path
 
 
-# The Python driver's own requests could wait for 5 s.
+# The Python driver's own requests could wait for 3 s.
 @pytest.mark.parametrize(
     ("topology", "rows"),
     [
@@ -112,15 +115,19 @@ def test_copy_from_is_slowed_without_an_error(stage: Stage, tmp_path: Path, topo
 
 @pytest.mark.long
 def test_dsbulk_is_slowed_without_an_error(stage: Stage, tmp_path: Path) -> None:
-    rows, rate = 200_000, 5000
+    """DSBulk batches the rows of a partition. With one row in each, a small machine would not reach the limit."""
+    rows, rate, path = 200_000, 5000, tmp_path / "rows.csv"
+    path.write_text("".join(f"{number // 100},{number}\n" for number in range(rows)))
+    stage.ring.execute(f"CREATE TABLE {SINGLE}.bulk (k int, c int, PRIMARY KEY (k, c))")
+    stage.ring.await_schema_agreement()
     proxy, started = limited(stage, rate), time.monotonic()
     loader = ["java", "-cp", f"{CACHE}/dsbulk/lib/*", "com.datastax.oss.dsbulk.runner.DataStaxBulkLoader", "load"]
     contact = ["-h", proxy.address.host, "-port", str(proxy.address.port), "-u", USERS["java"], "-p", PASSWORD]
-    data = ["-k", SINGLE, "-t", "overload", "-url", str(write_csv(tmp_path, rows)), "-header", "false", "-m", "0=k,1=v"]
+    data = ["-k", SINGLE, "-t", "bulk", "-url", str(path), "-header", "false", "-m", "0=k,1=c"]
     subprocess.run([*loader, *contact, *data], cwd=tmp_path, check=True)
     elapsed = time.monotonic() - started
     print(f"{rows} rows in {elapsed:.1f} s")
-    assert len(keys(stage)) == rows
+    assert len(stage.ring.execute(f"SELECT c FROM {SINGLE}.bulk")) == rows
     assert elapsed >= 0.99 * rows / rate
     assert proxy.metric("decisions_total", outcome="delayed", limit="rate") > 0
     assert proxy.metric("decisions_total", outcome="refused") == 0

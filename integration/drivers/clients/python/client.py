@@ -1,5 +1,6 @@
 """The Python driver behind the protocol of ../README.md."""
 
+import gc
 import json
 import os
 import ssl
@@ -29,6 +30,8 @@ def read_pages(result: ResultSet) -> Message:
 
 
 def paced(session: Session, statement: PreparedStatement, count: int, per_second: int) -> Message:
+    # Collecting among so many exceptions would pause this client, and move answers into the next second.
+    gc.disable()
     millis = [0] * count
     outcomes: list[object] = [None] * count
     ended = threading.Semaphore(0)
