@@ -1,6 +1,7 @@
 """The Python suite against two nodes of Cassandra 4.1."""
 
 import signal
+import threading
 import time
 from collections.abc import Iterator
 
@@ -37,10 +38,16 @@ def test_service_resumes_with_a_node_that_sheds_on_stream_zero_after_a_pause(sta
     proxy = stage.proxy(topology="gateway", settings="cassandra.discover = false")
     session = stage.session(proxy, protocol_version=4)
     session.default_timeout = None
-    for number in range(2000):
-        session.execute_async(f"INSERT INTO {SINGLE}.kv (k, v) VALUES ('shed{number}', 'x')")
+    writes = [session.execute_async(f"INSERT INTO {SINGLE}.kv (k, v) VALUES ('shed{n}', 'x')") for n in range(2000)]
+    for write in writes:
+        write.result()
+    ended = threading.Event()
     for _ in range(600):
-        session.execute_async(f"SELECT count(*) FROM {SINGLE}.kv")
+        scan = session.execute_async(f"SELECT count(*) FROM {SINGLE}.kv")
+        scan.add_callbacks(lambda _: ended.set(), lambda _: ended.set())
+    # A request's wait counts from when the node read it, which it has done by the time that a scan ends.
+    ended.clear()
+    assert ended.wait(30)
     stage.ring.signal_node(node, signal.SIGSTOP)
     try:
         time.sleep(13)
