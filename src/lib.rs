@@ -24,13 +24,19 @@ pub mod config;
 #[doc(hidden)]
 pub mod fleet;
 mod hashing;
+#[doc(hidden)]
+pub mod limit;
 mod liveness;
 #[doc(hidden)]
 pub mod moment;
 #[doc(hidden)]
+pub mod policy;
+#[doc(hidden)]
 pub mod protocol;
 mod proxy;
 mod recent;
+#[doc(hidden)]
+pub mod resources;
 #[doc(hidden)]
 pub mod session;
 mod state;

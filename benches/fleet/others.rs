@@ -7,12 +7,12 @@ use std::{
 };
 
 use cql_throttle::{
-    admission::fleet::Report,
     config::fleet::Remote,
     fleet::{
         hour_now,
         store::{Entry, Store, Use},
     },
+    limit::pool::Report,
 };
 
 use crate::{

@@ -12,9 +12,10 @@ use std::{
 };
 
 use cql_throttle::{
-    admission::{Admission, Answer, Demand, Identity, Mail, Membership, Permit, Signal, Verdict, fleet},
+    admission::{Admission, Answer, ConnectionHandle, Mail, Permit, Signal, Verdict, fleet},
     config::Config,
     moment::Moment,
+    policy::{self, Identity},
     statement::Digest,
 };
 
@@ -42,7 +43,7 @@ impl Flag {
 
 /// A tenant's one connection. Its requests are decided in the order in which they came.
 struct Client {
-    membership: Membership,
+    membership: ConnectionHandle,
     has_mail: Arc<Flag>,
     waiting: VecDeque<Request>,
 }
@@ -117,7 +118,7 @@ impl Limiter for Ours {
     fn submit(&mut self, request: Request, now: u64, out: &mut Vec<Decision<Permit>>) {
         let client = &mut self.clients[request.tenant];
         let mut turn = self.admission.turn(&client.membership, Moment(now));
-        match turn.submit(0, Demand::new(1, 100, Digest(request.statement as u64 + 1))) {
+        match turn.submit(0, policy::Request::new(1, 100, Digest(request.statement as u64 + 1))) {
             Verdict::Forward(permit) => out.push(Decision::Send(request, permit)),
             Verdict::Wait => client.waiting.push_back(request),
             Verdict::Refuse(_) => out.push(Decision::Refuse(request)),

@@ -3,9 +3,10 @@
 use std::{ops::Range, task::Waker};
 
 use cql_throttle::{
-    admission::{Admission, Answer, Demand, Signal, Verdict},
+    admission::{Admission, Answer, Signal, Verdict},
     config::Config,
     moment::Moment,
+    policy::Request,
     statement::Digest,
 };
 use fastrand::Rng;
@@ -94,7 +95,7 @@ impl Setup {
                 let (mut turn, count) =
                     (admission.turn(membership, Moment(next)), &mut counts[millis as usize / 10]);
                 count[0] += 1.0;
-                if let Verdict::Forward(permit) = turn.submit(0, Demand::new(1, 100, Digest(1))) {
+                if let Verdict::Forward(permit) = turn.submit(0, Request::new(1, 100, Digest(1))) {
                     turn.release(permit, Answer { bytes: 100, signal: Signal::Result });
                     count[1] += 1.0;
                 }

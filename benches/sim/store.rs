@@ -3,10 +3,8 @@
 use std::{cell::RefCell, collections::HashMap, rc::Rc};
 
 use cql_throttle::{
-    admission::{
-        Admission,
-        fleet::{Pool, Report},
-    },
+    admission::Admission,
+    limit::pool::{Pool, Report},
     moment::Moment,
 };
 

@@ -8,9 +8,10 @@ use std::{
 };
 
 use cql_throttle::{
-    admission::{Admission, Answer, Ask, Demand, Identity, Signal, Verdict},
+    admission::{Admission, Answer, Ask, Signal, Verdict},
     config::Config,
     moment::Moment,
+    policy::{Identity, Request},
     statement::Digest,
 };
 
@@ -47,7 +48,7 @@ fn time(tenants: usize, together: bool) -> [f64; 2] {
             assert!(turn.pass_all(asks, |_, permit| permits.push(permit)), "a limit has tripped");
         }
         while permits.len() < IN_A_TURN {
-            let Verdict::Forward(permit) = turn.submit(0, Demand::new(1, 180, Digest(7))) else {
+            let Verdict::Forward(permit) = turn.submit(0, Request::new(1, 180, Digest(7))) else {
                 panic!("a limit has tripped")
             };
             permits.push(permit);

@@ -10,8 +10,8 @@ use axum::{
 
 use super::{Admin, Peer, Refusal};
 use crate::{
-    admission::{Order, policy::QuotaTerms},
     config::orders,
+    policy::{QuotaTerms, TemporaryLimit},
 };
 
 fn bad_request(problem: String) -> Refusal {
@@ -19,11 +19,11 @@ fn bad_request(problem: String) -> Refusal {
 }
 
 /// A partition's id is shown only to those who may see keys.
-pub(super) fn redact(orders: &mut [Order]) {
+pub(super) fn redact(orders: &mut [TemporaryLimit]) {
     orders.iter_mut().filter_map(|order| order.on.partition.as_mut()).for_each(|id| *id = "hidden".into());
 }
 
-pub(super) async fn list(State(admin): State<Admin>, headers: HeaderMap) -> Json<Vec<Order>> {
+pub(super) async fn list(State(admin): State<Admin>, headers: HeaderMap) -> Json<Vec<TemporaryLimit>> {
     let mut orders = admin.proxy.limits.list();
     if admin.trusts(&headers).is_err() {
         redact(&mut orders);
@@ -35,8 +35,8 @@ pub(super) async fn add(
     State(admin): State<Admin>,
     ConnectInfo(Peer(by)): ConnectInfo<Peer>,
     headers: HeaderMap,
-    Json(order): Json<Order>,
-) -> Result<Json<Order>, Refusal> {
+    Json(order): Json<TemporaryLimit>,
+) -> Result<Json<TemporaryLimit>, Refusal> {
     admin.trusts(&headers)?;
     orders::rule(&order, QuotaTerms::default()).map_err(bad_request)?;
     if order.fleet_rate.is_some() {
@@ -53,7 +53,7 @@ pub(super) async fn add(
 pub(super) async fn unseen(
     State(admin): State<Admin>,
     headers: HeaderMap,
-    Json(order): Json<Order>,
+    Json(order): Json<TemporaryLimit>,
 ) -> Result<Json<Vec<&'static str>>, Refusal> {
     admin.trusts(&headers)?;
     let matcher = orders::rule(&order, QuotaTerms::default()).map_err(bad_request)?.matcher;
@@ -66,7 +66,7 @@ pub(super) async fn remove(
     ConnectInfo(Peer(by)): ConnectInfo<Peer>,
     headers: HeaderMap,
     Path(id): Path<String>,
-) -> Result<Json<Option<Order>>, Refusal> {
+) -> Result<Json<Option<TemporaryLimit>>, Refusal> {
     admin.trusts(&headers)?;
     let rule_id = orders::id(&id).map_err(bad_request)?;
     let limits = &admin.proxy.limits;
@@ -87,7 +87,7 @@ pub(super) async fn remove(
 
 /// Puts the limit in the store, or takes it out, and has this proxy follow at once.
 #[cfg_attr(not(feature = "fleet"), expect(unused_variables, reason = "there is no fleet to tell"))]
-async fn tell_fleet(admin: &Admin, order: &Order, put: bool) -> Result<(), Refusal> {
+async fn tell_fleet(admin: &Admin, order: &TemporaryLimit, put: bool) -> Result<(), Refusal> {
     #[cfg(feature = "fleet")]
     if let Some(member) = admin.proxy.fleet.get() {
         use crate::fleet::store::Change;
@@ -100,6 +100,6 @@ async fn tell_fleet(admin: &Admin, order: &Order, put: bool) -> Result<(), Refus
     Err(bad_request("--fleet-rate needs a proxy that has [fleet]".into()))
 }
 
-fn log(order: &Order, by: SocketAddr, what: &str) {
+fn log(order: &TemporaryLimit, by: SocketAddr, what: &str) {
     tracing::warn!(id = order.id, limit = %order, seconds = order.seconds, %by, "{what}");
 }

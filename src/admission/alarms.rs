@@ -2,14 +2,18 @@
 
 use std::{collections::BTreeSet, task::Waker};
 
-use super::{ClientId, Exceeded, NodeId, TenantId, demand::PenId};
-use crate::{hashing::HashMap, moment::Moment};
+use super::{ClientId, NodeId, TenantId};
+use crate::{
+    hashing::HashMap,
+    moment::Moment,
+    policy::{Exceeded, KeyId},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Alarm {
     /// A rate has lifted.
     Tenant(TenantId),
-    Pen(PenId),
+    Pen(KeyId),
     Global,
     /// The node's window may have room.
     Node(NodeId),

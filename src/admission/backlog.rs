@@ -5,11 +5,11 @@ use std::{collections::BTreeSet, time::Duration};
 use slab::Slab;
 
 use super::{
-    Exceeded, TicketId,
+    TicketId,
     line::Tag,
     ticket::{OwnerList, Ticket},
 };
-use crate::{hashing::HashMap, moment::Moment};
+use crate::{hashing::HashMap, moment::Moment, policy::Exceeded};
 
 /// A measured pace is taken to be this much slower, so that those who are let in do not expire by a hair.
 const PACE_MARGIN: f64 = 1.1;

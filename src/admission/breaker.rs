@@ -5,8 +5,12 @@
 
 use std::time::Duration;
 
-use super::{Exceeded, Limit, Setting, policy};
-use crate::{hashing::HashMap, moment::Moment, statement::Digest};
+use crate::{
+    hashing::HashMap,
+    moment::Moment,
+    policy::{self, Exceeded, Limit, Setting},
+    statement::Digest,
+};
 
 /// How many requests a half-open breaker lets through, all of which must succeed.
 const TRIALS: u32 = 3;

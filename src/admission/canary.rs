@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::{Admission, policy::Policy, revise::Edition};
-use crate::moment::Moment;
+use super::{Admission, revise::Edition};
+use crate::{moment::Moment, policy::Policy};
 
 /// Fewer refusals than this roll nothing back, since a quiet start could make one look like many.
 const MIN_REFUSALS: u64 = 10;

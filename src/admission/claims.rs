@@ -5,34 +5,35 @@
 use std::mem;
 
 use super::{
-    Admission, Exceeded, FlowId, RouteId, TicketId,
+    Admission, FlowId, RouteId, TicketId,
     alarms::Alarm,
-    demand::{Claim, PenId},
     dispatch::Recheck,
     line::Tag,
     meter::{Charge, Meter},
-    pens::{Pen, shared_key},
-    policy::OnLimit,
+    pens::Pen,
     tables::Table,
     ticket::Ticket,
 };
-use crate::moment::Moment;
+use crate::{
+    moment::Moment,
+    policy::{Claim, Exceeded, KeyId, OnLimit, shared_key},
+};
 
 impl Claim {
-    pub fn charge(&self, bytes: u64) -> Charge {
+    pub(super) fn charge(&self, bytes: u64) -> Charge {
         Charge { tokens: self.tokens, bytes, cost: 0 }
     }
 }
 
 impl Admission {
     /// The pen, with the limits that are now in force for it. In a full table it is the tenant's shared one.
-    pub(super) fn open_pen(&mut self, id: PenId, route: RouteId, now: Moment) -> Option<&mut Pen> {
+    pub(super) fn open_pen(&mut self, id: KeyId, route: RouteId, now: Moment) -> Option<&mut Pen> {
         self.open_pen_or_shared(id, false, route, now)
     }
 
     fn open_pen_or_shared(
         &mut self,
-        id: PenId,
+        id: KeyId,
         observed: bool,
         route: RouteId,
         now: Moment,
@@ -48,7 +49,7 @@ impl Admission {
     }
 
     /// What becomes of a request of this route at the pen's limits.
-    pub(super) fn on_limit_in(&self, pen: PenId, route: RouteId) -> OnLimit {
+    pub(super) fn on_limit_in(&self, pen: KeyId, route: RouteId) -> OnLimit {
         self.tables.rule(pen).and_then(|rule| rule.on_limit).unwrap_or(self.routes[route].key.on_limit)
     }
 
@@ -140,7 +141,7 @@ impl Admission {
         self.tenants[flow.key.tenant].serial << 2 | flow.priority as u64
     }
 
-    fn wait_in_pen(&mut self, id: TicketId, pen_id: PenId, cause: Exceeded, now: Moment) {
+    fn wait_in_pen(&mut self, id: TicketId, pen_id: KeyId, cause: Exceeded, now: Moment) {
         let (owner, stride) = self.turn_in_pen(id);
         let Some(pen) = self.tables.pen(pen_id) else { return };
         let ticket = &mut self.tickets[id];
@@ -154,7 +155,7 @@ impl Admission {
     }
 
     /// Lets the first tickets of a pen through, while its limits allow.
-    pub(super) fn serve_pen(&mut self, pen_id: PenId, now: Moment) {
+    pub(super) fn serve_pen(&mut self, pen_id: KeyId, now: Moment) {
         loop {
             let Some(pen) = self.tables.pen(pen_id) else { return };
             let Some(id) = pen.backlog.first() else { return };
@@ -175,7 +176,7 @@ impl Admission {
     }
 
     /// Takes a ticket that will not be sent out of its pen.
-    pub(super) fn withdraw_from_pen(&mut self, id: TicketId, pen_id: PenId) {
+    pub(super) fn withdraw_from_pen(&mut self, id: TicketId, pen_id: KeyId) {
         let (owner, _) = self.turn_in_pen(id);
         let Some(pen) = self.tables.pen(pen_id) else { return };
         pen.backlog.remove(owner, id, &mut self.tickets);

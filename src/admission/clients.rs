@@ -13,17 +13,18 @@ use std::{
 use parking_lot::Mutex;
 
 use super::{
-    Admission, ClientId, Exceeded, Identity, Limit, Mail, NodeId, Outcome, RouteId, Scope, ShareId,
-    SharedGcra, TenantId, UNKNOWN_TENANT,
+    Admission, ClientId, Mail, NodeId, Outcome, RouteId, ShareId, SharedGcra, TenantId,
     alarms::Alarm,
-    memory::Holder,
-    policy::{Enforcement, OnLimit},
     room::Room,
     route::{Route, RouteKey, Share},
-    rules::Rules,
     ticket::ClientList,
 };
-use crate::{moment::Moment, statement::prepared::PreparedCache};
+use crate::{
+    moment::Moment,
+    policy::{Enforcement, Exceeded, Identity, Limit, OnLimit, Rules, Scope, UNKNOWN_TENANT},
+    resources::memory::Holder,
+    statement::prepared::PreparedCache,
+};
 
 #[derive(Debug)]
 pub(super) struct Client {
@@ -73,16 +74,16 @@ impl Default for ClientOptions {
 
 /// A connection's place in admission, to be given back to [`Admission::leave`].
 #[derive(Debug)]
-pub struct Membership {
+pub struct ConnectionHandle {
     pub(super) client: ClientId,
-    pub terms: Terms,
+    pub terms: ConnectionPolicy,
     identity: Identity,
     options: ClientOptions,
     revision: u64,
     latest: Arc<AtomicU64>,
 }
 
-impl Membership {
+impl ConnectionHandle {
     /// Whether it must go to [`Admission::rejoin`] before it reads another request.
     pub fn is_stale(&self) -> bool {
         self.latest.load(Acquire) != self.revision
@@ -96,7 +97,7 @@ impl Membership {
 
 /// What a connection needs of the policy between its turns.
 #[derive(Debug)]
-pub struct Terms {
+pub struct ConnectionPolicy {
     pub tenant: Arc<str>,
     pub max_wait: Duration,
     /// Whether `max_wait` is there to beat the driver's timeout, so that time in an unread socket counts too.
@@ -132,7 +133,7 @@ impl Admission {
     /// Counts a connection that was refused before its login.
     pub fn refuse_connection(&mut self, limit: Limit) -> Limit {
         let tenant = self.tenant_named(UNKNOWN_TENANT);
-        self.tenants[tenant].ledger.refuse_connection(limit);
+        self.tenants[tenant].counters.refuse_connection(limit);
         limit
     }
 
@@ -144,20 +145,20 @@ impl Admission {
         node: &str,
         options: ClientOptions,
         waker: Waker,
-    ) -> Result<Membership, Exceeded> {
+    ) -> Result<ConnectionHandle, Exceeded> {
         let in_canary = self.canary.as_mut().is_some_and(|canary| canary.takes_next());
         let id = self.tenant_of(&identity, in_canary);
         let tenant = &mut self.tenants[id];
         let connections = &mut tenant.gate.connections;
         if let Err(exceeded) = connections.check(1) {
-            tenant.ledger.refuse_connection(exceeded.limit);
+            tenant.counters.refuse_connection(exceeded.limit);
             self.tallies[usize::from(in_canary)].count_refusals(1);
             return Err(exceeded);
         }
         if tenant.policy.mode == Enforcement::Observe
             && tenant.policy.limits.max_connections.is_some_and(|max| connections.used >= max)
         {
-            tenant.ledger.observe(Outcome::Refused, Limit::Connections(Scope::Tenant));
+            tenant.counters.observe(Outcome::Refused, Limit::Connections(Scope::Tenant));
         }
         let node = self.node_named(node);
         let client = Client {
@@ -173,12 +174,12 @@ impl Admission {
         };
         let client = ClientId(self.clients.insert(client));
         let (terms, latest) = (self.terms(client, &identity), Arc::clone(&self.published));
-        Ok(Membership { client, terms, identity, options, revision: self.revision, latest })
+        Ok(ConnectionHandle { client, terms, identity, options, revision: self.revision, latest })
     }
 
     /// Matches a connection against the policy that is now in force. It keeps its place even if its new tenant
     /// has too many. Its earlier requests end under the tenant that they were admitted to.
-    pub fn rejoin(&mut self, membership: &mut Membership, now: Moment) {
+    pub fn rejoin(&mut self, membership: &mut ConnectionHandle, now: Moment) {
         let Client { in_canary, gone, .. } = self.clients[membership.client];
         membership.revision = self.revision;
         if !gone {
@@ -188,14 +189,14 @@ impl Admission {
     }
 
     /// Takes note that a connection's driver can wait for another time than its STARTUP suggested.
-    pub fn set_driver_wait(&mut self, membership: &mut Membership, max_wait: Duration, now: Moment) {
+    pub fn set_driver_wait(&mut self, membership: &mut ConnectionHandle, max_wait: Duration, now: Moment) {
         let Client { route, gone, .. } = self.clients[membership.client];
         if mem::replace(&mut membership.options.max_wait, max_wait) != max_wait && !gone {
             self.reroute(membership, self.routes[route].key.tenant, now);
         }
     }
 
-    fn reroute(&mut self, membership: &mut Membership, tenant: TenantId, now: Moment) {
+    fn reroute(&mut self, membership: &mut ConnectionHandle, tenant: TenantId, now: Moment) {
         let id = membership.client;
         let former = self.clients[id].route;
         let key = self.routes[former].key;
@@ -215,7 +216,7 @@ impl Admission {
     }
 
     /// Ends a connection whose permits have all been given back.
-    pub fn leave(&mut self, membership: Membership, now: Moment) {
+    pub fn leave(&mut self, membership: ConnectionHandle, now: Moment) {
         let mut turn = self.turn(&membership, now);
         turn.abandon();
         turn.end(&mut Vec::new());
@@ -225,13 +226,13 @@ impl Admission {
         self.leave_route(route, now);
     }
 
-    fn terms(&mut self, client: ClientId, identity: &Identity) -> Terms {
+    fn terms(&mut self, client: ClientId, identity: &Identity) -> ConnectionPolicy {
         let Client { route, in_canary, .. } = self.clients[client];
         let (route, policy) = (&self.routes[route], &self.edition.policy);
         let tenant = &self.tenants[route.key.tenant];
         let edition =
             self.canary.as_ref().filter(|_| in_canary).map_or(&self.edition, |canary| &canary.edition);
-        Terms {
+        ConnectionPolicy {
             tenant: Arc::clone(&tenant.name),
             max_wait: route.key.max_wait,
             follows_driver: tenant.policy.max_wait.is_none() && !tenant.policy.pause_early,
@@ -239,7 +240,13 @@ impl Admission {
                 .unwrap_or(usize::MAX)
                 .min(self.memory.max() / 4),
             warn_every: edition.policy.warn_every,
-            rules: Rules::new(Arc::clone(&edition.book), tenant, identity.address),
+            rules: Rules::new(
+                Arc::clone(&edition.book),
+                &tenant.name,
+                tenant.serial,
+                &tenant.policy,
+                identity.address,
+            ),
             memory: tenant.memory.clone(),
             allowance: Arc::clone(&tenant.allowance),
             prepared: Arc::clone(&tenant.prepared),

@@ -6,13 +6,15 @@
 use std::time::Duration;
 
 use super::{
-    Admission, Demand, Exceeded, FlowId,
+    Admission, FlowId,
     flow::Stage,
     line::{Tag, Weight},
     meter::Gate,
-    policy::OnLimit,
 };
-use crate::moment::Moment;
+use crate::{
+    moment::Moment,
+    policy::{Exceeded, OnLimit, Request},
+};
 
 /// A request's place in its flow: the tokens ahead of it, and its own.
 #[derive(Clone, Copy, Debug)]
@@ -29,7 +31,7 @@ impl Admission {
     pub(super) fn check_deadline(
         &mut self,
         id: FlowId,
-        demand: &Demand,
+        demand: &Request,
         now: Moment,
     ) -> Result<(), Exceeded> {
         let flow = &self.flows[id];

@@ -3,18 +3,19 @@
 use std::{task::Waker, time::Duration};
 
 use super::{
-    Admission, Demand, FlowId, Limit, Mail, NodeId, Outcome, Permit, RouteId, TenantId, TicketId,
+    Admission, FlowId, Mail, NodeId, Outcome, Permit, RouteId, TenantId, TicketId,
     alarms::Alarm,
-    demand::PenId,
     flow::Stage,
     line::{Line, Tag},
     meter::Charge,
-    policy::{OnLimit, Priority},
     room::Room,
     route::RouteKey,
     ticket::Ticket,
 };
-use crate::moment::Moment;
+use crate::{
+    moment::Moment,
+    policy::{KeyId, Limit, OnLimit, Priority, Request},
+};
 
 /// How many requests beyond its share a `reject` tenant may have had, and still wait for a global limit.
 const REJECT_LEAD: u64 = 8;
@@ -26,7 +27,7 @@ const RUN: Duration = Duration::from_millis(10);
 /// Where requests may be able to move, because of what another gave back or passed on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Recheck {
-    Pen(PenId),
+    Pen(KeyId),
     /// It has lost its head.
     Flow(FlowId),
     Route(RouteId),
@@ -194,7 +195,7 @@ impl Admission {
     pub(super) fn pass_at_once(
         &mut self,
         id: FlowId,
-        mut demand: Demand,
+        mut demand: Request,
         charge: Charge,
         now: Moment,
     ) -> Permit {
@@ -204,7 +205,7 @@ impl Admission {
         let flow = &self.flows[id];
         let tenant = &mut self.tenants[flow.key.tenant];
         tenant.gate.meter.take(charge, now);
-        tenant.ledger.admitted += 1;
+        tenant.counters.admitted += 1;
         let global_tag = self.global.line.tag(tenant.finish[flow.priority]);
         let node_tag = self.nodes[flow.key.node].line.tag(self.shares[flow.share].finish[flow.priority]);
         self.take_seat(id, node_tag, charge, now);
@@ -226,7 +227,7 @@ impl Admission {
         self.recheck(Recheck::Node(node));
     }
 
-    fn send(&mut self, id: FlowId, tag: Tag, demand: Demand, charge: Charge, now: Moment) -> Permit {
+    fn send(&mut self, id: FlowId, tag: Tag, demand: Request, charge: Charge, now: Moment) -> Permit {
         let flow = &mut self.flows[id];
         flow.in_flight += 1;
         let (tenant, node) = (&mut self.tenants[flow.key.tenant], &mut self.nodes[flow.key.node]);
@@ -234,8 +235,8 @@ impl Admission {
         self.global.line.serve(tag);
         let finish = &mut tenant.finish[flow.priority];
         *finish = tag.max(*finish) + flow.weight.stride(charge.tokens.into());
-        tenant.ledger.in_flight += 1;
-        tenant.ledger.bytes_in_flight += charge.bytes;
+        tenant.counters.in_flight += 1;
+        tenant.counters.bytes_in_flight += charge.bytes;
         node.in_flight += 1;
         node.requests += 1;
         Permit {

@@ -1,11 +1,26 @@
 //! One decision for all the requests of a read: when none comes near a limit, or their tenant's rate is spent.
 
-use super::{
-    Admission, BreakerState, Limit, Permit, Refusal, Scope, Turn,
-    demand::{Ask, Claims},
-    meter::Charge,
-    policy::OnLimit,
+use super::{Admission, BreakerState, Permit, Turn, meter::Charge};
+use crate::{
+    policy::{Claims, Limit, OnLimit, Refusal, Scope},
+    statement::Digest,
 };
+
+/// A demand that no rule has a say in.
+#[derive(Clone, Copy, Debug)]
+pub struct Ask {
+    pub stream: i16,
+    pub(super) statements: u32,
+    pub bytes: u64,
+    pub(super) shape: Digest,
+    pub(super) charge: Charge,
+}
+
+impl Ask {
+    pub fn new(stream: i16, statements: u32, bytes: u64, shape: Digest) -> Self {
+        Self { stream, statements, bytes, shape, charge: Charge::NONE }
+    }
+}
 
 impl Turn<'_> {
     /// Gives each its permit if [`Self::submit`] would have forwarded every one of them. Otherwise it admits none,
@@ -53,11 +68,11 @@ impl Turn<'_> {
 
         node.note_offered(count.into(), (tenant.serial, priority, None), now);
         flow.in_flight += count;
-        tenant.ledger.bytes_in_flight += total.bytes;
+        tenant.counters.bytes_in_flight += total.bytes;
         for sum in [
             &mut tallies[self.side].requests,
-            &mut tenant.ledger.admitted,
-            &mut tenant.ledger.in_flight,
+            &mut tenant.counters.admitted,
+            &mut tenant.counters.in_flight,
             &mut node.in_flight,
             &mut node.requests,
         ] {
@@ -116,10 +131,10 @@ mod tests {
 
     use super::*;
     use crate::{
-        admission::{Answer, Demand, Identity, Signal, Verdict},
+        admission::{Answer, Signal, Verdict},
         config::Config,
         moment::Moment,
-        statement::Digest,
+        policy::{Identity, Request},
     };
 
     /// The refusal, if any, of each request of each read, and the tenant's counts.
@@ -149,7 +164,7 @@ mod tests {
             }
             ended.into_iter().for_each(|(permit, answer)| turn.release(permit, answer));
             let demands: Vec<_> = (0..rng.u8(1..12))
-                .map(|_| Demand::new(rng.u32(1..3), rng.u64(..400), Digest(rng.u64(1..3))))
+                .map(|_| Request::new(rng.u32(1..3), rng.u64(..400), Digest(rng.u64(1..3))))
                 .collect();
             let mut asks: Vec<_> =
                 demands.iter().map(|each| Ask::new(0, each.statements, each.bytes, each.shape)).collect();
@@ -175,7 +190,7 @@ mod tests {
             refusals
         });
         let reads = reads.collect();
-        ((reads, format!("{:?}", admission.tenant_reports()[0].ledger)), as_one)
+        ((reads, format!("{:?}", admission.tenant_reports()[0].counters)), as_one)
     }
 
     #[test]

@@ -1,13 +1,15 @@
 //! The requests of one tenant and one priority that wait for one node.
 
 use super::{
-    ClientId, Exceeded, RouteId, ShareId, TicketId,
+    ClientId, RouteId, ShareId, TicketId,
     backlog::Backlog,
     line::{Tag, Weight},
-    policy::Priority,
     route::RouteKey,
 };
-use crate::moment::Moment;
+use crate::{
+    moment::Moment,
+    policy::{Exceeded, Priority},
+};
 
 /// What a flow's head waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,10 +1,13 @@
 //! What answers and dials say about a node, and who is told: its window, its shapes and the breakers.
 
 use super::{
-    Admission, BreakerState, Exceeded, Permit, RouteId, breaker::Guarded, flow::Flow, policy::Priority,
-    shapes::Timing, window::Sample,
+    Admission, BreakerState, Permit, RouteId, breaker::Guarded, flow::Flow, shapes::Timing, window::Sample,
 };
-use crate::{moment::Moment, statement::Digest};
+use crate::{
+    moment::Moment,
+    policy::{Exceeded, Priority},
+    statement::Digest,
+};
 
 /// How a forwarded request ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

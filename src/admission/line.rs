@@ -5,7 +5,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{Exceeded, FlowId};
+use super::FlowId;
+use crate::policy::Exceeded;
 
 /// Virtual time: cost over weight, in fixed point.
 pub(super) type Tag = u128;

@@ -3,13 +3,15 @@
 use std::{collections::VecDeque, time::Duration};
 
 use super::{
-    ClientId, Exceeded, Limit, Scope, Setting,
+    ClientId,
     fleet::Lease,
     line::Line,
-    policy::{Limits, Rate, RateLimit},
     rate::{Bucket, RateLimiter, part},
 };
-use crate::moment::Moment;
+use crate::{
+    moment::Moment,
+    policy::{Exceeded, Limit, Limits, Rate, RateLimit, Scope, Setting},
+};
 
 /// What a request holds while it is in flight.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

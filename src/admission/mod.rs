@@ -17,31 +17,23 @@ mod canary;
 mod claims;
 mod clients;
 mod deadline;
-mod demand;
 mod dispatch;
-pub mod doorway;
 mod express;
 pub mod fleet;
 mod flow;
 mod health;
-mod identity;
 mod line;
-pub mod logins;
-pub mod memory;
 mod meter;
 mod node;
 mod observe;
 mod overflow;
 mod pens;
-pub mod policy;
 mod rate;
-mod refusal;
 mod report;
 mod revise;
 mod room;
 mod roster;
 mod route;
-pub mod rules;
 mod shapes;
 mod tables;
 mod temporary;
@@ -64,10 +56,8 @@ use self::{
     clients::Client,
     dispatch::Recheck,
     flow::Flow,
-    memory::Pool,
     meter::{Budget, Gate, Queue},
     node::Node,
-    policy::{ByPriority, Limits, Policy, Priority},
     revise::Edition,
     route::{Route, RouteKey, Share},
     tables::Tables,
@@ -78,26 +68,22 @@ use self::{
 pub use self::{
     breaker::BreakerState,
     canary::{CanaryEnd, CanaryReport, Tally},
-    clients::{ClientOptions, Membership, Terms},
-    demand::{Ask, Demand},
+    clients::{ClientOptions, ConnectionHandle, ConnectionPolicy},
+    express::Ask,
     health::{Answer, Signal},
-    identity::{Identity, printable},
-    observe::Foreseen,
+    observe::ShadowDecision,
     rate::SharedGcra,
-    refusal::{Exceeded, Limit, Refusal, Scope, Setting},
-    report::{Activity, Ledger, NodeReport, Outcome, TenantReport},
+    report::{Activity, Counters, NodeReport, Outcome, TenantReport},
     revise::Reloaded,
-    temporary::{Order, Subject},
     turn::{Mail, Permit, Turn, Verdict},
 };
 use crate::{
     hashing::{HashMap, RandomState},
     moment::Moment,
+    policy::{ByPriority, Limit, Limits, Policy, Priority, Scope},
+    resources::memory::Pool,
     statement::prepared,
 };
-
-/// The name of the tenant that clients have before they log in, or when nothing identifies them.
-pub const UNKNOWN_TENANT: &str = "(unknown)";
 
 macro_rules! ids {
     ($($visibility:vis $id:ident => $item:ty,)*) => {$(

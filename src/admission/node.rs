@@ -3,17 +3,18 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{
-    Exceeded, Limit, Setting, Signal,
+    Signal,
     breaker::Breaker,
-    demand::PenId,
     flow::Flow,
     line::{Line, Tag},
-    policy::{Policy, Priority},
     report::Samples,
     shapes::Shapes,
     window::{Asked, Sample, Window},
 };
-use crate::moment::Moment;
+use crate::{
+    moment::Moment,
+    policy::{Exceeded, KeyId, Limit, Policy, Priority, Setting},
+};
 
 /// How long after its last request a sender still counts as using the node.
 const ACTIVE_FOR: Duration = Duration::from_secs(60);
@@ -32,7 +33,7 @@ const RECOVERY: (f64, f64) = (4.0, 4096.0);
 const RECOVERY_STEPS: u32 = 50;
 
 /// A tenant's serial, a priority and a customer. Two that differ may need protecting from each other.
-pub(super) type Sender = (u64, Priority, Option<PenId>);
+pub(super) type Sender = (u64, Priority, Option<KeyId>);
 
 /// Tells when something other than the latest was last seen.
 #[derive(Debug)]

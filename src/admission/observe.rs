@@ -5,20 +5,20 @@
 
 use std::sync::Arc;
 
-use super::{
-    Admission, Demand, Exceeded, Limit, Outcome, RouteId, Scope, Setting, demand::Claim, pens::Pen,
-    policy::OnLimit,
+use super::{Admission, Outcome, RouteId, pens::Pen};
+use crate::{
+    moment::Moment,
+    policy::{Claim, Exceeded, Limit, OnLimit, Request, Scope, Setting},
 };
-use crate::moment::Moment;
 
 /// What would have become of a request: it would have been delayed or refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Foreseen {
+pub struct ShadowDecision {
     pub outcome: Outcome,
     pub exceeded: Exceeded,
 }
 
-impl Foreseen {
+impl ShadowDecision {
     pub fn explain(&self, tenant: &str) -> String {
         let Exceeded { limit, setting, .. } = self.exceeded;
         let outcome = self.outcome.name();
@@ -29,7 +29,12 @@ impl Foreseen {
 }
 
 impl Admission {
-    pub(super) fn foresee(&mut self, demand: &mut Demand, route: RouteId, now: Moment) -> Option<Foreseen> {
+    pub(super) fn foresee(
+        &mut self,
+        demand: &mut Request,
+        route: RouteId,
+        now: Moment,
+    ) -> Option<ShadowDecision> {
         let observed = demand.claims.iter().filter(|claim| claim.observed);
         let foreseen = observed
             .filter_map(|claim| self.foresee_claim(*claim, demand.bytes, route, now))
@@ -39,12 +44,18 @@ impl Admission {
                 *claim = self.spend(*claim, demand.bytes, route, now);
             }
         }
-        let ledger = &mut self.tenants[self.routes[route].key.tenant].ledger;
-        foreseen.inspect(|foreseen| ledger.observe(foreseen.outcome, foreseen.exceeded.limit))
+        let counters = &mut self.tenants[self.routes[route].key.tenant].counters;
+        foreseen.inspect(|foreseen| counters.observe(foreseen.outcome, foreseen.exceeded.limit))
     }
 
-    fn foresee_claim(&mut self, claim: Claim, bytes: u64, id: RouteId, now: Moment) -> Option<Foreseen> {
-        let refused = |exceeded| Some(Foreseen { outcome: Outcome::Refused, exceeded });
+    fn foresee_claim(
+        &mut self,
+        claim: Claim,
+        bytes: u64,
+        id: RouteId,
+        now: Moment,
+    ) -> Option<ShadowDecision> {
+        let refused = |exceeded| Some(ShadowDecision { outcome: Outcome::Refused, exceeded });
         if let Some(rule) = self.tables.rule(claim.pen()).filter(|rule| rule.deny) {
             return refused(Exceeded::denied(rule.id.scope()));
         }
@@ -75,7 +86,7 @@ impl Admission {
             .find_map(|(scope, max)| Some((scope, max.filter(|max| waiting >= *max as f64)?)))
         {
             Some((scope, max)) => refused(Exceeded::new(Limit::Queue(scope), Setting::Count(max))),
-            None => Some(Foreseen { outcome: Outcome::Delayed, exceeded }),
+            None => Some(ShadowDecision { outcome: Outcome::Delayed, exceeded }),
         }
     }
 }

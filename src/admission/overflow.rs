@@ -1,12 +1,10 @@
 //! Keys for which a table of pens has no place share one pen for each tenant, and so one limit.
 
-use super::{
-    Admission, Demand, RouteId,
-    demand::{Claim, Claims, PenId},
-    pens::shared_key,
-    tables::Tables,
+use super::{Admission, RouteId, tables::Tables};
+use crate::{
+    moment::Moment,
+    policy::{Claims, KeyId},
 };
-use crate::moment::Moment;
 
 /// How often the proxy has given up precision at one of its bounds, and how near it is to another.
 #[derive(Clone, Copy, Debug)]
@@ -14,24 +12,6 @@ pub struct Overflow {
     pub unknown_statements: u64,
     pub shared_keys: u64,
     pub prepared_bytes: usize,
-}
-
-impl Claim {
-    /// The same claim on the shared pen of the tenant with this serial.
-    pub fn shared(self, serial: u64) -> Self {
-        self.with_key(shared_key(serial, self.observed))
-    }
-}
-
-impl Demand {
-    /// Leaves each table no more than `most` claims, and one on the shared pen.
-    pub(super) fn share_beyond(&mut self, most: usize, serial: u64) {
-        self.finish();
-        for table in self.claims.chunk_by_mut(|one, other| one.pen().table == other.pen().table) {
-            table.iter_mut().skip(most).for_each(|claim| *claim = claim.shared(serial));
-        }
-        self.finish();
-    }
 }
 
 impl Admission {
@@ -59,7 +39,7 @@ impl Admission {
 }
 
 impl Tables {
-    fn has_place(&mut self, pen: PenId) -> bool {
+    fn has_place(&mut self, pen: KeyId) -> bool {
         self.by_number
             .get_mut(&pen.table)
             .is_none_or(|table| !table.pens.is_full() || table.pens.get(pen.key).is_some())
@@ -68,7 +48,7 @@ impl Tables {
     /// If the claim at `at` has no place, it and the later ones of its table that have no pen become one claim on
     /// the shared pen. That one sorts last, so all requests still enter pens in one order, and none twice.
     pub fn place(&mut self, claims: &mut Claims, at: usize, serial: u64, now: Moment) {
-        let PenId { table, key } = claims[at].pen();
+        let KeyId { table, key } = claims[at].pen();
         let Some(pens) = self.by_number.get_mut(&table).map(|table| &mut table.pens) else { return };
         if !pens.is_full() || pens.make_room(key, now) || claims[at].observed {
             return;
@@ -77,7 +57,7 @@ impl Tables {
         shared.tokens = 0;
         let mut rest: Vec<_> = claims.drain(at..).collect();
         rest.retain(|claim| {
-            let PenId { table: own, key } = claim.pen();
+            let KeyId { table: own, key } = claim.pen();
             let moves =
                 own == table && !claim.observed && (claim.pen().is_shared() || pens.get(key).is_none());
             shared.tokens = shared.tokens.saturating_add(if moves { claim.tokens } else { 0 });

@@ -9,24 +9,19 @@ use std::sync::Arc;
 use slab::Slab;
 
 use super::{
-    Exceeded,
     backlog::Backlog,
     meter::{Charge, Meter},
 };
-use crate::{hashing::HashMap, moment::Moment};
+use crate::{
+    hashing::HashMap,
+    moment::Moment,
+    policy::{Exceeded, FIRST_SHARED},
+};
 
 /// How many pens each new one looks at, to drop those that have rested.
 const SWEEP: usize = 2;
 /// How many it looks at for a place in a full table.
 const SEARCH: usize = 32;
-
-/// Keys from this one on are those of shared pens.
-pub(super) const FIRST_SHARED: u64 = u64::MAX << 32;
-
-/// Each tenant has shared pens of its own, so that one with too many keys holds up no other.
-pub(super) fn shared_key(serial: u64, observed: bool) -> u64 {
-    FIRST_SHARED | serial << 1 | u64::from(observed)
-}
 
 #[derive(Debug)]
 pub(super) struct Pen {
@@ -164,10 +159,7 @@ mod tests {
     use std::num::NonZeroU64;
 
     use super::*;
-    use crate::admission::{
-        Scope,
-        policy::{Limits, Period, Rate, RateLimit, Strategy},
-    };
+    use crate::policy::{Limits, Period, Rate, RateLimit, Scope, Strategy};
 
     /// Offers a hot key after every tenth cold one, a microsecond apart. Gives how often the hot key passed,
     /// and the most pens that there were.

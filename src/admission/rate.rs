@@ -6,8 +6,10 @@ use std::{
     time::Duration,
 };
 
-use super::policy::{Rate, RateLimit, Strategy};
-use crate::moment::Moment;
+use crate::{
+    moment::Moment,
+    policy::{Rate, RateLimit, Strategy},
+};
 
 /// Bucket times are in 2^-32 ns, since a byte can cost less than a nanosecond.
 const FRACTION_BITS: u32 = 32;
@@ -308,7 +310,7 @@ mod tests {
     use std::num::NonZeroU64;
 
     use super::*;
-    use crate::admission::policy::Period;
+    use crate::policy::Period;
 
     fn limiter(per_second: u64, strategy: Strategy) -> RateLimiter {
         let rate = Rate { count: NonZeroU64::new(per_second).unwrap(), per: Period::Second };

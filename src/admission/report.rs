@@ -4,7 +4,8 @@ use std::{collections::BTreeMap, mem, ops::AddAssign, sync::Arc, time::Duration}
 
 use hdrhistogram::Histogram;
 
-use super::{Admission, BreakerState, Limit, NodeId, Signal, tenant::Tenant};
+use super::{Admission, BreakerState, NodeId, Signal, tenant::Tenant};
+use crate::policy::Limit;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Outcome {
@@ -29,7 +30,7 @@ impl Outcome {
 
 /// One tenant's counts since it was made.
 #[derive(Clone, Debug, Default)]
-pub struct Ledger {
+pub struct Counters {
     /// Forwarded at once. It stands apart from `decisions` because nearly every request is.
     pub admitted: u64,
     pub decisions: BTreeMap<(Outcome, Option<Limit>), u64>,
@@ -48,7 +49,7 @@ fn add_all<K: Ord + Copy, V: AddAssign + Copy + Default>(sums: &mut BTreeMap<K, 
     more.iter().for_each(|(key, value)| *sums.entry(*key).or_default() += *value);
 }
 
-impl Ledger {
+impl Counters {
     /// Adds the counts of a tenant's twin.
     pub(super) fn add(&mut self, other: &Self) {
         self.admitted += other.admitted;
@@ -107,7 +108,7 @@ pub struct TenantReport {
     pub queued_bytes: u64,
     /// How full its queue is, from 0 to 1.
     pub queue_load: f64,
-    pub ledger: Ledger,
+    pub counters: Counters,
 }
 
 #[derive(Clone, Debug)]
@@ -139,14 +140,14 @@ impl Admission {
     /// A tenant and its twin in a canary are reported as one.
     pub fn tenant_reports(&self) -> Vec<TenantReport> {
         let mut reports = BTreeMap::new();
-        for (_, Tenant { name, gate, ledger, .. }) in &self.tenants {
+        for (_, Tenant { name, gate, counters, .. }) in &self.tenants {
             let report: &mut TenantReport = reports.entry(name).or_default();
             report.name = Arc::clone(name);
             report.connections += gate.connections.used;
             report.queued += gate.queue.requests.used;
             report.queued_bytes += gate.queue.bytes.used;
             report.queue_load = report.queue_load.max(gate.queue.load());
-            report.ledger.add(ledger);
+            report.counters.add(counters);
         }
         reports.into_values().collect()
     }
@@ -176,13 +177,13 @@ impl Admission {
         for (_, tenant) in &mut self.tenants {
             activity.waits.extend(tenant.waits.0.take().map(|waits| (Arc::clone(&tenant.name), waits)));
             activity.times.extend(tenant.times.0.take().map(|times| (Arc::clone(&tenant.name), times)));
-            for ((outcome, limit), count) in mem::take(&mut tenant.ledger.fresh_observed) {
+            for ((outcome, limit), count) in mem::take(&mut tenant.counters.fresh_observed) {
                 activity.observed.push((Arc::clone(&tenant.name), outcome, limit, count));
             }
-            if !tenant.ledger.fresh_refusals.is_empty() {
+            if !tenant.counters.fresh_refusals.is_empty() {
                 activity
                     .refusals
-                    .push((Arc::clone(&tenant.name), mem::take(&mut tenant.ledger.fresh_refusals)));
+                    .push((Arc::clone(&tenant.name), mem::take(&mut tenant.counters.fresh_refusals)));
             }
         }
         for (_, node) in &mut self.nodes {

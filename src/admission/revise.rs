@@ -5,21 +5,18 @@
 
 use std::sync::{Arc, atomic::Ordering::Release};
 
-use super::{
-    Admission, NodeId, RouteId,
-    demand::PenId,
-    dispatch::Recheck,
-    line::Weight,
-    policy::{Enforcement, Policy, Priority, TenantPolicy},
-    rules::Rulebook,
+use super::{Admission, NodeId, RouteId, dispatch::Recheck, line::Weight};
+use crate::{
+    hashing::HashMap,
+    moment::Moment,
+    policy::{Enforcement, KeyId, Policy, Priority, RuleSet, TenantPolicy},
 };
-use crate::{hashing::HashMap, moment::Moment};
 
 /// A policy, ready for use.
 #[derive(Debug)]
 pub(super) struct Edition {
     pub policy: Policy,
-    pub book: Arc<Rulebook>,
+    pub book: Arc<RuleSet>,
     /// Where each listed tenant is in the policy.
     listed: HashMap<String, usize>,
 }
@@ -112,7 +109,7 @@ impl Admission {
                 (table, rule.clone())
             });
             edition.book =
-                Arc::new(Rulebook { rules: rules.collect(), hasher: self.hasher.clone(), observes_global });
+                Arc::new(RuleSet { rules: rules.collect(), hasher: self.hasher.clone(), observes_global });
         }
         self.tables.retire_all_but(&taken);
     }
@@ -123,7 +120,7 @@ impl Admission {
         let waiting = tables.flat_map(|(&table, held)| {
             held.pens
                 .iter_mut()
-                .filter_map(move |(key, pen)| Some((PenId { table, key }, pen.backlog.first()?)))
+                .filter_map(move |(key, pen)| Some((KeyId { table, key }, pen.backlog.first()?)))
         });
         for (pen, ticket) in waiting.collect::<Vec<_>>() {
             self.open_pen(pen, self.flows[self.tickets[ticket].flow].route, now);

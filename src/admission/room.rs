@@ -1,13 +1,10 @@
 //! Whether there is room for one more request to wait, and what becomes of it if there is none.
 
-use super::{
-    Admission, ClientId, Demand, Exceeded, FlowId, Limit, Mail, RouteId, Scope, Setting, TenantId,
-    demand::PenId,
-    meter::Queue,
-    policy::{Enforcement, OnLimit, Priority},
-    rules::Per,
+use super::{Admission, ClientId, FlowId, Mail, RouteId, TenantId, meter::Queue};
+use crate::{
+    moment::Moment,
+    policy::{Enforcement, Exceeded, KeyId, Limit, OnLimit, Per, Priority, Request, Scope, Setting},
 };
-use crate::moment::Moment;
 
 /// One of the queues in which a waiting request counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,8 +53,8 @@ impl Admission {
         &mut self,
         client: ClientId,
         flow: FlowId,
-        demand: &Demand,
-        pen: Option<PenId>,
+        demand: &Request,
+        pen: Option<KeyId>,
         now: Moment,
     ) -> Result<(), NoRoom> {
         let (key, route, priority) =
@@ -111,7 +108,7 @@ impl Admission {
     /// A key that `shares` a tenant's queue may hold no more of it than is left free, so the others have room.
     fn check_pen_queue(
         &mut self,
-        pen: PenId,
+        pen: KeyId,
         scope: Scope,
         max_queue: Option<u64>,
         shares: Option<TenantId>,

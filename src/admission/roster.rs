@@ -2,11 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{
-    Admission, Identity, NodeId, RouteId, TenantId, UNKNOWN_TENANT, alarms::Alarm, fleet::Lease, node::Node,
-    policy::TenantPolicy, tenant::Tenant,
+use super::{Admission, NodeId, RouteId, TenantId, alarms::Alarm, fleet::Lease, node::Node, tenant::Tenant};
+use crate::{
+    moment::Moment,
+    policy::{Identity, TenantPolicy, UNKNOWN_TENANT},
 };
-use crate::moment::Moment;
 
 /// The tenant that newcomers share once there are `max_tenants`.
 const OTHERS: &str = "(others)";
@@ -28,13 +28,13 @@ impl Admission {
             idle && !tenant.permanent && tenant.gate.meter.is_rested(now)
         });
         for id in idle.map(|(id, _)| id).collect::<Vec<_>>() {
-            let Tenant { name, serial, is_twin, ledger, .. } = self.tenants.remove(id);
+            let Tenant { name, serial, is_twin, counters, .. } = self.tenants.remove(id);
             self.nodes.iter_mut().for_each(|(_, node)| node.shapes.forget_tenant(serial));
             self.alarms.cancel(Alarm::Tenant(TenantId(id)));
             self.tenant_ids[usize::from(is_twin)].remove(&name);
             // The two are reported as one, whose counters must not fall.
             if let Some(other) = self.tenant_ids[usize::from(!is_twin)].get(&name) {
-                self.tenants[*other].ledger.add(&ledger);
+                self.tenants[*other].counters.add(&counters);
             }
         }
         self.nodes.retain(|id, node| {

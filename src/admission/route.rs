@@ -3,14 +3,16 @@
 use std::time::Duration;
 
 use super::{
-    FlowId, Limit, NodeId, ShareId, TenantId,
+    FlowId, NodeId, ShareId, TenantId,
     breaker::StatementBreakers,
     line::Tag,
     meter::{Budget, Queue},
-    policy::{self, ByPriority, OnLimit},
     ticket::RouteList,
 };
-use crate::moment::Moment;
+use crate::{
+    moment::Moment,
+    policy::{self, ByPriority, Limit, OnLimit},
+};
 
 /// With `pause_early`, the queue holds what drained in this part of `max_wait`, so it still drains in time
 /// if the node becomes that many times slower.

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::{Demand, meter::Charge};
-use crate::{hashing::HashMap, moment::Moment, recent::Recent, statement::Digest};
+use super::meter::Charge;
+use crate::{hashing::HashMap, moment::Moment, policy::Request, recent::Recent, statement::Digest};
 
 /// A node remembers between this many shapes of one tenant and twice as many.
 const GENERATION: usize = 4096;
@@ -155,7 +155,7 @@ impl Shapes {
         self.shapes.total -= self.shapes.by_tenant.remove(&serial).map_or(0, |table| table.count());
     }
 
-    pub fn charge(&mut self, serial: u64, demand: &Demand) -> Charge {
+    pub fn charge(&mut self, serial: u64, demand: &Request) -> Charge {
         self.charge_for(serial, demand.shape, demand.statements, demand.bytes)
     }
 

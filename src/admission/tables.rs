@@ -3,14 +3,11 @@
 //! A table's number is not used again for a long time, so a request that was read under an earlier policy
 //! finds its own tables or none. Numbers rise with what a rule counts by, which orders every request's pens alike.
 
-use super::{
-    Scope,
-    demand::PenId,
-    pens::{Pen, Pens},
-    policy::{Limits, Policy, TenantPolicy},
-    rules::Rule,
+use super::pens::{Pen, Pens};
+use crate::{
+    hashing::HashMap,
+    policy::{KeyId, Limits, Policy, Rule, Scope, TenantPolicy},
 };
-use crate::hashing::HashMap;
 
 /// How many keys one rule follows at a time, and how many customers all tenants together.
 const RULE_PENS: usize = 16_384;
@@ -66,9 +63,9 @@ pub(super) struct Tables {
 impl Tables {
     pub fn new() -> Self {
         let fixed = [
-            (PenId::CUSTOMERS, Purpose::Customers, CUSTOMER_PENS),
-            (PenId::TENANTS, Purpose::Tenants, RULE_PENS),
-            (PenId::GLOBAL, Purpose::Global, RULE_PENS),
+            (KeyId::CUSTOMERS, Purpose::Customers, CUSTOMER_PENS),
+            (KeyId::TENANTS, Purpose::Tenants, RULE_PENS),
+            (KeyId::GLOBAL, Purpose::Global, RULE_PENS),
         ];
         let tables = fixed.map(|(number, purpose, size)| (number, Table { purpose, pens: Pens::new(size) }));
         Self { by_number: tables.into_iter().collect(), last: 0, overflows: 0 }
@@ -93,7 +90,7 @@ impl Tables {
     }
 
     fn free_number(&mut self, rule: &Rule) -> u16 {
-        let first = PenId::RULES + rule.per as u16 * NUMBERS;
+        let first = KeyId::RULES + rule.per as u16 * NUMBERS;
         for _ in 0..NUMBERS {
             self.last = (self.last + 1) % NUMBERS;
             if !self.by_number.contains_key(&(first + self.last)) {
@@ -107,7 +104,7 @@ impl Tables {
         for (_, table) in self
             .by_number
             .iter_mut()
-            .filter(|(number, _)| **number >= PenId::RULES && !taken.contains(number))
+            .filter(|(number, _)| **number >= KeyId::RULES && !taken.contains(number))
         {
             table.purpose = Purpose::Retired;
         }
@@ -119,11 +116,11 @@ impl Tables {
             .retain(|_, table| !matches!(table.purpose, Purpose::Retired) || table.pens.is_in_use());
     }
 
-    pub fn rule(&self, pen: PenId) -> Option<&Rule> {
+    pub fn rule(&self, pen: KeyId) -> Option<&Rule> {
         self.by_number.get(&pen.table)?.rule()
     }
 
-    pub fn pen(&mut self, pen: PenId) -> Option<&mut Pen> {
+    pub fn pen(&mut self, pen: KeyId) -> Option<&mut Pen> {
         self.by_number.get_mut(&pen.table)?.pens.get(pen.key)
     }
 }

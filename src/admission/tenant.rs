@@ -5,17 +5,17 @@ use std::{sync::Arc, time::Duration};
 use parking_lot::Mutex;
 
 use super::{
-    ClientOptions, Scope,
+    ClientOptions,
     line::Tag,
-    memory::Holder,
     meter::Gate,
-    policy::{ByPriority, Enforcement, OnLimit, TenantPolicy},
     rate::SharedGcra,
-    report::{Ledger, Samples},
+    report::{Counters, Samples},
     ticket::TenantSpares,
 };
 use crate::{
     moment::Moment,
+    policy::{ByPriority, Enforcement, OnLimit, Scope, TenantPolicy},
+    resources::memory::Holder,
     statement::prepared::{self, PreparedCache},
 };
 
@@ -43,7 +43,7 @@ pub(super) struct Tenant {
     pub memory: Holder,
     pub prepared: Arc<Mutex<PreparedCache>>,
     pub last_left: Moment,
-    pub ledger: Ledger,
+    pub counters: Counters,
     pub waits: Samples,
     pub times: Samples<1>,
 }
@@ -65,7 +65,7 @@ impl Tenant {
             memory: Holder::default(),
             prepared: Arc::new(Mutex::new(PreparedCache::new(prepared))),
             last_left: Moment::START,
-            ledger: Ledger::default(),
+            counters: Counters::default(),
             waits: Samples::default(),
             times: Samples::default(),
         }

@@ -2,23 +2,24 @@
 
 use slab::Slab;
 
-use super::{
-    ClientId, Demand, FlowId, Limit, TicketId, backlog::Progress, demand::PenId, meter::Charge, pens::Pen,
+use super::{ClientId, FlowId, TicketId, backlog::Progress, meter::Charge, pens::Pen};
+use crate::{
+    moment::Moment,
+    policy::{KeyId, Limit, Request},
 };
-use crate::moment::Moment;
 
 #[derive(Debug)]
 pub(super) struct Ticket {
     pub client: ClientId,
     pub stream: i16,
-    pub demand: Demand,
+    pub demand: Request,
     pub arrived: Moment,
     /// The flow that it is in, or will enter after its pens.
     pub flow: FlowId,
     /// How many of its claims have been met.
     pub claimed: usize,
     /// The pen that it waits in.
-    pub pen: Option<PenId>,
+    pub pen: Option<KeyId>,
     /// The limit of the last pen that it waited in.
     pub cause: Option<Limit>,
     /// What it is expected to cost its node.
@@ -26,7 +27,7 @@ pub(super) struct Ticket {
     /// What has been taken from the tenant's limits: for a flow's head, and under `reject` for all in a flow.
     pub paid: Option<Charge>,
     /// The customer's pen, in whose queue it counts wherever it waits.
-    pub customer: Option<PenId>,
+    pub customer: Option<KeyId>,
     /// Of the backlog that it last entered, when it did.
     pub joined: Progress,
     /// Whether it has passed its pens.
@@ -35,7 +36,7 @@ pub(super) struct Ticket {
 }
 
 impl Ticket {
-    pub fn counts_in(&self, pen: PenId) -> bool {
+    pub fn counts_in(&self, pen: KeyId) -> bool {
         self.customer == Some(pen)
     }
 

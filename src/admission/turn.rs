@@ -3,18 +3,16 @@
 use std::{mem, time::Duration};
 
 use super::{
-    Admission, Answer, ClientId, Demand, Exceeded, FlowId, Limit, Membership, Outcome, Refusal, RouteId,
-    Setting, Signal,
-    demand::{Claims, PenId},
-    dispatch::Recheck,
-    flow::Flow,
-    meter::Charge,
-    observe::Foreseen,
-    policy::{Enforcement, OnLimit, Policy, Priority},
-    room::NoRoom,
-    route::RouteKey,
+    Admission, Answer, ClientId, ConnectionHandle, FlowId, Outcome, RouteId, Signal, dispatch::Recheck,
+    flow::Flow, meter::Charge, observe::ShadowDecision, room::NoRoom, route::RouteKey,
 };
-use crate::{moment::Moment, statement::Digest};
+use crate::{
+    moment::Moment,
+    policy::{
+        Claims, Enforcement, Exceeded, KeyId, Limit, OnLimit, Policy, Priority, Refusal, Request, Setting,
+    },
+    statement::Digest,
+};
 
 /// What a forwarded request holds, until it is given to [`Turn::release`].
 #[derive(Debug)]
@@ -54,7 +52,7 @@ pub enum Verdict {
     Wait,
     Refuse(Refusal),
     /// It is not queued. Read nothing more, and submit it again after [`Mail::Resume`].
-    Pause(Limit, Demand),
+    Pause(Limit, Request),
 }
 
 #[derive(Debug)]
@@ -76,11 +74,11 @@ pub struct Turn<'a> {
     pub(super) side: usize,
     pub(super) now: Moment,
     /// What limits that are only observed would have done to the last request.
-    pub foreseen: Option<Foreseen>,
+    pub foreseen: Option<ShadowDecision>,
 }
 
 impl Admission {
-    pub fn turn(&mut self, membership: &Membership, now: Moment) -> Turn<'_> {
+    pub fn turn(&mut self, membership: &ConnectionHandle, now: Moment) -> Turn<'_> {
         let client = &mut self.clients[membership.client];
         client.has_turn = true;
         let (route, side) = (client.route, client.in_canary.into());
@@ -116,8 +114,8 @@ impl Turn<'_> {
         for (permit, answer) in ended {
             tenant.gate.meter.settle(permit.charge, permit.bytes + answer.bytes, now);
             global.meter.settle(permit.charge, permit.bytes + answer.bytes, now);
-            tenant.ledger.in_flight -= 1;
-            tenant.ledger.bytes_in_flight -= permit.charge.bytes;
+            tenant.counters.in_flight -= 1;
+            tenant.counters.bytes_in_flight -= permit.charge.bytes;
             flow.in_flight -= 1;
             node.seats -= 1;
             node.in_flight -= 1;
@@ -139,7 +137,7 @@ impl Turn<'_> {
         mail.append(&mut self.admission.clients[self.client].mail);
     }
 
-    pub fn submit(&mut self, stream: i16, demand: Demand) -> Verdict {
+    pub fn submit(&mut self, stream: i16, demand: Request) -> Verdict {
         self.try_submit(stream, demand).unwrap_or_else(|exceeded| {
             self.note_refusal(exceeded.limit);
             Verdict::Refuse(exceeded.into())
@@ -147,7 +145,7 @@ impl Turn<'_> {
     }
 
     /// The limit that would let the fewest more of such requests pass at once, and how many that is.
-    pub fn remaining(&mut self, demand: &Demand) -> Option<(u64, Limit)> {
+    pub fn remaining(&mut self, demand: &Request) -> Option<(u64, Limit)> {
         let (Admission { tenants, global, .. }, now) = (&*self.admission, self.now);
         let own = tenants[self.key.tenant].gate.meter.remaining(now).chain(global.meter.remaining(now));
         let pens = demand.claims.iter().filter_map(|claim| {
@@ -157,14 +155,14 @@ impl Turn<'_> {
     }
 
     /// Counts a request that will be sent or queued, and shows it to the limits that are only observed.
-    fn accept(&mut self, demand: &mut Demand) {
+    fn accept(&mut self, demand: &mut Request) {
         self.admission.tallies[self.side].requests += 1;
         if demand.claims.iter().any(|claim| claim.observed) {
             self.foreseen = self.admission.foresee(demand, self.route, self.now);
         }
     }
 
-    fn try_submit(&mut self, stream: i16, mut demand: Demand) -> Result<Verdict, Exceeded> {
+    fn try_submit(&mut self, stream: i16, mut demand: Request) -> Result<Verdict, Exceeded> {
         let priority = demand.priority.unwrap_or(self.admission.tenants[self.key.tenant].policy.priority);
         self.check_load(priority)?;
         self.admission.check_breakers(self.route, demand.shape, self.now)?;
@@ -219,7 +217,7 @@ impl Turn<'_> {
     }
 
     /// The first pen in which the request would have to wait.
-    fn check_claims(&mut self, demand: &Demand) -> Result<Option<PenId>, Exceeded> {
+    fn check_claims(&mut self, demand: &Request) -> Result<Option<KeyId>, Exceeded> {
         let mut first = None;
         for claim in &demand.claims {
             let Some(pen) = self.admission.open_pen(claim.pen(), self.route, self.now) else { continue };
@@ -246,7 +244,7 @@ impl Turn<'_> {
 
     /// Counts a request that is within its connection's guaranteed share, and so passes the limits.
     pub fn note_exempt(&mut self) {
-        self.admission.tenants[self.key.tenant].ledger.count(Outcome::Exempt, None);
+        self.admission.tenants[self.key.tenant].counters.count(Outcome::Exempt, None);
     }
 
     /// Counts a request that the connection refused by itself.
@@ -255,7 +253,7 @@ impl Turn<'_> {
     }
 
     pub(super) fn note_refusals(&mut self, limit: Limit, count: u64) {
-        self.admission.tenants[self.key.tenant].ledger.count_many(Outcome::Refused, Some(limit), count);
+        self.admission.tenants[self.key.tenant].counters.count_many(Outcome::Refused, Some(limit), count);
         self.admission.nodes[self.key.node].fresh_refusals += count;
         self.admission.tallies[self.side].count_refusals(count);
     }
@@ -267,7 +265,7 @@ impl Turn<'_> {
 
     /// Counts time in which the connection was not read.
     pub fn note_pause(&mut self, limit: Limit, time: Duration) {
-        *self.admission.tenants[self.key.tenant].ledger.paused.entry(limit).or_default() += time;
+        *self.admission.tenants[self.key.tenant].counters.paused.entry(limit).or_default() += time;
     }
 
     /// Drops all that the connection has waiting, because its client has gone.

@@ -1,15 +1,14 @@
 //! How a request begins to wait, and the ways in which that ends without its being sent.
 
 use super::{
-    Admission, ClientId, Demand, Exceeded, FlowId, Limit, Mail, Outcome, Refusal, RouteId, TicketId,
-    alarms::Alarm,
-    backlog::Progress,
-    dispatch::Recheck,
-    policy::{OnLimit, Priority},
-    room::Room,
-    ticket::Ticket,
+    Admission, ClientId, FlowId, Mail, Outcome, RouteId, TicketId, alarms::Alarm, backlog::Progress,
+    dispatch::Recheck, room::Room, ticket::Ticket,
 };
-use crate::{moment::Moment, statement::Digest};
+use crate::{
+    moment::Moment,
+    policy::{Exceeded, Limit, OnLimit, Priority, Refusal, Request},
+    statement::Digest,
+};
 
 impl Admission {
     /// Queues a request for which there is room.
@@ -18,7 +17,7 @@ impl Admission {
         client: ClientId,
         stream: i16,
         flow: FlowId,
-        demand: Demand,
+        demand: Request,
         cost: u64,
         now: Moment,
     ) {
@@ -181,7 +180,7 @@ impl Admission {
             self.global.waiting_tokens -= ticket.tokens();
         }
         let bytes = ticket.demand.bytes;
-        tenant.ledger.count(outcome, cause);
+        tenant.counters.count(outcome, cause);
         tenant.waits.record(now - ticket.arrived, 1);
         if !sent {
             ticket.paid.into_iter().for_each(|charge| tenant.gate.meter.refund(charge, now));

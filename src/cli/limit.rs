@@ -12,8 +12,8 @@ use super::{
     table::{span, table},
 };
 use crate::{
-    admission::{Order, Subject, policy::QuotaTerms},
     config::orders,
+    policy::{QuotaTerms, Subject, TemporaryLimit},
 };
 
 const ON: &str = "What to limit; all that is given must fit";
@@ -76,12 +76,12 @@ struct New {
 #[derive(Debug, Default, Serialize)]
 pub(super) struct Listed {
     #[serde(flatten)]
-    order: Order,
+    order: TemporaryLimit,
     proxies: usize,
 }
 
 impl Listed {
-    pub fn merge(orders: impl IntoIterator<Item = Order>) -> Vec<Self> {
+    pub fn merge(orders: impl IntoIterator<Item = TemporaryLimit>) -> Vec<Self> {
         let each = orders.into_iter().map(|order| Self { order, proxies: 1 });
         merge(each, |one| one.order.id.clone(), |sum, one| *sum = Self { proxies: sum.proxies + 1, ..one })
     }
@@ -104,7 +104,7 @@ struct Outcome {
     unseen: Vec<String>,
 }
 
-impl<T: IntoIterator<Item = Order>> From<Answers<T>> for Outcome {
+impl<T: IntoIterator<Item = TemporaryLimit>> From<Answers<T>> for Outcome {
     fn from(Answers { answered, unanswered }: Answers<T>) -> Self {
         let limits = Listed::merge(answered.into_iter().flat_map(|(_, orders)| orders));
         Self { limits, unanswered, unseen: Vec::new() }
@@ -117,9 +117,9 @@ impl Limit {
         let outcome: Outcome = match &self.remove {
             Some(id) => {
                 let id = orders::id(id).map_err(Failure::usage)?;
-                proxies.ask::<Option<Order>>(&Method::DELETE, &format!("/limits/{id}"), "").into()
+                proxies.ask::<Option<TemporaryLimit>>(&Method::DELETE, &format!("/limits/{id}"), "").into()
             }
-            None if self.list => proxies.get::<Vec<Order>>("/limits").into(),
+            None if self.list => proxies.get::<Vec<TemporaryLimit>>("/limits").into(),
             None => self.new.send(&proxies)?,
         };
         let mut out = io::stdout();
@@ -164,7 +164,7 @@ impl New {
             seconds,
         } = self;
         let on = Subject { tenant, address, table, statement, partition };
-        let order = Order {
+        let order = TemporaryLimit {
             id: format!("{:08x}", fastrand::u32(..)),
             on,
             rate,
@@ -176,7 +176,7 @@ impl New {
         };
         orders::rule(&order, QuotaTerms::default()).map_err(Failure::usage)?;
         let json = serde_json::to_string(&order).map_err(Failure::other)?;
-        let outcome = Outcome::from(proxies.ask::<Option<Order>>(&Method::POST, "/limits", &json));
+        let outcome = Outcome::from(proxies.ask::<Option<TemporaryLimit>>(&Method::POST, "/limits", &json));
         if outcome.limits.is_empty() {
             return Ok(outcome);
         }

@@ -9,7 +9,7 @@ use super::{
     secrets, units, words,
 };
 use crate::{
-    admission::policy::{Quota, QuotaTerms},
+    policy::{Quota, QuotaTerms},
     tls,
 };
 

@@ -1,6 +1,6 @@
 //! Which keys each table takes, and what to say about any other.
 
-use crate::admission::policy::ByPriority;
+use crate::policy::ByPriority;
 
 /// One kind of table.
 pub(super) struct Section {

@@ -43,7 +43,7 @@ use self::{
     fleet::{Etcd, Fleet},
 };
 use crate::{
-    admission::policy::{Policy, Rate},
+    policy::{Policy, Rate},
     session::timeouts::Timeouts,
     tls,
     topology::settings::Settings,

@@ -8,10 +8,9 @@ use super::{
     tenants::pattern,
     units, words,
 };
-use crate::admission::{
-    Order, Subject,
-    policy::{Enforcement, Limits, Quota, QuotaTerms, RateLimit, Strategy},
-    rules::{Per, Rule, RuleId, RuleMatcher},
+use crate::policy::{
+    Enforcement, Limits, Per, Quota, QuotaTerms, RateLimit, Rule, RuleId, RuleMatcher, Strategy, Subject,
+    TemporaryLimit,
 };
 
 /// Longer than any name of a tenant or table.
@@ -44,7 +43,7 @@ pub fn statement(text: &str) -> Result<String, String> {
 }
 
 /// The rule that an order stands for.
-pub fn rule(order: &Order, terms: QuotaTerms) -> Result<Rule, String> {
+pub fn rule(order: &TemporaryLimit, terms: QuotaTerms) -> Result<Rule, String> {
     let Subject { tenant, address, table, statement, partition } = &order.on;
     let hex =
         |text: &str| text.parse().map_err(|()| "write the 16 hexadecimal digits that `top` shows".to_owned());

@@ -9,7 +9,7 @@ use super::{
     units::{self, bounded, or_unlimited},
     words::{self, StrategyName, Word},
 };
-use crate::admission::policy::{Canary, IdentifyBy, Limits, Policy, QuotaTerms, RateLimit, Size, Strategy};
+use crate::policy::{Canary, IdentifyBy, Limits, Policy, QuotaTerms, RateLimit, Size, Strategy};
 
 const MIB: u64 = 1 << 20;
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::words::Word;
-use crate::admission::policy::{OnLimit, Priority};
+use crate::policy::{OnLimit, Priority};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Preset {

@@ -14,10 +14,7 @@ use super::{
     words::{StrategyName, Word},
 };
 use crate::{
-    admission::{
-        policy::{Canary, Limits, Matcher, Policy, Priority, Size, Strategy, TenantPolicy},
-        rules::{Rule, RuleMatcher},
-    },
+    policy::{Canary, Limits, Matcher, Policy, Priority, Rule, RuleMatcher, Size, Strategy, TenantPolicy},
     tls,
     topology::settings::{Mode, Settings},
 };

@@ -8,7 +8,7 @@ use super::{
     keys,
     units::{self, or_unlimited},
 };
-use crate::admission::policy::{Adaptive, Breaker, ByPriority, Priority, Shedding};
+use crate::policy::{Adaptive, Breaker, ByPriority, Priority, Shedding};
 
 /// More than a node can usefully hold.
 const MAX_IN_FLIGHT: u64 = 1_000_000;

@@ -11,7 +11,7 @@ use super::{
     fleet::{self, Fleet, QUOTA_SERVER_PORT, Remote},
     keys, policy, read_file, read_log, read_traces, secrets,
 };
-use crate::{admission::policy::Policy, tls};
+use crate::{policy::Policy, tls};
 
 pub const ADMIN_PORT: u16 = 9182;
 

@@ -8,7 +8,7 @@ use super::{
     document::{Source, Table},
     keys, policy, read_tables,
 };
-use crate::admission::policy::{Limits, Policy};
+use crate::policy::{Limits, Policy};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reload {

@@ -14,10 +14,7 @@ use super::{
     words::{self, StrategyName},
 };
 use crate::{
-    admission::{
-        policy::{Limits, QuotaTerms},
-        rules::{MAX_RULES, Per, Rule, RuleId, RuleMatcher},
-    },
+    policy::{Limits, MAX_RULES, Per, QuotaTerms, Rule, RuleId, RuleMatcher},
     statement::{Digest, Statement},
 };
 

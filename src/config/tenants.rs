@@ -13,7 +13,7 @@ use super::{
     units,
     words::{self, StrategyName},
 };
-use crate::admission::policy::{
+use crate::policy::{
     Enforcement, Limits, ListedTenant, Matcher, OnLimit, Priority, QuotaTerms, SplitBy, TenantPolicy,
 };
 

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::{
-    admission::policy::{IdentifyBy, OnLimit, Strategy, TenantPolicy},
+    policy::{IdentifyBy, OnLimit, Strategy, TenantPolicy},
     topology::settings::Mode,
 };
 
@@ -340,7 +340,7 @@ fn a_section_that_lacks_what_it_needs_is_refused() {
 #[cfg(feature = "fleet")]
 #[test]
 fn a_quota_takes_its_terms_from_the_fleet_the_defaults_and_itself() {
-    use crate::admission::policy::OnFailure::*;
+    use crate::policy::OnFailure::*;
     let text = r#"state_dir = "/s"
         global.fleet_rate = "9/s"
         defaults.on_failure = "closed"

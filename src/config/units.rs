@@ -7,7 +7,7 @@ use std::{
 
 use bytesize::ByteSize;
 
-use crate::admission::policy::{Period, Rate};
+use crate::policy::{Period, Rate};
 
 pub(super) const UNLIMITED: &str = "unlimited";
 pub(super) const NONE: &str = "none";

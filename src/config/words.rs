@@ -4,10 +4,7 @@ use tracing::Level;
 
 use super::{LogFormat, keys};
 use crate::{
-    admission::{
-        policy::{Enforcement, IdentifyBy, OnFailure, OnLimit, Priority, Strategy},
-        rules::Per,
-    },
+    policy::{Enforcement, IdentifyBy, OnFailure, OnLimit, Per, Priority, Strategy},
     statement::Kind,
     tls::Verify,
     topology::settings::Mode,

@@ -4,19 +4,19 @@ use super::{
     member::Member,
     store::{Change, Restore},
 };
-use crate::admission::Order;
+use crate::policy::TemporaryLimit;
 
 /// Whether two are the same limit, whatever time each has left.
-fn is_same(one: &Order, other: &Order) -> bool {
-    *one == Order { seconds: one.seconds, ..other.clone() }
+fn is_same(one: &TemporaryLimit, other: &TemporaryLimit) -> bool {
+    *one == TemporaryLimit { seconds: one.seconds, ..other.clone() }
 }
 
-fn lacks(orders: &[Order], order: &Order) -> bool {
+fn lacks(orders: &[TemporaryLimit], order: &TemporaryLimit) -> bool {
     !orders.iter().any(|other| is_same(other, order))
 }
 
 /// One that is in its last second ends by itself, and is not brought back.
-fn lasts(order: &Order) -> bool {
+fn lasts(order: &TemporaryLimit) -> bool {
     order.fleet_rate.is_some() && order.seconds > 1
 }
 

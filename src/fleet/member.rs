@@ -24,8 +24,9 @@ use super::{
     usage::Usage,
 };
 use crate::{
-    admission::fleet::{Outgoing, PERIOD, Report, TENANT},
+    admission::fleet::{Outgoing, PERIOD, TENANT},
     config::fleet::Fleet,
+    limit::pool::Report,
     liveness::LIVENESS,
     moment::Moment,
     session::Context,

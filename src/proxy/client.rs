@@ -6,8 +6,8 @@ use tokio::{net::TcpStream, time::timeout};
 
 use super::{Proxy, crowding::Visitor, dial::tune, handover::Moved, relay::relay, socket::Socket};
 use crate::{
-    admission::Limit,
     config::Secrets,
+    policy::Limit,
     session::{BASE_MEMORY, Ending, Ends, Handover, Session, Shown},
     telemetry::Closed,
     tls::Connector,

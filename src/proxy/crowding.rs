@@ -13,18 +13,18 @@ use std::{
 use tokio::{net::TcpStream, sync::oneshot};
 
 use super::{Proxy, client::Arrival};
-use crate::{admission::doorway::Visit, session::Ending};
+use crate::{resources::connections::ConnectionKey, session::Ending};
 
 const COMPLAIN_EVERY: Duration = Duration::from_secs(10);
 
 /// Asks a connection to give way. It drops what it is sent once its place is free.
 pub(super) type Displacer = oneshot::Sender<oneshot::Sender<()>>;
 
-/// A connection's entry in the doorway.
+/// A connection's entry in the connection table.
 pub(super) struct Visitor {
     pub proxy: Arc<Proxy>,
     pub peer: SocketAddr,
-    visit: Visit,
+    visit: ConnectionKey,
     is_stranger: bool,
     /// Whether it is one of `global.max_connections`.
     is_counted: bool,
@@ -78,14 +78,14 @@ impl Visitor {
 
     pub fn note_login(&mut self) {
         if std::mem::take(&mut self.is_stranger) {
-            self.proxy.doorway.lock().note_login(self.visit);
+            self.proxy.connections.lock().note_login(self.visit);
         }
     }
 }
 
 impl Drop for Visitor {
     fn drop(&mut self) {
-        self.proxy.doorway.lock().leave(self.peer.ip(), self.visit);
+        self.proxy.connections.lock().leave(self.peer.ip(), self.visit);
         self.give_way();
     }
 }
@@ -93,7 +93,7 @@ impl Drop for Visitor {
 impl Proxy {
     pub(super) fn welcome(self: &Arc<Self>, client: TcpStream, peer: SocketAddr, arrival: Arrival) {
         let (displacer, displacement) = oneshot::channel();
-        let visit = self.doorway.lock().enter(peer.ip(), displacer, self.now());
+        let visit = self.connections.lock().enter(peer.ip(), displacer, self.now());
         let visitor = Visitor {
             proxy: Arc::clone(self),
             peer,
@@ -124,7 +124,7 @@ impl Proxy {
 
     /// False if no connection should give way.
     pub(super) async fn make_room(&self, newcomer: Option<IpAddr>) -> bool {
-        let Some(displacer) = self.doorway.lock().displace(newcomer, self.now()) else { return false };
+        let Some(displacer) = self.connections.lock().displace(newcomer, self.now()) else { return false };
         let (successor, freed) = oneshot::channel();
         // Either fails only because the connection has given way.
         _ = displacer.send(successor);

@@ -37,10 +37,10 @@ use tokio_util::sync::CancellationToken;
 use self::{listeners::Homes, workers::Workers};
 pub use self::{listeners::bind, workers::runtime};
 use crate::{
-    admission::doorway::Doorway,
     config::{Config, Secrets, Shutdown},
     liveness::LIVENESS,
     moment::Moment,
+    resources::connections::ConnectionTable,
     session::{Context, samples::Sampler},
     state::{StateFile, TemporaryLimits, state_dir},
     telemetry::{Telemetry, status::ConfigStatus},
@@ -66,7 +66,7 @@ pub struct Proxy {
     homes: Homes,
     workers: Workers,
     last_complaint: Mutex<Option<Moment>>,
-    doorway: Mutex<Doorway<crowding::Displacer>>,
+    connections: Mutex<ConnectionTable<crowding::Displacer>>,
     /// Whether another process may hold its addresses.
     takes_over: bool,
     /// Which of the names for this address it has, at which another process can hand over to it.
@@ -112,7 +112,7 @@ impl Proxy {
             homes: Homes::default(),
             workers: Workers::start(config.threads.get())?,
             last_complaint: Mutex::default(),
-            doorway: Mutex::default(),
+            connections: Mutex::default(),
             takes_over,
             place,
             successor: OnceLock::new(),

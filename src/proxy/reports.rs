@@ -4,8 +4,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Proxy;
 use crate::{
-    admission::policy::Enforcement,
     moment::Moment,
+    policy::Enforcement,
     telemetry::{
         Page,
         status::{About, CanaryStatus, Status},

@@ -9,9 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use super::Proxy;
 use crate::{
-    admission::{Admission, CanaryEnd, Reloaded, policy::Policy},
+    admission::{Admission, CanaryEnd, Reloaded},
     config::Config,
     moment::Moment,
+    policy::Policy,
 };
 
 /// A policy, and its version if it is a published one.

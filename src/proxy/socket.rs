@@ -12,7 +12,7 @@ use tokio::{io::AsyncWrite, net::TcpStream};
 use tokio_rustls::TlsStream;
 use tokio_util::io::poll_read_buf;
 
-use crate::admission::memory::Account;
+use crate::resources::memory::Account;
 
 /// What TLS usually holds for one socket: its keys, and a record that has begun to arrive.
 pub(super) const TLS_MEMORY: usize = 16 * 1024;

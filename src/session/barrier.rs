@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 
 use super::streams::unpinned;
-use crate::{admission::Demand, moment::Moment, protocol::envelope::Envelope};
+use crate::{moment::Moment, policy::Request, protocol::envelope::Envelope};
 
 /// The connection is read on behind a `USE`, so that heartbeats are answered, until this much waits.
 const MAX_HELD: usize = 1 << 20;
@@ -14,7 +14,7 @@ enum State {
     #[default]
     Open,
     /// The `USE` on this stream waits for the requests before it to be sent or refused.
-    Waiting(i16, Option<Box<Demand>>),
+    Waiting(i16, Option<Box<Request>>),
     Sent,
     /// The first request behind it waits for the answer to the proxy's own query.
     AskingForKey,
@@ -42,12 +42,12 @@ impl Barrier {
         self.is_closed() && self.held() >= MAX_HELD
     }
 
-    pub fn close(&mut self, stream: i16, demand: Option<Demand>) {
+    pub fn close(&mut self, stream: i16, demand: Option<Request>) {
         self.state = State::Waiting(stream, demand.map(Box::new));
     }
 
     /// Gives the `USE` that waits, which is now to be submitted.
-    pub fn take_use(&mut self) -> Option<(i16, Option<Demand>)> {
+    pub fn take_use(&mut self) -> Option<(i16, Option<Request>)> {
         let State::Waiting(stream, demand) = &mut self.state else { return None };
         let waiting = (*stream, demand.take().map(|demand| *demand));
         self.state = State::Sent;

@@ -6,8 +6,10 @@ use parking_lot::{Mutex, RwLock};
 
 use super::{StopPlan, samples::Sampler, timeouts::Timeouts};
 use crate::{
-    admission::{Admission, Reloaded, logins::Logins, memory::Pool, policy::Policy},
+    admission::{Admission, Reloaded},
     moment::Moment,
+    policy::Policy,
+    resources::{logins::Logins, memory::Pool},
     statement::schema::Schema,
     topology::{
         Ring,

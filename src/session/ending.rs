@@ -1,7 +1,7 @@
 //! Why a connection pair ends.
 
 use crate::{
-    admission::Limit,
+    policy::Limit,
     protocol::{Broken, Malformed},
 };
 

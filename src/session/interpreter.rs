@@ -14,8 +14,9 @@ use super::{
     wires::Wires,
 };
 use crate::{
-    admission::{Ask, Demand, Terms, policy::SplitBy, rules::Denied},
+    admission::{Ask, ConnectionPolicy},
     moment::Moment,
+    policy::{Denied, Request, SplitBy},
     protocol::{
         Malformed, Opcode, Version,
         compression::{Unreadable, plain_body},
@@ -43,11 +44,11 @@ const ASK_AGAIN_AFTER: Duration = Duration::from_secs(60);
 const SMALL_REQUEST: u64 = 4096;
 
 #[derive(Debug)]
-pub(super) struct Request {
+pub(super) struct Parsed {
     /// What the node is to get.
     pub bytes: Bytes,
     /// `None` if it is exempt from the limits.
-    pub demand: Option<Demand>,
+    pub demand: Option<Request>,
     pub expect: Expect,
     pub purpose: Purpose,
 }
@@ -106,8 +107,8 @@ pub(super) struct Interpreter {
 
 /// One request that is being read.
 struct Reading<'a> {
-    terms: &'a Terms,
-    demand: Demand,
+    terms: &'a ConnectionPolicy,
+    demand: Request,
     /// The customer that its custom payload names.
     customer: Option<&'a [u8]>,
     /// Whether it is taken as a sample.
@@ -138,11 +139,11 @@ impl Interpreter {
     pub fn read(
         &mut self,
         envelope: &Envelope,
-        terms: &Terms,
+        terms: &ConnectionPolicy,
         Context { sampler, schema, .. }: &Context,
         wires: &Wires,
         now: Moment,
-    ) -> Result<Request, Rejection> {
+    ) -> Result<Parsed, Rejection> {
         let (header, version) = (envelope.header, wires.version);
         if header.size() > terms.max_request_size {
             return Err(Rejection::TooLarge);
@@ -158,7 +159,7 @@ impl Interpreter {
             if sampler.traces() { payload(TraceParent::KEY)?.and_then(TraceParent::parse) } else { None };
         let mut reading = Reading {
             terms,
-            demand: Demand::new(1, header.size().max(HEADER_LEN + body.len()) as u64, Digest::EMPTY),
+            demand: Request::new(1, header.size().max(HEADER_LEN + body.len()) as u64, Digest::EMPTY),
             customer: if let Some(SplitBy::Payload(key)) = &terms.rules.split_by {
                 payload(key)?
             } else {
@@ -233,7 +234,7 @@ impl Interpreter {
         };
         let bytes =
             replacement.map_or_else(|| envelope.bytes.clone(), |body| Envelope::new(header, &body).bytes);
-        Ok(Request { bytes, demand, expect, purpose })
+        Ok(Parsed { bytes, demand, expect, purpose })
     }
 
     /// Beyond the allowance it meets the rules that are for all statements, and rankings know it by `name`.
@@ -242,7 +243,7 @@ impl Interpreter {
         control: Control,
         name: &str,
         mut reading: Reading<'_>,
-    ) -> Result<Option<Demand>, Denied> {
+    ) -> Result<Option<Request>, Denied> {
         if self.allowance.covers(control, &reading.terms.allowance, reading.now) {
             return Ok(None);
         }
@@ -258,7 +259,7 @@ impl Interpreter {
         source: Source<'_>,
         parameters: &Parameters<'_>,
         mut reading: Reading<'_>,
-    ) -> Result<Option<Demand>, Denied> {
+    ) -> Result<Option<Request>, Denied> {
         if self.allowance.covers(Control::SystemRead, &reading.terms.allowance, reading.now) {
             return Ok(None);
         }
@@ -271,7 +272,7 @@ impl Interpreter {
         &mut self,
         mut envelopes: impl Iterator<Item = (Header, &'a [u8])>,
         version: Version,
-        terms: &Terms,
+        terms: &ConnectionPolicy,
         sampler: &Sampler,
         asks: &mut Vec<Ask>,
     ) {
@@ -413,7 +414,7 @@ impl Interpreter {
         entries: Entries<'_>,
         parameters: &Parameters<'_>,
         mut reading: Reading<'_>,
-    ) -> Result<Demand, Rejection> {
+    ) -> Result<Request, Rejection> {
         let (mut count, mut first) = (0, None);
         let mut last: Option<(Source<'_>, Arc<Statement>)> = None;
         for (source, values) in entries {
@@ -435,7 +436,7 @@ impl Interpreter {
 }
 
 impl Reading<'_> {
-    fn finish(self, statements: u32, digest: Digest, parameters: &Parameters<'_>) -> Demand {
+    fn finish(self, statements: u32, digest: Digest, parameters: &Parameters<'_>) -> Request {
         let mut demand = self.demand;
         (demand.statements, demand.shape) = (statements, shape(digest, statements, demand.bytes, parameters));
         self.terms.rules.finish(&mut demand);
@@ -455,7 +456,7 @@ fn shape(digest: Digest, statements: u32, bytes: u64, parameters: &Parameters<'_
 
 /// Learns from the node's answer to PREPARE, which `result` reads from the id on.
 pub(super) fn learn_prepared(
-    terms: &Terms,
+    terms: &ConnectionPolicy,
     mut statement: Statement,
     mut result: Reader<'_>,
     version: Version,

@@ -10,7 +10,6 @@ use super::{
     ending::{Ending, NodeFault, Violation},
     wires::Wires,
 };
-use crate::admission::logins::Place;
 use crate::protocol::{
     Opcode, Version,
     compression::plain_body,
@@ -19,6 +18,7 @@ use crate::protocol::{
     handshake::{self, Startup},
     request, response,
 };
+use crate::resources::logins::Place;
 
 /// Kerberos, the longest exchange in use, takes about six.
 const MAX_MESSAGES: u32 = 32;

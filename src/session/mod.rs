@@ -50,9 +50,11 @@ use self::{
     wires::Wires,
 };
 use crate::{
-    admission::{ClientOptions, Identity, Limit, memory::Account},
+    admission::ClientOptions,
     moment::Moment,
+    policy::{Identity, Limit},
     protocol::{decoder::Decoder, encoder::Encoder, envelope::CONNECTION_STREAM},
+    resources::memory::Account,
     topology::{NodeKey, rewrite::Link},
 };
 

@@ -15,8 +15,9 @@ use parking_lot::Mutex;
 
 use super::touched::Partitions;
 use crate::{
-    admission::{Foreseen, Limit, Outcome, Signal},
+    admission::{Outcome, ShadowDecision, Signal},
     moment::Moment,
+    policy::Limit,
     statement::{Digest, Key, Statement},
 };
 
@@ -86,7 +87,7 @@ pub struct Sample {
     pub limit: Option<Limit>,
     /// What was left, on its arrival, of the limit that was nearest.
     pub remaining: Option<(u64, Limit)>,
-    pub foreseen: Option<Foreseen>,
+    pub foreseen: Option<ShadowDecision>,
 }
 
 impl Sample {

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::{BASE_MEMORY, ClientSide, Ending, Intake, Phase, Session};
-use crate::{admission::Limit, moment::Moment};
+use crate::{moment::Moment, policy::Limit};
 
 /// How often memory is asked for again. Nothing announces that some has been freed.
 const MEMORY_RETRY: Duration = Duration::from_millis(10);

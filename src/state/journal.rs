@@ -7,14 +7,14 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::admission::Order;
+use crate::policy::TemporaryLimit;
 
 /// Past this, the earliest removals are forgotten. Other copies have long heard of them.
 const MAX_REMOVED: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Record {
-    pub limit: Order,
+    pub limit: TemporaryLimit,
     /// The name of the fleet, if the limit is one of a fleet's.
     pub fleet: Option<String>,
     pub ends_at: u64,
@@ -24,9 +24,9 @@ pub(super) struct Record {
 
 impl Record {
     /// The limit, with the time that it has left. A clock that was put back does not add to that.
-    pub fn remaining(&self, now: u64) -> Order {
+    pub fn remaining(&self, now: u64) -> TemporaryLimit {
         let seconds = self.ends_at.saturating_sub(now).div_ceil(1000).min(self.limit.seconds);
-        Order { seconds, ..self.limit.clone() }
+        TemporaryLimit { seconds, ..self.limit.clone() }
     }
 }
 
@@ -47,7 +47,7 @@ impl Journal {
     }
 
     /// Notes that a limit was set or removed. Its `seconds` are those that it has left.
-    pub fn record(&mut self, limit: Order, fleet: Option<String>, removed: bool, now: u64) {
+    pub fn record(&mut self, limit: TemporaryLimit, fleet: Option<String>, removed: bool, now: u64) {
         let id = limit.id.to_ascii_lowercase();
         let earlier = self.limits.get(&id);
         // It must win over the earlier record, whatever the clock has done.
@@ -87,8 +87,8 @@ impl Journal {
 mod tests {
     use super::*;
 
-    fn limit(id: usize, seconds: u64) -> Order {
-        Order { id: format!("{id:08x}"), seconds, ..Order::default() }
+    fn limit(id: usize, seconds: u64) -> TemporaryLimit {
+        TemporaryLimit { id: format!("{id:08x}"), seconds, ..TemporaryLimit::default() }
     }
 
     #[test]

@@ -20,10 +20,10 @@ use super::{
     state_dir,
 };
 use crate::{
-    admission::Order,
     config::{Config, fleet::Fleet, orders},
     liveness::LIVENESS,
     moment::Moment,
+    policy::TemporaryLimit,
     session::Context,
 };
 
@@ -83,11 +83,11 @@ impl TemporaryLimits {
         self.file.error()
     }
 
-    pub fn list(&self) -> Vec<Order> {
+    pub fn list(&self) -> Vec<TemporaryLimit> {
         self.context.admission.lock().temporaries(self.now())
     }
 
-    pub fn set(&self, order: &Order) -> Result<(), String> {
+    pub fn set(&self, order: &TemporaryLimit) -> Result<(), String> {
         let mut journal = self.journal.lock();
         self.enforce(&mut journal, order)?;
         self.record(&mut journal, order.clone(), false);
@@ -176,7 +176,7 @@ impl TemporaryLimits {
     }
 
     /// Puts a limit in force, and records the end of those whose place it takes.
-    fn enforce(&self, journal: &mut Journal, order: &Order) -> Result<(), String> {
+    fn enforce(&self, journal: &mut Journal, order: &TemporaryLimit) -> Result<(), String> {
         let terms = self.fleet.as_ref().map(|fleet| fleet.terms).unwrap_or_default();
         let rule = orders::rule(order, terms)?;
         let mut replaced = self.list();
@@ -194,12 +194,12 @@ impl TemporaryLimits {
     }
 
     /// Gives the limit, with the time that it had left.
-    fn lift(&self, id: &str) -> Option<Order> {
+    fn lift(&self, id: &str) -> Option<TemporaryLimit> {
         let order = self.list().into_iter().find(|order| orders::id(&order.id) == orders::id(id))?;
         self.context.admission.lock().remove_temporary(orders::id(id).ok()?, self.now()).map(|_| order)
     }
 
-    fn record(&self, journal: &mut Journal, order: Order, removed: bool) {
+    fn record(&self, journal: &mut Journal, order: TemporaryLimit, removed: bool) {
         let fleet =
             self.fleet.as_ref().filter(|_| order.fleet_rate.is_some()).map(|fleet| fleet.name.clone());
         journal.record(order, fleet, removed, millis_now());

@@ -1,8 +1,8 @@
 //! Logs a few single decisions, those about throttled requests first.
 
 use crate::{
-    admission::{Limit, policy::Rate},
     moment::Moment,
+    policy::{Limit, Rate},
     session::samples::Sample,
 };
 

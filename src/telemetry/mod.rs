@@ -41,9 +41,10 @@ use self::{
     traces::Traces,
 };
 use crate::{
-    admission::{BreakerState, policy::Rate, rules::RuleMatcher},
+    admission::BreakerState,
     config,
     moment::Moment,
+    policy::{Rate, RuleMatcher},
     session::{Context, samples::Sample},
     topology::Health,
 };
@@ -155,7 +156,7 @@ impl Telemetry {
         let tenants = context.admission.lock().tenant_reports();
         // Listed tenants and the proxy's own exist before any client has come.
         let came = tenants.iter().filter(|tenant| {
-            tenant.connections > 0 || tenant.ledger.admitted > 0 || !tenant.ledger.decisions.is_empty()
+            tenant.connections > 0 || tenant.counters.admitted > 0 || !tenant.counters.decisions.is_empty()
         });
         self.recent.lock().seen.lacks(matcher, came.map(|tenant| &*tenant.name))
     }
@@ -172,7 +173,7 @@ impl Telemetry {
         let recent = self.recent.lock();
         let tenants = tenants.into_iter().map(|report| Row {
             queued: report.queued,
-            in_flight: report.ledger.in_flight,
+            in_flight: report.counters.in_flight,
             connections: report.connections,
             ..recent.tenants.row(&report.name, now)
         });

@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, mem, sync::Arc};
 
-use crate::admission::{Activity, Limit, Outcome};
+use crate::{
+    admission::{Activity, Outcome},
+    policy::Limit,
+};
 
 /// A flood from many tenants must not become a flood of log lines.
 const MAX_LINES: usize = 100;

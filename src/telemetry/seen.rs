@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use crate::{
-    admission::rules::RuleMatcher,
+    policy::RuleMatcher,
     recent::Recent,
     session::samples::Sample,
     statement::{Digest, schema::TableId},

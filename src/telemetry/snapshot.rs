@@ -42,16 +42,16 @@ impl Page {
     }
 
     fn tenant(&self, report: &TenantReport) {
-        let (tenant, ledger) = (("tenant", &*report.name), &report.ledger);
+        let (tenant, counters) = (("tenant", &*report.name), &report.counters);
         let decision = |outcome, limit: &str, count| {
             let labels = [tenant, ("outcome", outcome), ("limit", limit)];
             self.counter("decisions_total", "Requests, by what became of them and why.", &labels, count);
         };
-        decision("admitted", "none", ledger.admitted);
-        for ((outcome, limit), count) in &ledger.decisions {
+        decision("admitted", "none", counters.admitted);
+        for ((outcome, limit), count) in &counters.decisions {
             decision(outcome.name(), &limit.map_or("none".into(), |limit| limit.to_string()), *count);
         }
-        for ((outcome, limit), count) in &ledger.observed {
+        for ((outcome, limit), count) in &counters.observed {
             let labels = [tenant, ("outcome", outcome.name()), ("limit", &limit.to_string())];
             self.counter(
                 "observed_total",
@@ -66,7 +66,7 @@ impl Page {
             &[tenant],
             report.queue_load,
         );
-        for (limit, time) in &ledger.paused {
+        for (limit, time) in &counters.paused {
             let help = "Time in which a connection was not read, summed over connections.";
             self.gauge(
                 "paused_seconds_total",
@@ -75,7 +75,7 @@ impl Page {
                 time.as_secs_f64(),
             );
         }
-        for (limit, count) in &ledger.connections_refused {
+        for (limit, count) in &counters.connections_refused {
             let help = "Connections that a limit turned away.";
             self.counter("connections_refused_total", help, &[tenant, ("limit", &limit.to_string())], *count);
         }
@@ -83,11 +83,11 @@ impl Page {
             ("connections", "Clients that have logged in.", report.connections),
             ("queue_depth", "Requests that wait.", report.queued),
             ("queue_bytes", "The size of the requests that wait.", report.queued_bytes),
-            ("in_flight_requests", "Requests that nodes have not answered.", ledger.in_flight),
+            ("in_flight_requests", "Requests that nodes have not answered.", counters.in_flight),
             (
                 "in_flight_bytes",
                 "The size of the requests in flight and their usual answers.",
-                ledger.bytes_in_flight,
+                counters.bytes_in_flight,
             ),
         ] {
             self.gauge(name, help, &[tenant], value as f64);

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::Spread;
-use crate::admission::Order;
+use crate::policy::TemporaryLimit;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Status {
     #[serde(flatten)]
     pub proxy: About,
-    pub limits: Vec<Order>,
+    pub limits: Vec<TemporaryLimit>,
     pub tenants: Vec<Row>,
     pub nodes: Vec<Row>,
 }

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use cql_throttle::{
-    admission::{Order, Subject},
     config::fleet::Remote,
     fleet::store::{Change, Restore, Store},
+    policy::{Subject, TemporaryLimit},
 };
 
 use super::{folder, grpc_url, in_fleet};
@@ -36,7 +36,7 @@ fn limit(proxy: &Proxy, tenant: &str) -> String {
 #[track_caller]
 fn await_limits(proxy: &Proxy, expected: &[&String]) {
     await_eq("the limits", expected.iter().map(ToString::to_string).collect::<Vec<_>>(), || {
-        let limits: Vec<Order> = serde_json::from_str(&proxy.get("/limits").1).unwrap();
+        let limits: Vec<TemporaryLimit> = serde_json::from_str(&proxy.get("/limits").1).unwrap();
         limits.into_iter().map(|limit| limit.id).collect()
     });
 }
@@ -122,14 +122,14 @@ fn a_removed_limit_is_brought_back_neither_by_a_proxy_that_was_down_nor_by_a_sna
 async fn a_cluster_and_a_quota_server_s_memory_restore_alike() {
     let cluster = valkey_cluster(0);
     let remote = Remote { urls: vec![cluster[0].url("redis")], ..Remote::default() };
-    let order = |id: &str, tenant: &str| Order {
+    let order = |id: &str, tenant: &str| TemporaryLimit {
         id: id.into(),
         on: Subject { tenant: Some(tenant.into()), ..Subject::default() },
         seconds: 600,
-        ..Order::default()
+        ..TemporaryLimit::default()
     };
     let put = |id, tenant| Change::Put(order(id, tenant).into());
-    let restore = |limits: &[Order], removed: &[(&str, Duration)]| {
+    let restore = |limits: &[TemporaryLimit], removed: &[(&str, Duration)]| {
         let removed = removed.iter().map(|(id, ago)| (id.to_string(), ago.as_secs_f64())).collect();
         Change::Restore(Restore { limits: limits.to_vec(), removed })
     };

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use cql_throttle::{
-    admission::fleet::{Pool, Report},
     config::fleet::Remote,
     fleet::store::{Entry, redis::Redis},
+    limit::pool::{Pool, Report},
 };
 
 use crate::support::*;

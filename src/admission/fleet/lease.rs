@@ -2,16 +2,11 @@
 
 use std::{mem, time::Duration};
 
-use super::{
-    LeaseReport, PERIOD,
-    pool::{Grant, Report, capacity},
-};
+use super::{LeaseReport, PERIOD};
 use crate::{
-    admission::{
-        Exceeded, Limit, Scope, Setting,
-        policy::{OnFailure, Quota},
-    },
+    limit::pool::{Grant, Report, capacity},
     moment::Moment,
+    policy::{Exceeded, Limit, OnFailure, Quota, Scope, Setting},
 };
 
 /// Demand is averaged over this many seconds.

@@ -1,19 +1,21 @@
 //! Quotas that many proxies share.
 //!
-//! The store keeps a [`Pool`] for each quota: one bucket that can go into debt, and what each proxy wants of it.
+//! The store keeps a [`Pool`](crate::limit::pool::Pool) for each quota: one bucket that can go into debt, and what each proxy wants of it.
 //! Each proxy holds a lease on a share, decides alone, and sends a [`Report`] that is answered by a [`Grant`].
 
 mod lease;
-mod pool;
 #[cfg(test)]
 mod tests;
 
 use std::{sync::Arc, time::Duration};
 
 pub(super) use self::lease::Lease;
-pub use self::pool::{Drawn, Grant, Pool, Report, capacity};
-use super::{Admission, TenantId, demand::PenId, meter::Meter, policy::Rate, rules::RuleId, tables::Purpose};
-use crate::moment::Moment;
+use super::{Admission, TenantId, meter::Meter, tables::Purpose};
+use crate::{
+    limit::pool::{Grant, Report},
+    moment::Moment,
+    policy::{KeyId, Rate, RuleId},
+};
 
 /// How often [`Admission::take_reports`] is to be called.
 pub const PERIOD: Duration = Duration::from_millis(100);
@@ -26,7 +28,7 @@ pub const RULE: &str = "rule:";
 enum Holder {
     Global,
     Tenant(TenantId),
-    Pen(PenId),
+    Pen(KeyId),
 }
 
 /// A report, and the way back for its answer.
@@ -87,7 +89,7 @@ impl Admission {
                     _ => "observed:global".into(),
                 };
                 if !matches!(held.purpose, Purpose::Retired) {
-                    visit(Holder::Pen(PenId { table, key }), lease, None, &name);
+                    visit(Holder::Pen(KeyId { table, key }), lease, None, &name);
                 }
             }
         }

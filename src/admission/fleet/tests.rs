@@ -2,13 +2,11 @@
 
 use std::{num::NonZeroU64, time::Duration};
 
-use super::{Grant, Lease, Pool};
+use super::Lease;
 use crate::{
-    admission::{
-        Scope,
-        policy::{Period, Quota, QuotaTerms, Rate},
-    },
+    limit::pool::{Grant, Pool},
     moment::Moment,
+    policy::{Period, Quota, QuotaTerms, Rate, Scope},
 };
 
 const QUOTA: u64 = 1000;

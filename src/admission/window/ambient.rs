@@ -95,7 +95,7 @@ impl Window {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::admission::policy::Adaptive;
+    use crate::policy::Adaptive;
 
     const ROUND: Means = Means {
         count: 50.0,

@@ -24,8 +24,10 @@ use self::{
     trial::Trial,
 };
 pub(super) use self::{appetite::Asked, round::Sample};
-use super::{Exceeded, Limit, Setting, policy::Adaptive};
-use crate::moment::Moment;
+use crate::{
+    moment::Moment,
+    policy::{Adaptive, Exceeded, Limit, Setting},
+};
 
 /// With fewer in flight than this, there is no queue of ours to blame.
 const LIGHT_LOAD: f64 = 4.0;

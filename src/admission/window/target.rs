@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use super::round::Means;
-use crate::admission::policy::Adaptive;
+use crate::policy::Adaptive;
 
 /// Slow statements need a queue in proportion to keep the node busy: this part of their unloaded latency.
 const RELATIVE_DELAY: f64 = 0.35;

@@ -11,12 +11,12 @@ use serde_json::json;
 
 use super::{ProxyFile, block_on};
 use crate::{
-    admission::printable,
     cli::{Failure, print_json, table::table},
     fleet::{
         hour_now, spool,
         store::{Hour, Store},
     },
+    policy::printable,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(30);

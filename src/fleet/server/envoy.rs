@@ -8,15 +8,14 @@ use tonic::{Request, Response, Status};
 
 use super::Server;
 use crate::{
-    admission::{
-        fleet::{Drawn, RULE, TENANT, capacity},
-        printable,
-    },
+    admission::fleet::{RULE, TENANT},
     fleet::wire::envoy::{
         RateLimitDescriptor, RateLimitRequest, RateLimitResponse,
         rate_limit_response::{Code, DescriptorStatus, RateLimit, rate_limit::Unit},
         rate_limit_service_server::RateLimitService,
     },
+    limit::pool::{Drawn, capacity},
+    policy::printable,
 };
 
 const MAX_DESCRIPTORS: usize = 64;

@@ -4,19 +4,20 @@ use tonic::{Request, Response, Status};
 
 use super::Server;
 use crate::{
-    admission::{Order, fleet::Grant, policy::QuotaTerms},
     config::orders,
     fleet::{
         store::{Change, Hour, MAX_ENTRIES, Restore, entry_from_wire},
         wire::quota::{self as wire, limits_request, quotas_server::Quotas},
     },
+    limit::pool::Grant,
+    policy::{QuotaTerms, TemporaryLimit},
 };
 
 fn change_from_wire(change: limits_request::Change) -> Result<Change, String> {
     match change {
         limits_request::Change::RemoveId(id) => orders::id(&id).map(|_| Change::Remove(id)),
         limits_request::Change::Put(text) => {
-            let order: Order = serde_json::from_str(&text).map_err(|error| error.to_string())?;
+            let order: TemporaryLimit = serde_json::from_str(&text).map_err(|error| error.to_string())?;
             orders::rule(&order, QuotaTerms::default()).map(|_| Change::Put(order.into()))
         }
         limits_request::Change::Restore(text) => {

@@ -6,16 +6,14 @@ use tonic::{Request, transport::Channel};
 
 use super::{Change, Entry, Hour, Use};
 use crate::{
-    admission::{
-        Order,
-        fleet::{Grant, Report},
-    },
     config::fleet::Remote,
     fleet::{
         channel::{self, describe},
         link::Link,
         wire::quota::{self as wire, limits_request, quotas_client::QuotasClient},
     },
+    limit::pool::{Grant, Report},
+    policy::TemporaryLimit,
     session::samples::TraceParent,
 };
 
@@ -132,7 +130,7 @@ impl Grpc {
         }
     }
 
-    pub async fn limits(&self, fleet: &str, change: Option<Change>) -> Result<Vec<Order>, String> {
+    pub async fn limits(&self, fleet: &str, change: Option<Change>) -> Result<Vec<TemporaryLimit>, String> {
         let change = change.map(|change| match change {
             Change::Put(order) => limits_request::Change::Put(serde_json::json!(order).to_string()),
             Change::Remove(id) => limits_request::Change::RemoveId(id),

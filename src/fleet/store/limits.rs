@@ -3,11 +3,11 @@
 use std::collections::VecDeque;
 
 use super::{Change, KNOWN_FOR, MAX_KNOWN_IDS, MAX_LIMITS, Restore};
-use crate::admission::Order;
+use crate::policy::TemporaryLimit;
 
 #[derive(Debug)]
 struct Stored {
-    order: Order,
+    order: TemporaryLimit,
     ends: f64,
     /// When an operator set it. Zero if it was restored.
     set_at: f64,
@@ -32,7 +32,7 @@ impl Limits {
 
     /// Gives the limits after the change.
     #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "positive, and under a day")]
-    pub fn change(&mut self, change: Option<Change>, now: f64) -> Result<Vec<Order>, String> {
+    pub fn change(&mut self, change: Option<Change>, now: f64) -> Result<Vec<TemporaryLimit>, String> {
         self.expire(now);
         match change {
             Some(Change::Put(order)) => {
@@ -49,8 +49,10 @@ impl Limits {
             Some(Change::Restore(known)) => self.restore(known, now),
             None => {}
         }
-        let remaining =
-            |limit: &Stored| Order { seconds: (limit.ends - now).ceil() as u64, ..limit.order.clone() };
+        let remaining = |limit: &Stored| TemporaryLimit {
+            seconds: (limit.ends - now).ceil() as u64,
+            ..limit.order.clone()
+        };
         Ok(self.stored.iter().map(remaining).collect())
     }
 
@@ -69,7 +71,7 @@ impl Limits {
         }
     }
 
-    fn add(&mut self, order: Order, set_at: f64, now: f64) {
+    fn add(&mut self, order: TemporaryLimit, set_at: f64, now: f64) {
         self.remember(order.id.clone(), now);
         self.stored.push(Stored { ends: now + order.seconds as f64, order, set_at });
     }

@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 
 use super::{Change, Entry, Hour, KEPT_HOURS, POOL_LIFE, REPLAY_HOURS, Use, limits::Limits};
-use crate::admission::{
-    Order,
-    fleet::{Drawn, Grant, Pool, TENANT},
+use crate::{
+    admission::fleet::TENANT,
+    limit::pool::{Drawn, Grant, Pool},
+    policy::TemporaryLimit,
 };
 
 /// Of those that hold anything.
@@ -133,7 +134,12 @@ impl Memory {
         Ok(drawn)
     }
 
-    pub fn limits(&mut self, fleet: &str, change: Option<Change>, now: f64) -> Result<Vec<Order>, String> {
+    pub fn limits(
+        &mut self,
+        fleet: &str,
+        change: Option<Change>,
+        now: f64,
+    ) -> Result<Vec<TemporaryLimit>, String> {
         self.fleet(fleet, now)?.limits.change(change, now)
     }
 

@@ -15,11 +15,9 @@ pub(super) use self::grpc::entry_from_wire;
 use self::{grpc::Grpc, memory::Memory, redis::Redis};
 use super::seconds_now;
 use crate::{
-    admission::{
-        Order,
-        fleet::{Drawn, Grant, Report},
-    },
     config::fleet::Remote,
+    limit::pool::{Drawn, Grant, Report},
+    policy::TemporaryLimit,
     session::samples::TraceParent,
 };
 
@@ -67,7 +65,7 @@ pub struct Hour {
 #[derive(Clone, Debug)]
 pub enum Change {
     /// It takes the place of one on the same subject.
-    Put(Box<Order>),
+    Put(Box<TemporaryLimit>),
     Remove(String),
     Restore(Restore),
 }
@@ -76,7 +74,7 @@ pub enum Change {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Restore {
     /// The store takes those that it has never seen, unless it has another on the same subject.
-    pub limits: Vec<Order>,
+    pub limits: Vec<TemporaryLimit>,
     /// Ids, with how many seconds ago each was removed. The store drops those that have not been set again since.
     pub removed: BTreeMap<String, f64>,
 }
@@ -129,7 +127,7 @@ impl Store {
     }
 
     /// The fleet's temporary limits, after the change.
-    pub async fn limits(&self, fleet: &str, change: Option<Change>) -> Result<Vec<Order>, String> {
+    pub async fn limits(&self, fleet: &str, change: Option<Change>) -> Result<Vec<TemporaryLimit>, String> {
         match &self.0 {
             Backend::Memory(memory) => memory.lock().limits(fleet, change, seconds_now()),
             Backend::Redis(redis) => redis.limits(fleet, change).await,

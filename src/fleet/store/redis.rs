@@ -15,12 +15,11 @@ use super::{
     REPLAY_HOURS, Restore,
 };
 use crate::{
-    admission::{
-        Order,
-        fleet::{Drawn, Grant, TENANT},
-    },
+    admission::fleet::TENANT,
     config::{Secret, fleet::Remote},
     fleet::{channel::CONNECT_TIMEOUT, link::Link},
+    limit::pool::{Drawn, Grant},
+    policy::TemporaryLimit,
     tls,
 };
 
@@ -241,8 +240,12 @@ impl Redis {
         Ok(Drawn { passed: passed > 0.0, quota, level })
     }
 
-    pub(super) async fn limits(&self, fleet: &str, change: Option<Change>) -> Result<Vec<Order>, String> {
-        let describe = |order: &Order| {
+    pub(super) async fn limits(
+        &self,
+        fleet: &str,
+        change: Option<Change>,
+    ) -> Result<Vec<TemporaryLimit>, String> {
+        let describe = |order: &TemporaryLimit| {
             json!({
                 "subject": json!(order.on).to_string(), "id": order.id, "seconds": order.seconds,
                 "text": json!(order).to_string(),
@@ -270,7 +273,9 @@ impl Redis {
             .await?;
         Ok(limits
             .into_iter()
-            .filter_map(|(seconds, text)| Some(Order { seconds, ..serde_json::from_str(&text).ok()? }))
+            .filter_map(|(seconds, text)| {
+                Some(TemporaryLimit { seconds, ..serde_json::from_str(&text).ok()? })
+            })
             .collect())
     }
 

@@ -63,14 +63,14 @@ fn run(seed: u64) -> (usize, usize, Moment) {
         assert!(!promises.has_rate || tokens >= 0.0, "the rate was exceeded");
         if promises.limits_tenants && sent > before {
             assert!(
-                admission.tenant_reports().iter().all(|tenant| tenant.ledger.in_flight <= TENANT_IN_FLIGHT)
+                admission.tenant_reports().iter().all(|tenant| tenant.counters.in_flight <= TENANT_IN_FLIGHT)
             );
         }
     }
     let admission = context.admission.lock();
     for tenant in admission.tenant_reports() {
-        let (ledger, queues) = (&tenant.ledger, [tenant.queued, tenant.queued_bytes]);
-        assert_eq!([[ledger.in_flight, ledger.bytes_in_flight], queues], [[0; 2]; 2]);
+        let (counters, queues) = (&tenant.counters, [tenant.queued, tenant.queued_bytes]);
+        assert_eq!([[counters.in_flight, counters.bytes_in_flight], queues], [[0; 2]; 2]);
         assert_eq!(tenant.connections, 0);
     }
     assert!(admission.node_reports().iter().all(|node| node.in_flight + node.queued == 0));

@@ -6,8 +6,9 @@ use cassandra_protocol::frame::message_error::ErrorType;
 
 use super::Traffic;
 use crate::{
-    admission::{Demand, Exceeded, Limit, Mail, Permit, Refusal, Scope, Setting, Turn, Verdict},
+    admission::{Mail, Permit, Turn, Verdict},
     moment::Moment,
+    policy::{Exceeded, Limit, Refusal, Request, Scope, Setting},
     protocol::{envelope::with_stream, response},
     session::{Context, Intake, streams::Expect, wires::Wires},
 };
@@ -138,7 +139,7 @@ impl Traffic {
         self.full_queue.filter(|_| !self.pending.is_empty()).map(Intake::Paused)
     }
 
-    fn submit_watched(&mut self, turn: &mut Turn<'_>, stream: i16, demand: Demand, now: Moment) -> Verdict {
+    fn submit_watched(&mut self, turn: &mut Turn<'_>, stream: i16, demand: Request, now: Moment) -> Verdict {
         let max_wait = self.membership.terms.max_wait;
         let waited = demand.arrived.map(|arrived| now - arrived);
         if waited.is_some_and(|waited| waited >= max_wait) {

@@ -16,13 +16,14 @@ use super::{
     patience::Patience, streams::Streams,
 };
 use crate::{
-    admission::{Answer, Ask, Demand, Limit, Mail, Membership, Permit},
+    admission::{Answer, Ask, ConnectionHandle, Mail, Permit},
     moment::Moment,
+    policy::{Limit, Request},
 };
 
 #[derive(Debug)]
 pub(super) struct Traffic {
-    pub membership: Membership,
+    pub membership: ConnectionHandle,
     pub streams: Streams,
     pub interpreter: Interpreter,
     pub agreement: Agreement,
@@ -32,7 +33,7 @@ pub(super) struct Traffic {
     pub arrivals: Arrivals,
     watched: Watched,
     /// Read and not yet submitted, with no demand if exempt. The client is not read while there are any.
-    pending: VecDeque<(i16, Option<Demand>)>,
+    pending: VecDeque<(i16, Option<Request>)>,
     /// The full queue for which the first of `pending` waits.
     full_queue: Option<Limit>,
     /// How many requests wait in admission.
@@ -61,7 +62,7 @@ pub(super) struct Traffic {
 }
 
 impl Traffic {
-    pub fn new(membership: Membership, patience: Patience, ends: &Ends) -> Self {
+    pub fn new(membership: ConnectionHandle, patience: Patience, ends: &Ends) -> Self {
         Self {
             interpreter: Interpreter::new(ends),
             agreement: Agreement::default(),
@@ -151,7 +152,7 @@ impl Traffic {
             + self.watched.held()
             + self.barrier.held()
             + self.arrivals.held()
-            + self.pending.capacity() * size_of::<(i16, Option<Demand>)>()
+            + self.pending.capacity() * size_of::<(i16, Option<Request>)>()
             + self.released.capacity() * size_of::<(Permit, Answer)>()
             + self.asks.capacity() * size_of::<Ask>()
             + self.mail.capacity() * size_of::<Mail>()

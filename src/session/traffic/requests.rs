@@ -6,18 +6,19 @@ use cassandra_protocol::frame::message_error::ErrorType;
 
 use super::Traffic;
 use crate::{
-    admission::{Demand, Exceeded, Limit, Refusal, Setting, memory::Account, rules::Denied},
     moment::Moment,
+    policy::{Denied, Exceeded, Limit, Refusal, Request, Setting},
     protocol::{
         Malformed, Opcode,
         decoder::Frame,
         envelope::{Envelope, Header},
         response,
     },
+    resources::memory::Account,
     session::{
         Context, Intake,
         ending::Violation,
-        interpreter::{Purpose, Rejection, Request},
+        interpreter::{Parsed, Purpose, Rejection},
         samples::Sample,
         streams::Expect,
         wires::Wires,
@@ -118,7 +119,7 @@ impl Traffic {
             return self.wait_for_stream(envelope, sent, wires, now);
         }
         let mut request = self.interpreter.read(envelope, &self.membership.terms, context, wires, now);
-        if let Ok(Request { demand: Some(demand), purpose, .. }) = &mut request {
+        if let Ok(Parsed { demand: Some(demand), purpose, .. }) = &mut request {
             let sent = if *purpose == Purpose::Write { sent } else { self.arrivals.of_read(sent) };
             demand.arrived = self.membership.terms.follows_driver.then_some(sent);
             if *purpose != Purpose::Control {
@@ -131,20 +132,18 @@ impl Traffic {
             return Ok(());
         }
         match request {
-            Ok(Request { demand: Some(_), .. })
-                if self.closes_at().is_some_and(|at| now >= at + PATIENCE) =>
-            {
+            Ok(Parsed { demand: Some(_), .. }) if self.closes_at().is_some_and(|at| now >= at + PATIENCE) => {
                 self.streams.check_free(stream)?;
                 // The one error after which drivers send any statement to another node.
                 wires.error(stream, ErrorType::IsBootstrapping, STOPPING.into());
             }
-            Ok(Request { bytes, demand, expect: Expect::Use, .. }) => {
+            Ok(Parsed { bytes, demand, expect: Expect::Use, .. }) => {
                 self.streams.open(stream, bytes, 0, Expect::Use)?;
                 self.streams.keep(stream);
                 self.barrier.close(stream, demand);
             }
-            Ok(Request { bytes, demand, expect, .. }) => {
-                self.streams.open(stream, bytes, demand.as_ref().map_or(0, Demand::held), expect)?;
+            Ok(Parsed { bytes, demand, expect, .. }) => {
+                self.streams.open(stream, bytes, demand.as_ref().map_or(0, Request::held), expect)?;
                 self.pending.push_back((stream, demand));
                 sample.into_iter().for_each(|sample| self.watched.add(stream, sample));
             }

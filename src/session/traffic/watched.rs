@@ -1,9 +1,10 @@
 //! The few requests of a connection that are followed to their end: samples, and one that is owed a warning.
 
 use crate::{
-    admission::{Answer, Foreseen, Limit, Terms},
+    admission::{Answer, ConnectionPolicy, ShadowDecision},
     hashing::HashMap,
     moment::Moment,
+    policy::Limit,
     session::samples::{Sample, Sampler},
 };
 
@@ -30,7 +31,13 @@ impl Watched {
             || self.warning.as_ref().is_some_and(|(owed, _)| *owed == stream)
     }
 
-    pub fn note_foreseen(&mut self, stream: i16, foreseen: Foreseen, terms: &Terms, now: Moment) {
+    pub fn note_foreseen(
+        &mut self,
+        stream: i16,
+        foreseen: ShadowDecision,
+        terms: &ConnectionPolicy,
+        now: Moment,
+    ) {
         self.sample(stream).into_iter().for_each(|sample| sample.foreseen = Some(foreseen));
         if terms.warn_every.is_some_and(|period| self.last_warned.is_none_or(|last| now - last >= period))
             && self.warning.is_none()

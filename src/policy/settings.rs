@@ -1,16 +1,15 @@
 //! The limits in force, with every default filled in. `None` means unlimited.
 
-use std::{
-    fmt,
-    num::{NonZeroU32, NonZeroU64},
-    ops::{Index, IndexMut},
-    time::Duration,
-};
+use std::{fmt, num::NonZeroU32, time::Duration};
 
 use ipnet::IpNet;
 use wildmatch::WildMatch;
 
-use super::rules::Rule;
+use super::{
+    limits::Limits,
+    priority::{ByPriority, Priority},
+    rule::Rule,
+};
 
 /// Everything that admission is told by the configuration.
 #[derive(Clone, Debug, PartialEq)]
@@ -75,155 +74,6 @@ pub enum IdentifyBy {
     Certificate,
 }
 
-/// Hard limits, for one tenant or for all together.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Limits {
-    pub rate: Option<RateLimit>,
-    pub fleet_rate: Option<Quota>,
-    /// Bytes of requests and answers together.
-    pub bandwidth: Option<Rate>,
-    pub max_in_flight: Option<u64>,
-    pub max_bytes_in_flight: Option<u64>,
-    pub max_connections: Option<u64>,
-    pub max_queue: Option<u64>,
-    pub max_queue_bytes: Option<u64>,
-}
-
-impl Limits {
-    pub const NONE: Self = Self {
-        rate: None,
-        fleet_rate: None,
-        bandwidth: None,
-        max_in_flight: None,
-        max_bytes_in_flight: None,
-        max_connections: None,
-        max_queue: None,
-        max_queue_bytes: None,
-    };
-
-    /// A tenant's, unless it is given others. The queue holds one connection's worth of stream ids, so that a
-    /// driver's heartbeat is not stuck unread.
-    pub const OF_TENANT: Self =
-        Self { max_queue: Some(32_768), max_queue_bytes: Some(16 << 20), ..Self::NONE };
-
-    /// Whether any of them limits what is sent, rather than what waits or connects.
-    pub fn meter_anything(&self) -> bool {
-        Self { max_connections: None, max_queue: None, max_queue_bytes: None, ..self.clone() } != Self::NONE
-    }
-}
-
-/// A rate that all proxies of a fleet share.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Quota {
-    pub rate: Rate,
-    pub terms: QuotaTerms,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct QuotaTerms {
-    pub on_failure: OnFailure,
-    /// A proxy that has no share yet takes one of this many.
-    pub expected_proxies: NonZeroU32,
-    /// Under `hold`, how long the store keeps a silent proxy's share for it.
-    pub reserve_for: Duration,
-}
-
-impl Default for QuotaTerms {
-    fn default() -> Self {
-        let expected_proxies = const { NonZeroU32::new(10).unwrap() };
-        Self { on_failure: OnFailure::Hold, expected_proxies, reserve_for: Duration::from_secs(120) }
-    }
-}
-
-/// What a quota does while the store does not answer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum OnFailure {
-    Hold,
-    Open,
-    Closed,
-}
-
-/// So many requests, or bytes, in each period.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Rate {
-    pub count: NonZeroU64,
-    pub per: Period,
-}
-
-impl Rate {
-    pub fn per_second(self) -> f64 {
-        self.count.get() as f64 / self.per.duration().as_secs_f64()
-    }
-
-    /// A tenth of a second's worth, and at least one.
-    pub fn default_burst(self) -> NonZeroU64 {
-        NonZeroU64::new(self.count.get() / (self.per.duration().as_secs() * 10)).unwrap_or(NonZeroU64::MIN)
-    }
-}
-
-impl fmt::Display for Rate {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.count, self.per)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Period {
-    Second,
-    Minute,
-    Hour,
-}
-
-impl Period {
-    pub fn duration(self) -> Duration {
-        Duration::from_secs(match self {
-            Self::Second => 1,
-            Self::Minute => 60,
-            Self::Hour => 3600,
-        })
-    }
-}
-
-impl fmt::Display for Period {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Second => "s",
-            Self::Minute => "min",
-            Self::Hour => "h",
-        })
-    }
-}
-
-/// A number of bytes, shown exactly, in the largest binary unit that divides it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Size(pub u64);
-
-impl fmt::Display for Size {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (shift, unit) = [(30, "GiB"), (20, "MiB"), (10, "KiB")]
-            .into_iter()
-            .find(|(shift, _)| self.0 != 0 && self.0.trailing_zeros() >= *shift)
-            .unwrap_or((0, "B"));
-        write!(f, "{}{unit}", self.0 >> shift)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct RateLimit {
-    pub rate: Rate,
-    pub strategy: Strategy,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Strategy {
-    /// Up to `burst` at once, refilled at the rate. Starts full.
-    TokenBucket { burst: NonZeroU64 },
-    /// Evenly spaced, with no burst.
-    LeakyBucket,
-    /// At most the rate's count in any one period, however they are spaced.
-    SlidingWindow,
-}
-
 #[derive(Clone, Debug, PartialEq)]
 pub struct TenantPolicy {
     pub mode: Enforcement,
@@ -269,55 +119,6 @@ impl Policy {
     pub fn treats_clients_like(&self, other: &Self) -> bool {
         (&self.identify_by, &self.defaults, &self.tenants, &self.rules)
             == (&other.identify_by, &other.defaults, &other.tenants, &other.rules)
-    }
-}
-
-/// Ordered from the most urgent.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Priority {
-    Critical,
-    #[default]
-    Normal,
-    Background,
-}
-
-impl Priority {
-    pub const ALL: ByPriority<Self> = ByPriority([Self::Critical, Self::Normal, Self::Background]);
-
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Critical => "critical",
-            Self::Normal => "normal",
-            Self::Background => "background",
-        }
-    }
-
-    /// Multiplies a tenant's weight. None is zero, so no class starves.
-    pub fn weight(self) -> u64 {
-        ByPriority([16, 4, 1])[self]
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct ByPriority<T>(pub [T; 3]);
-
-impl<T> ByPriority<T> {
-    pub fn map<U>(self, change: impl FnMut(T) -> U) -> ByPriority<U> {
-        ByPriority(self.0.map(change))
-    }
-}
-
-impl<T> Index<Priority> for ByPriority<T> {
-    type Output = T;
-
-    fn index(&self, priority: Priority) -> &T {
-        &self.0[priority as usize]
-    }
-}
-
-impl<T> IndexMut<Priority> for ByPriority<T> {
-    fn index_mut(&mut self, priority: Priority) -> &mut T {
-        &mut self.0[priority as usize]
     }
 }
 

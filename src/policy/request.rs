@@ -2,15 +2,19 @@
 
 use smallvec::SmallVec;
 
-use super::{
-    meter::Charge,
-    pens::FIRST_SHARED,
-    policy::{Enforcement, Priority},
-};
+use super::{priority::Priority, settings::Enforcement};
 use crate::{moment::Moment, statement::Digest};
 
+/// Keys from this one on are those of shared pens.
+pub const FIRST_SHARED: u64 = u64::MAX << 32;
+
+/// Each tenant has shared pens of its own, so that one with too many keys holds up no other.
+pub fn shared_key(serial: u64, observed: bool) -> u64 {
+    FIRST_SHARED | serial << 1 | u64::from(observed)
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Demand {
+pub struct Request {
     /// One token is spent for each.
     pub statements: u32,
     pub bytes: u64,
@@ -21,28 +25,12 @@ pub struct Demand {
     /// When its driver's timeout began to run, unless the operator has chosen how long it may wait.
     pub arrived: Option<Moment>,
     /// In order, with no pen twice. All requests enter pens in this one order, which rules out deadlock.
-    pub(super) claims: Claims,
+    pub claims: Claims,
 }
 
-/// A demand that no rule has a say in.
-#[derive(Clone, Copy, Debug)]
-pub struct Ask {
-    pub stream: i16,
-    pub(super) statements: u32,
-    pub bytes: u64,
-    pub(super) shape: Digest,
-    pub(super) charge: Charge,
-}
+pub type Claims = SmallVec<[Claim; 2]>;
 
-impl Ask {
-    pub fn new(stream: i16, statements: u32, bytes: u64, shape: Digest) -> Self {
-        Self { stream, statements, bytes, shape, charge: Charge::NONE }
-    }
-}
-
-pub(super) type Claims = SmallVec<[Claim; 2]>;
-
-impl Demand {
+impl Request {
     pub fn new(statements: u32, bytes: u64, shape: Digest) -> Self {
         Self { statements, bytes, shape, priority: None, arrived: None, claims: Claims::new() }
     }
@@ -52,21 +40,21 @@ impl Demand {
         self.priority.is_none() && self.claims.is_empty()
     }
 
-    pub(super) fn customer(&self) -> Option<PenId> {
-        self.claims.first().map(Claim::pen).filter(|pen| pen.table == PenId::CUSTOMERS)
+    pub fn customer(&self) -> Option<KeyId> {
+        self.claims.first().map(Claim::pen).filter(|pen| pen.table == KeyId::CUSTOMERS)
     }
 
     /// Who it takes turns as in its flow.
-    pub(super) fn owner(&self) -> u64 {
+    pub fn owner(&self) -> u64 {
         self.customer().map_or(0, |pen| pen.key)
     }
 
     /// Ends the work on a request, once all its statements have been counted and their rules applied.
-    pub(super) fn finish(&mut self) {
+    pub fn finish(&mut self) {
         if self.claims.is_empty() {
             return;
         }
-        for claim in self.claims.iter_mut().filter(|claim| claim.table < PenId::RULES) {
+        for claim in self.claims.iter_mut().filter(|claim| claim.table < KeyId::RULES) {
             claim.tokens = self.statements;
         }
         self.claims.sort_unstable_by_key(Claim::pen);
@@ -78,6 +66,15 @@ impl Demand {
         self.claims.shrink_to_fit();
     }
 
+    /// Leaves each table no more than `most` claims, and one on the shared pen.
+    pub fn share_beyond(&mut self, most: usize, serial: u64) {
+        self.finish();
+        for table in self.claims.chunk_by_mut(|one, other| one.pen().table == other.pen().table) {
+            table.iter_mut().skip(most).for_each(|claim| *claim = claim.shared(serial));
+        }
+        self.finish();
+    }
+
     /// Bytes of memory held beside its own size.
     pub fn held(&self) -> usize {
         if self.claims.spilled() { self.claims.capacity() * size_of::<Claim>() } else { 0 }
@@ -86,12 +83,12 @@ impl Demand {
 
 /// Names the limits of one customer, or of one thing that a rule counts by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct PenId {
+pub struct KeyId {
     pub table: u16,
     pub key: u64,
 }
 
-impl PenId {
+impl KeyId {
     pub const CUSTOMERS: u16 = 0;
     /// For the limits of tenants that are only observed, and the global ones if those are.
     pub const TENANTS: u16 = 1;
@@ -105,7 +102,7 @@ impl PenId {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Claim {
+pub struct Claim {
     table: u16,
     key: u64,
     pub tokens: u32,
@@ -117,7 +114,7 @@ pub(super) struct Claim {
 
 impl Claim {
     /// What is only observed has pens of its own, so that it spends nothing that others need.
-    pub fn new(PenId { table, key }: PenId, tokens: u32, mode: Enforcement) -> Self {
+    pub fn new(KeyId { table, key }: KeyId, tokens: u32, mode: Enforcement) -> Self {
         let observed = mode == Enforcement::Observe;
         Self { table, key: if observed { !key } else { key }, tokens, held: false, observed }
     }
@@ -126,7 +123,12 @@ impl Claim {
         Self { key, ..self }
     }
 
-    pub fn pen(&self) -> PenId {
-        PenId { table: self.table, key: self.key }
+    /// The same claim on the shared pen of the tenant with this serial.
+    pub fn shared(self, serial: u64) -> Self {
+        self.with_key(shared_key(serial, self.observed))
+    }
+
+    pub fn pen(&self) -> KeyId {
+        KeyId { table: self.table, key: self.key }
     }
 }

@@ -5,11 +5,11 @@ use std::net::IpAddr;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 use wildmatch::WildMatch;
 
-use super::{
-    UNKNOWN_TENANT,
-    policy::{IdentifyBy, Matcher, Policy},
-};
+use super::settings::{IdentifyBy, Matcher, Policy};
 use crate::statement::Digest;
+
+/// The name of the tenant that clients have before they log in, or when nothing identifies them.
+pub const UNKNOWN_TENANT: &str = "(unknown)";
 
 /// Names from clients go into errors, labels and logs. Brackets are kept for the proxy's own names.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'"').add(b'\\').add(b'%').add(b'(').add(b')');
@@ -41,12 +41,12 @@ impl Matcher {
 
 impl Identity {
     /// Bytes of memory held.
-    pub(super) fn held(&self) -> usize {
+    pub fn held(&self) -> usize {
         self.user.iter().chain(&self.application).chain(&self.certificate).map(String::len).sum()
     }
 
     /// The name of its tenant: the first listed one that fits, else the one that `identify_by` gives it.
-    pub(super) fn tenant_name(&self, policy: &Policy) -> String {
+    pub fn tenant_name(&self, policy: &Policy) -> String {
         let own = policy.identify_by.iter().find_map(|by| match by {
             IdentifyBy::User => Some(("user", self.user.clone()?)),
             IdentifyBy::Application => Some(("application", self.application.clone()?)),

@@ -2,7 +2,10 @@
 
 use std::{fmt, time::Duration};
 
-use super::policy::{Priority, Rate, Size};
+use super::{
+    limits::{Rate, Size},
+    priority::Priority,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Scope {

@@ -9,41 +9,41 @@ const SLOW_LOGIN: Duration = Duration::from_secs(2);
 
 /// Names one connection. Ordered by age.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Visit {
+pub struct ConnectionKey {
     since: Moment,
     number: u64,
 }
 
 /// Every open connection, each with a `T` that can end it.
 #[derive(Debug)]
-pub struct Doorway<T> {
+pub struct ConnectionTable<T> {
     numbered: u64,
-    open: BTreeMap<(IpAddr, Visit), T>,
+    open: BTreeMap<(IpAddr, ConnectionKey), T>,
     counts: HashMap<IpAddr, usize>,
-    strangers: BTreeMap<Visit, IpAddr>,
+    strangers: BTreeMap<ConnectionKey, IpAddr>,
 }
 
-impl<T> Default for Doorway<T> {
+impl<T> Default for ConnectionTable<T> {
     fn default() -> Self {
         Self { numbered: 0, open: BTreeMap::new(), counts: HashMap::default(), strangers: BTreeMap::new() }
     }
 }
 
-impl<T> Doorway<T> {
-    pub fn enter(&mut self, address: IpAddr, handle: T, now: Moment) -> Visit {
+impl<T> ConnectionTable<T> {
+    pub fn enter(&mut self, address: IpAddr, handle: T, now: Moment) -> ConnectionKey {
         self.numbered += 1;
-        let visit = Visit { since: now, number: self.numbered };
+        let visit = ConnectionKey { since: now, number: self.numbered };
         self.open.insert((address, visit), handle);
         self.strangers.insert(visit, address);
         *self.counts.entry(address).or_default() += 1;
         visit
     }
 
-    pub fn note_login(&mut self, visit: Visit) {
+    pub fn note_login(&mut self, visit: ConnectionKey) {
         self.strangers.remove(&visit);
     }
 
-    pub fn leave(&mut self, address: IpAddr, visit: Visit) -> Option<T> {
+    pub fn leave(&mut self, address: IpAddr, visit: ConnectionKey) -> Option<T> {
         let handle = self.open.remove(&(address, visit))?;
         self.strangers.remove(&visit);
         match self.counts.get_mut(&address) {
@@ -56,12 +56,15 @@ impl<T> Doorway<T> {
     /// Takes out a connection that has been slow to log in, or else one of the address with the most, if that has
     /// more than the `newcomer`'s. The newest goes, so that in a storm of logins the oldest still get through.
     pub fn displace(&mut self, newcomer: Option<IpAddr>, now: Moment) -> Option<T> {
-        let slow = self.strangers.range(..Visit { since: now.earlier_by(SLOW_LOGIN), number: 0 }).next_back();
+        let slow = self
+            .strangers
+            .range(..ConnectionKey { since: now.earlier_by(SLOW_LOGIN), number: 0 })
+            .next_back();
         let (address, visit) = slow.map(|(visit, address)| (*address, *visit)).or_else(|| {
             let own = self.counts.get(&newcomer?)?;
             let (address, _) =
                 self.counts.iter().filter(|(_, count)| *count > own).max_by_key(|(_, count)| *count)?;
-            let last = Visit { since: Moment(u64::MAX), number: u64::MAX };
+            let last = ConnectionKey { since: Moment(u64::MAX), number: u64::MAX };
             self.open.range(..=(*address, last)).next_back().map(|(key, _)| *key)
         })?;
         self.leave(address, visit)
@@ -80,23 +83,28 @@ mod tests {
         Moment::START + Duration::from_secs(second)
     }
 
-    fn enter(doorway: &mut Doorway<&'static str>, number: u8, second: u64, name: &'static str) -> Visit {
-        doorway.enter(host(number), name, at(second))
+    fn enter(
+        connections: &mut ConnectionTable<&'static str>,
+        number: u8,
+        second: u64,
+        name: &'static str,
+    ) -> ConnectionKey {
+        connections.enter(host(number), name, at(second))
     }
 
     #[test]
     fn slow_logins_give_way_first_and_then_the_heaviest_address_down_to_an_even_share() {
-        let mut doorway = Doorway::default();
+        let mut connections = ConnectionTable::default();
         for name in ["a1", "a2", "a3", "a4"] {
-            let visit = enter(&mut doorway, 1, 10, name);
-            doorway.note_login(visit);
+            let visit = enter(&mut connections, 1, 10, name);
+            connections.note_login(visit);
         }
         for (second, name) in [(11, "silent"), (12, "later"), (19, "fresh")] {
-            enter(&mut doorway, 2, second, name);
+            enter(&mut connections, 2, second, name);
         }
-        enter(&mut doorway, 3, 20, "newcomer");
-        assert_eq!(doorway.displace(None, at(12)), None);
-        let displaced = std::iter::from_fn(|| doorway.displace(Some(host(3)), at(20)));
+        enter(&mut connections, 3, 20, "newcomer");
+        assert_eq!(connections.displace(None, at(12)), None);
+        let displaced = std::iter::from_fn(|| connections.displace(Some(host(3)), at(20)));
         assert_eq!(displaced.collect::<Vec<_>>(), ["later", "silent", "a4", "a3", "a2"]);
     }
 }
