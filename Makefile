@@ -31,7 +31,7 @@ conda = integration/cluster/conda-install.sh $(CACHE)/conda-$(1) $(1)=$(2) "put 
 test: test-rust test-sim test-drivers
 
 test-rust:
-	cargo test --locked
+	cargo test --locked --workspace
 
 test-sim:
 	cargo test $(CHECKED) --bench sim -- --quick --servers 16 --proxies 1,100 --seeds 1
@@ -101,9 +101,9 @@ fuzz:
 lint: lint-proxy lint-clients
 
 lint-proxy:
-	cargo fmt --check
+	cargo fmt --check --all
 	rustfmt --check --edition 2024 .fuzz/main.rs benches/shotover/main.rs
-	cargo clippy --locked --all-targets -- -D warnings
+	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo clippy --locked --no-default-features -- -D warnings
 
 # The Java client is compiled with every warning as an error, which is its lint.

@@ -1,27 +1,21 @@
 //! `make demo`: a quiet tenant beside a flood on a real Cassandra node, directly and through the proxy.
 
-#[path = "../load/mod.rs"]
-mod load;
 mod report;
-#[path = "../rig/mod.rs"]
-mod rig;
 
 use std::{io, process::ExitCode};
 
 use clap::Parser;
+use testkit::rig::{
+    Options,
+    cassandra::Cassandra,
+    dataset::Dataset,
+    proxy::{self, Proxy},
+    stretch::{POINT_FLOOD, Stretch},
+    warming::warm_up,
+};
 use tokio_util::sync::CancellationToken;
 
-use crate::{
-    report::Results,
-    rig::{
-        Options,
-        cassandra::Cassandra,
-        dataset::Dataset,
-        proxy::{self, Proxy},
-        stretch::{POINT_FLOOD, Stretch},
-        warming::warm_up,
-    },
-};
+use crate::report::Results;
 
 /// Runs a quiet tenant beside a flood on Cassandra, directly and through the proxy.
 ///
@@ -55,7 +49,10 @@ fn demo(options: &Options, through: Option<&str>, cancel: &CancellationToken) ->
     let settings = proxy::parse_settings(&[&topology, options.proxy_config.as_slice()].concat())?;
     let cassandra = Cassandra::find_or_start(cancel)?;
     let node = cassandra.admin.address.as_str();
-    let own = through.is_none().then(|| Proxy::start(node, &settings, cancel)).transpose()?;
+    let own = through
+        .is_none()
+        .then(|| Proxy::start(env!("CARGO_BIN_EXE_cql-throttle"), node, &settings, cancel))
+        .transpose()?;
     let own = own.inspect(|own| {
         eprintln!("Started the proxy at {}, with metrics at http://{}/metrics", own.listen, own.admin)
     });

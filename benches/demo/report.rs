@@ -1,8 +1,7 @@
 //! The results side by side, and whether they meet the targets.
 
 use humantime::format_duration;
-
-use crate::{
+use testkit::{
     load::FloodReport,
     rig::{
         Options, milliseconds,
@@ -16,18 +15,16 @@ const LATENCY_TARGET: f64 = 25.0;
 /// The share of its direct throughput that the flood must keep.
 const THROUGHPUT_TARGET: f64 = 0.6;
 
-impl Outcome {
-    /// A figure of the flood, if there was one.
-    fn of_flood(&self, figure: fn(&FloodReport) -> f64) -> Option<String> {
-        (!self.flood.measured.is_zero()).then(|| thousands(figure(&self.flood)))
-    }
+/// A figure of the flood, if there was one.
+fn of_flood(run: &Outcome, figure: fn(&FloodReport) -> f64) -> Option<String> {
+    (!run.flood.measured.is_zero()).then(|| thousands(figure(&run.flood)))
+}
 
-    fn window(&self, quantile: f64) -> Option<String> {
-        let mut windows = self.windows.clone();
-        windows.sort_by(f64::total_cmp);
-        let last = windows.len().checked_sub(1)?;
-        Some(thousands(windows[(last as f64 * quantile) as usize]))
-    }
+fn window(run: &Outcome, quantile: f64) -> Option<String> {
+    let mut windows = run.windows.clone();
+    windows.sort_by(f64::total_cmp);
+    let last = windows.len().checked_sub(1)?;
+    Some(thousands(windows[(last as f64 * quantile) as usize]))
 }
 
 #[derive(Default)]
@@ -44,10 +41,10 @@ const ROWS: [Row; 8] = [
     ("quiet p99, ms", |run| Some(milliseconds(run.quiet.latency(0.99)))),
     ("quiet reads measured", |run| Some(thousands(run.quiet.requests() as f64))),
     ("quiet errors", |run| Some(thousands(run.quiet.errors.count as f64))),
-    ("flood reads/s", |run| run.of_flood(FloodReport::per_second)),
-    ("flood errors", |run| run.of_flood(|flood| flood.errors.count as f64)),
-    ("node_window, median", |run| run.window(0.5)),
-    ("node_window, range", |run| Some(format!("{}-{}", run.window(0.0)?, run.window(1.0)?))),
+    ("flood reads/s", |run| of_flood(run, FloodReport::per_second)),
+    ("flood errors", |run| of_flood(run, |flood| flood.errors.count as f64)),
+    ("node_window, median", |run| window(run, 0.5)),
+    ("node_window, range", |run| Some(format!("{}-{}", window(run, 0.0)?, window(run, 1.0)?))),
 ];
 
 impl Results {

@@ -3,13 +3,14 @@
 use std::{io::Write, thread, time::Duration};
 
 use rlimit::Resource;
-
-use crate::{
+use testkit::{
+    Client, Dialect, Login, Request, code,
+    fast::{LARGE_ANSWER, NESTED_TYPE},
     figures::Figure,
-    node::{LARGE_ANSWER, NESTED_TYPE},
-    rig::Rig,
-    support::{Client, Dialect, Login, Request, code, wire::flag},
+    wire::flag,
 };
+
+use crate::rig::Rig;
 
 const MILLION: usize = 1_000_000;
 

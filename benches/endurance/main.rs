@@ -2,24 +2,15 @@
 //!
 //! `cargo bench --bench endurance [-- WORD...]` runs the scenarios whose names contain a WORD, or all of them.
 
-#![allow(clippy::disallowed_methods, reason = "the benchmark reads the clock and shares the tests' codec")]
-
-#[path = "../../integration/support/mod.rs"]
-mod support;
-
 mod exhaustion;
-#[path = "../figures.rs"]
-mod figures;
-#[path = "../speed/node.rs"]
-mod node;
-#[path = "../speed/peer.rs"]
-mod peer;
 mod rig;
 mod soak;
 
 use std::process::ExitCode;
 
-use self::figures::Scenario;
+use testkit::figures::{self, Scenario};
+
+testkit::proxy_at!(env!("CARGO_BIN_EXE_cql-throttle"));
 
 fn main() -> ExitCode {
     rlimit::increase_nofile_limit(u64::MAX).unwrap();

@@ -8,12 +8,9 @@ use std::{
 };
 
 use rlimit::Resource;
+use testkit::{Client, Dialect, Login, Request, fast::Node, figures::Figure};
 
-use crate::{
-    figures::Figure,
-    node::Node,
-    support::{Client, Dialect, Login, Proxy, Request},
-};
+use crate::Proxy;
 
 pub const CAP_MIB: u64 = 512;
 

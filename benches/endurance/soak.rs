@@ -8,13 +8,13 @@ use std::{
 };
 
 use fastrand::Rng;
-
-use crate::{
+use testkit::{
+    Dialect, Login, Request,
+    fast::{HANG_UP, LARGE_ANSWER},
     figures::Figure,
-    node::{HANG_UP, LARGE_ANSWER},
-    rig::{Rig, settings},
-    support::{Dialect, Login, Request},
 };
+
+use crate::rig::{Rig, settings};
 
 /// Long enough to fill the caches, whose size is bounded and not small.
 const WARM_UP: Duration = Duration::from_secs(120);

@@ -9,11 +9,9 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use testkit::{Client, Request};
 
-use crate::{
-    rig::{PROXIES, Rig},
-    support::{Client, Request},
-};
+use crate::rig::{PROXIES, Rig};
 
 /// Requests a second at each proxy. The first has eight times the demand of the last.
 pub fn skewed(total: f64) -> [f64; PROXIES] {
@@ -36,7 +34,7 @@ pub type Plan = Vec<(f64, [f64; PROXIES])>;
 
 impl Demand {
     pub fn start(rig: &Rig, tenant: &str, plan: &Plan, start: Instant) -> Self {
-        let at_proxy = |(at, proxy): (usize, &crate::support::Proxy)| {
+        let at_proxy = |(at, proxy): (usize, &crate::Proxy)| {
             let (client, plan) =
                 (proxy.client(tenant), plan.iter().map(|(until, rates)| (*until, rates[at])).collect());
             thread::spawn(move || run(at, client, plan, start))

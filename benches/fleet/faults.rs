@@ -5,11 +5,11 @@ use std::{
     time::{Duration, Instant},
 };
 
+use testkit::{figures::Figure, shard_of};
+
 use crate::{
     demand::{Demand, percent_admitted, skewed},
-    figures::Figure,
     rig::{Rig, Route},
-    support::shard_of,
 };
 
 const QUOTA: f64 = 300.0;

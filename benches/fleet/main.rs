@@ -2,22 +2,19 @@
 //!
 //! `cargo bench --bench fleet [-- WORD...]` runs the scenarios whose names contain a WORD, or all of them.
 
-#![allow(clippy::disallowed_methods, reason = "the benchmark reads the clock and shares the tests' codec")]
-
-#[path = "../../integration/support/mod.rs"]
-mod support;
-
 mod demand;
 mod faults;
-#[path = "../figures.rs"]
-mod figures;
 mod others;
 mod quota;
 mod rig;
 
 use std::process::ExitCode;
 
-use self::{faults::Fault, figures::Scenario, rig::Route};
+use testkit::figures::{self, Scenario};
+
+use self::{faults::Fault, rig::Route};
+
+testkit::proxy_at!(env!("CARGO_BIN_EXE_cql-throttle"));
 
 fn main() -> ExitCode {
     let mut all: Vec<Scenario> = Vec::new();

@@ -14,12 +14,9 @@ use cql_throttle::{
     },
     limit::pool::Report,
 };
+use testkit::{DEADLINE, Load, Node, Request, Server, figures::Figure, fresh_ip};
 
-use crate::{
-    figures::Figure,
-    rig::PROXIES,
-    support::{DEADLINE, Load, Node, Proxy, Request, Server, fresh_ip},
-};
+use crate::{Proxy, rig::PROXIES};
 
 pub fn policy() -> Vec<Figure> {
     let (node, etcd) = (Node::start(), Server::etcd(fresh_ip(), "http", ""));

@@ -2,9 +2,10 @@
 
 use std::time::Instant;
 
+use testkit::figures::Figure;
+
 use crate::{
     demand::{Demand, percent_admitted, skewed},
-    figures::Figure,
     rig::{PROXIES, Rig, Route},
 };
 

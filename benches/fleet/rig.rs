@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use tempfile::TempDir;
+use testkit::{Node, Server, valkey_cluster};
 
-use crate::support::{Node, Proxy, Server, valkey_cluster};
+use crate::Proxy;
 
 pub const PROXIES: usize = 8;
 

@@ -3,20 +3,15 @@
 //! `cargo bench --bench limits [-- WORD...]` runs the scenarios whose names contain a WORD, or all of them, and
 //! fails if a figure misses its target.
 
-#![allow(clippy::disallowed_methods, reason = "the benchmark reads the clock and shares the tests' codec")]
-
-#[path = "../../integration/support/mod.rs"]
-mod support;
-
-#[path = "../figures.rs"]
-mod figures;
 mod rates;
 mod shares;
 mod window;
 
 use std::{process::ExitCode, time::Duration};
 
-use figures::{Figure, Scenario};
+use testkit::figures::{self, Figure, Scenario};
+
+testkit::proxy_at!(env!("CARGO_BIN_EXE_cql-throttle"));
 
 fn scenarios() -> Vec<Scenario> {
     let mut all: Vec<Scenario> = Vec::new();

@@ -2,10 +2,9 @@
 
 use std::{thread::sleep, time::Duration};
 
-use crate::{
-    Figure,
-    support::{ALL_STREAMS, Dialect, Load, Node, Proxy, Request, wire::HEADER_LEN},
-};
+use testkit::{ALL_STREAMS, Dialect, Load, Node, Request, wire::HEADER_LEN};
+
+use crate::{Figure, Proxy};
 
 const SPAN: Duration = Duration::from_secs(10);
 const RATE: u32 = 500;

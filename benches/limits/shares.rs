@@ -2,9 +2,10 @@
 
 use std::{thread::sleep, time::Duration};
 
+use testkit::{Client, HEAVY, Load, Node, Request};
+
 use crate::{
-    Figure,
-    support::{Client, HEAVY, Load, Node, Proxy, Request},
+    Figure, Proxy,
     window::{SERVERS, SERVICE_TIME, SETTLING, SPAN, Usage},
 };
 

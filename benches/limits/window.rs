@@ -2,10 +2,9 @@
 
 use std::{thread::sleep, time::Duration};
 
-use crate::{
-    Figure,
-    support::{Load, Node, Proxy, Request, Stats},
-};
+use testkit::{Load, Node, Request, Stats};
+
+use crate::{Figure, Proxy};
 
 pub const SERVERS: usize = 16;
 pub const SERVICE_TIME: Duration = Duration::from_millis(4);

@@ -2,17 +2,16 @@
 
 use std::io;
 
-use crate::{
-    Bench, Verdict,
-    rig::{
-        cassandra::Cassandra,
-        dataset::{Dataset, Work},
-        milliseconds,
-        stretch::{Noise, Outcome, POINT_FLOOD, Stretch},
-        thousands,
-        warming::warm_up,
-    },
+use testkit::rig::{
+    cassandra::Cassandra,
+    dataset::{Dataset, Work},
+    milliseconds,
+    stretch::{Noise, Outcome, POINT_FLOOD, Stretch},
+    thousands,
+    warming::warm_up,
 };
+
+use crate::{Bench, Verdict};
 
 const SCANS: Noise = Noise { work: Work::Scans, connections: 4, in_flight: 16 };
 const BATCHES: Noise = Noise { work: Work::Batches, connections: 4, in_flight: 64 };

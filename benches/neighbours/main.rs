@@ -1,19 +1,13 @@
 //! `make bench-neighbours`: each kind of noisy neighbour on real Cassandra, and what the proxy costs without one.
 
 mod floods;
-#[path = "../load/mod.rs"]
-mod load;
 mod others;
 mod plot;
-#[path = "../rig/mod.rs"]
-mod rig;
 
 use std::{fs, io, path::PathBuf, process::ExitCode};
 
 use clap::Parser;
-use tokio_util::sync::CancellationToken;
-
-use crate::rig::{
+use testkit::rig::{
     Options,
     cassandra::Cassandra,
     dataset::Dataset,
@@ -21,6 +15,7 @@ use crate::rig::{
     stretch::{Outcome, Stretch},
     warming::warm_up,
 };
+use tokio_util::sync::CancellationToken;
 
 /// Runs a quiet tenant beside each kind of flood: directly, with Cassandra's own rate limiter, and through the
 /// proxy. Then compares the proxy with HAProxy, which must be on PATH.
@@ -53,7 +48,12 @@ type Verdict = (String, bool);
 impl Bench<'_> {
     fn start_proxy(&self, settings: &str) -> io::Result<Proxy> {
         let lines = [self.options.proxy_config.as_slice(), &[settings.to_owned()]].concat();
-        Proxy::start(self.dataset.node(), &proxy::parse_settings(&lines)?, self.cancel)
+        Proxy::start(
+            env!("CARGO_BIN_EXE_cql-throttle"),
+            self.dataset.node(),
+            &proxy::parse_settings(&lines)?,
+            self.cancel,
+        )
     }
 
     /// Runs the routes in turns, so that a machine whose speed drifts favours none, and pools each one's runs.

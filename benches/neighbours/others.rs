@@ -2,16 +2,15 @@
 
 use std::io;
 
-use crate::{
-    Bench, Verdict,
-    rig::{
-        dataset::{Tenant, Work},
-        milliseconds,
-        rival::Rival,
-        stretch::{Noise, POINT_FLOOD, Stretch},
-        thousands,
-    },
+use testkit::rig::{
+    dataset::{Tenant, Work},
+    milliseconds,
+    rival::Rival,
+    stretch::{Noise, POINT_FLOOD, Stretch},
+    thousands,
 };
+
+use crate::{Bench, Verdict};
 
 type Scenario = fn(&Bench<'_>) -> io::Result<Vec<Verdict>>;
 

@@ -1,9 +1,8 @@
 //! The floods' results as an SVG image: two panels of bars, with a group for each flood.
 
-use crate::{
-    floods::{DIRECT, LIMITER, Row},
-    rig::thousands,
-};
+use testkit::rig::thousands;
+
+use crate::floods::{DIRECT, LIMITER, Row};
 
 const WIDTH: f64 = 880.0;
 const TOP: f64 = 44.0;

@@ -2,10 +2,9 @@
 
 use std::collections::VecDeque;
 
-use super::{
-    limiter::{Decision, Limiter, MAX_WAIT, Request},
-    node::{MS, TIMEOUT},
-};
+use testkit::virtual_node::{MS, TIMEOUT};
+
+use super::limiter::{Decision, Limiter, MAX_WAIT, Request};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rule {

@@ -1,6 +1,6 @@
 //! What stands between the tenants of one proxy and the node.
 
-use super::node::{MS, Statement};
+use testkit::virtual_node::{MS, Statement};
 
 /// A request is refused once it has waited this long.
 pub const MAX_WAIT: u64 = 500 * MS;

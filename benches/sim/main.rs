@@ -3,7 +3,6 @@
 
 mod controls;
 mod limiter;
-mod node;
 mod ours;
 mod quota;
 mod record;

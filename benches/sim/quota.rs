@@ -10,9 +10,9 @@ use cql_throttle::{
     statement::Digest,
 };
 use fastrand::Rng;
+use testkit::virtual_node::{MS, SECOND};
 
 use super::{
-    node::{MS, SECOND},
     ours::identity,
     scenarios::{Figure, Setup, at_least, at_most},
     store::Store,

@@ -3,11 +3,9 @@
 use std::ops::Range;
 
 use hdrhistogram::Histogram;
+use testkit::virtual_node::{SECOND, Statement};
 
-use super::{
-    limiter::Request,
-    node::{SECOND, Statement},
-};
+use super::limiter::Request;
 
 /// The floor under the controller's target, which is allowed on top of each latency threshold.
 pub const FLOOR_MS: f64 = 4.0;

@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
+use testkit::virtual_node::{Fault, MS, SECOND, Statement, Work};
+
 use super::{
     controls::Rule,
-    node::{Fault, MS, SECOND, Statement, Work},
     record::{FLOOR_MS, Record},
     world::{Load, Plan, Source},
 };

@@ -4,11 +4,11 @@ use std::{cmp::Reverse, collections::BinaryHeap, mem, ops::Range, time::Duration
 
 use fastrand::Rng;
 use slab::Slab;
+use testkit::virtual_node::{Fault, MS, Node, SECOND, Statement, TIMEOUT, Work};
 
 use super::{
     controls::{Control, Rule},
     limiter::{Decision, Limiter, Request},
-    node::{Fault, MS, Node, SECOND, Statement, TIMEOUT, Work},
     ours::Ours,
     record::Record,
     store::Store,

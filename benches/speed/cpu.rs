@@ -2,11 +2,10 @@
 
 use std::{thread, time::Duration};
 
+use testkit::{fast::Dialect, fast::Node, figures::Figure};
+
 use crate::{
-    figures::Figure,
     load::Workload,
-    node::Node,
-    peer::Dialect,
     plot,
     routes::{Route, compare},
 };

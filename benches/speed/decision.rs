@@ -14,8 +14,7 @@ use cql_throttle::{
     policy::{Identity, Request},
     statement::Digest,
 };
-
-use crate::figures::Figure;
+use testkit::figures::Figure;
 
 /// As many as one read brings in the pipelined workload.
 const IN_A_TURN: usize = 32;

@@ -9,6 +9,7 @@ use std::{
 use bytes::{BufMut, Bytes};
 use cql_throttle::protocol::Opcode;
 use hdrhistogram::Histogram;
+use testkit::fast::{Dialect, Peer, put_long, put_short};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
@@ -16,8 +17,6 @@ use tokio::{
     task::JoinSet,
 };
 use tokio_rustls::TlsConnector;
-
-use crate::peer::{Dialect, Peer, put_long, put_short};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Workload {

@@ -2,31 +2,23 @@
 //!
 //! `cargo bench --bench speed [-- WORD...]` runs the scenarios whose names contain a WORD, or all of them.
 
-#![allow(clippy::disallowed_methods, reason = "the benchmark reads the clock and shares the tests' codec")]
-
-#[path = "../../integration/support/mod.rs"]
-mod support;
-
 mod cpu;
 mod decision;
-#[path = "../figures.rs"]
-mod figures;
 mod load;
 mod memory;
-mod node;
-mod peer;
 mod plot;
-#[path = "../rig/rival.rs"]
-mod rival;
 mod routes;
 
 use std::{env, fs, process::ExitCode};
 
-use self::{
-    figures::{Figure, Scenario},
-    load::Workload,
-    peer::Dialect,
+use testkit::{
+    fast::Dialect,
+    figures::{self, Figure, Scenario},
 };
+
+use self::load::Workload;
+
+testkit::proxy_at!(env!("CARGO_BIN_EXE_cql-throttle"));
 
 fn main() -> ExitCode {
     rlimit::increase_nofile_limit(u64::MAX).unwrap();

@@ -2,7 +2,9 @@
 
 use std::{thread::sleep, time::Duration};
 
-use crate::{figures::Figure, load::Workload, node::Node, routes::Route};
+use testkit::{fast::Node, figures::Figure};
+
+use crate::{load::Workload, routes::Route};
 
 const CONNECTIONS: usize = 8000;
 

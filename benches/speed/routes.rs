@@ -3,14 +3,13 @@
 use std::{env, fs, net::SocketAddr, sync::Arc, time::Duration};
 
 use tempfile::TempDir;
+use testkit::{Authority, fast::Node, rig::rival::Rival};
 use tokio_rustls::TlsConnector;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    Proxy,
     load::{Load, Outcome, Workload},
-    node::Node,
-    rival::Rival,
-    support::{Authority, Proxy},
 };
 
 /// Tenants, limits that never trip, and the window and metrics as they always are.

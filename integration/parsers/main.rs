@@ -1,15 +1,14 @@
 //! The fuzzer's checks on well-formed inputs and on seeded damage to them. `make fuzz` does the long search.
 
-#![allow(clippy::disallowed_methods, reason = "the checks make checksums of their own")]
-
-mod checks;
 mod examples;
 
 use std::{env, fs, path::Path};
 
+use testkit::parsers;
+
 #[test]
 fn every_parser_holds_up_to_damaged_examples() {
-    for (name, check) in checks::ALL {
+    for (name, check) in parsers::ALL {
         let mut rng = fastrand::Rng::with_seed(1);
         for example in examples::of(name) {
             check(&example);
@@ -29,7 +28,7 @@ fn every_parser_holds_up_to_damaged_examples() {
 #[ignore = "make fuzz runs it, to start each corpus"]
 fn write_corpus() {
     let root = env::var("CQL_THROTTLE_CORPUS").unwrap();
-    for (name, _) in checks::ALL {
+    for (name, _) in parsers::ALL {
         let folder = Path::new(&root).join(name);
         fs::create_dir_all(&folder).unwrap();
         for (number, example) in examples::of(name).iter().enumerate() {

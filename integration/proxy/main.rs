@@ -2,9 +2,6 @@
 
 #![allow(clippy::disallowed_methods, reason = "tests read the clock and use cassandra-protocol as an oracle")]
 
-#[path = "../support/mod.rs"]
-mod support;
-
 mod admin;
 mod bad_input;
 mod balancer;
@@ -48,6 +45,7 @@ mod schema_agreement;
 mod sidecar;
 mod status;
 mod stopping;
+mod support;
 mod temporary;
 mod tenants;
 mod timeouts;

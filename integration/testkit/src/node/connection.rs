@@ -16,7 +16,7 @@ use super::{
     servers::Job,
     statements::{self, Answer, Statement, error},
 };
-use crate::support::{
+use crate::{
     Compression, Dialect, Entry, Message, PASSWORD, Request, code,
     notation::Put,
     wire::{Decoder, Envelope, Framing, RESPONSE, flag, opcode},

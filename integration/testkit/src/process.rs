@@ -3,6 +3,7 @@
 use std::{
     fs,
     io::{BufRead, BufReader, Read, Write},
+    marker::PhantomData,
     net::{SocketAddr, TcpStream},
     path::PathBuf,
     process::{Child, Command, ExitStatus, Stdio},
@@ -16,21 +17,41 @@ use toml::{Table, Value};
 
 use super::{Client, DEADLINE, Labels, Login, Metrics, Node, await_eq, eventually, fresh_ip};
 
-pub fn binary() -> Command {
-    Command::new(env!("CARGO_BIN_EXE_cql-throttle"))
+/// Where the proxy's binary is. Cargo tells only the tests and benchmarks of the binary's own package.
+pub trait Binary {
+    const PATH: &str;
+}
+
+/// Declares the type `Proxy`, which runs the binary at this path.
+#[macro_export]
+macro_rules! proxy_at {
+    ($path:expr) => {
+        pub(crate) struct BuiltBinary;
+
+        impl $crate::Binary for BuiltBinary {
+            const PATH: &str = $path;
+        }
+
+        pub(crate) type Proxy = $crate::Proxy<BuiltBinary>;
+    };
 }
 
 /// Killed when dropped. If a test is failing by then, the log is printed.
-pub struct Proxy {
+pub struct Proxy<B> {
     pub listen: SocketAddr,
     pub admin: SocketAddr,
     process: Process,
     /// Holds `proxy.toml`.
     pub folder: Arc<TempDir>,
     nodes: Vec<String>,
+    binary: PhantomData<B>,
 }
 
-impl Proxy {
+impl<B: Binary> Proxy<B> {
+    pub fn binary() -> Command {
+        Command::new(B::PATH)
+    }
+
     #[track_caller]
     pub fn start(node: &Node, config: &str) -> Self {
         Self::with_contacts(&[node.address()], config)
@@ -53,7 +74,7 @@ impl Proxy {
         let nodes: Vec<_> = nodes.iter().map(ToString::to_string).collect();
         let file = folder.path().join("proxy.toml");
         fs::write(&file, complete(config, &nodes)).unwrap();
-        let mut command = binary();
+        let mut command = Self::binary();
         command.args(["run", "--config"]).arg(file).args(arguments).env("XDG_STATE_HOME", folder.path());
         Self { folder, nodes, ..Self::spawn(&mut command) }
     }
@@ -64,12 +85,15 @@ impl Proxy {
         let (file, ip) = (folder.path().join("proxy.toml"), fresh_ip());
         fs::write(&file, config).unwrap();
         let addresses = ["--listen", &format!("{ip}:9181"), "--admin", &format!("{ip}:9182")];
-        Self { folder, ..Self::spawn(binary().args(["quota-server", "--config"]).arg(file).args(addresses)) }
+        Self {
+            folder,
+            ..Self::spawn(Self::binary().args(["quota-server", "--config"]).arg(file).args(addresses))
+        }
     }
 
     /// Runs a command such as `usage` with this proxy's file, and gives the exit code, stdout and stderr.
     pub fn with_file(&self, arguments: &[&str]) -> (i32, String, String) {
-        run(binary()
+        run(Self::binary()
             .args(arguments)
             .arg("--config")
             .arg(self.file())
@@ -100,7 +124,8 @@ impl Proxy {
     /// Runs a command such as `status` against this proxy. It must succeed.
     #[track_caller]
     pub fn command(&self, arguments: &[&str]) -> String {
-        let (code, stdout, stderr) = run(binary().args(arguments).args(["--admin", &self.admin.to_string()]));
+        let (code, stdout, stderr) =
+            run(Self::binary().args(arguments).args(["--admin", &self.admin.to_string()]));
         assert_eq!(code, 0, "{stdout}{stderr}");
         stdout
     }
@@ -132,6 +157,7 @@ impl Proxy {
             process,
             folder: folder.into(),
             nodes: vec![],
+            binary: PhantomData,
         }
     }
 

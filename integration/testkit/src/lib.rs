@@ -1,20 +1,27 @@
-//! A raw client, a mock node and a handle on the real binary, shared by the `proxy` tests and the `limits`
-//! benchmark. Nothing here uses the crate's own protocol code, so a mistake there cannot cancel itself out.
-
-#![allow(dead_code, unused_imports, reason = "the tests and the benchmark each use a part")]
+//! What the tests and the benchmarks share. docs/testing.md says which part to use for what.
+//!
+//! The strict [`Client`] and the faithful [`Node`] use none of the proxy's protocol code, so a mistake there cannot
+//! cancel itself out.
 
 mod client;
+mod client_load;
 mod collector;
-mod load;
+pub mod fast;
+pub mod figures;
+pub mod load;
 mod metrics;
 mod node;
 mod notation;
+#[cfg(feature = "fleet")]
+pub mod parsers;
 mod process;
 mod reply;
 mod request;
+pub mod rig;
 mod ring;
 mod servers;
 mod tls;
+pub mod virtual_node;
 pub mod wire;
 
 use std::{
@@ -27,12 +34,12 @@ use std::{
 
 pub use self::{
     client::{Client, Login, PASSWORD, Receiver, Sender},
+    client_load::{ALL_STREAMS, Load},
     collector::Collector,
-    load::{ALL_STREAMS, Load},
     metrics::{Labels, Metrics},
     node::{Executed, Member, Node, Product, Stats},
     notation::ip_octets,
-    process::{Proxy, binary, run, signal},
+    process::{Binary, Proxy, run, signal},
     reply::{Reply, Rows, code},
     request::{Entry, HEAVY, Message, READ, Request, noise},
     ring::Ring,

@@ -14,7 +14,7 @@ use super::{await_eq, eventually, fresh_ip, run, signal};
 /// A program that is fetched if it is not on the `PATH`.
 pub fn tool(name: &str) -> Command {
     let (code, path, complaint) =
-        run(Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/integration/cluster/tool.sh")).arg(name));
+        run(Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../cluster/tool.sh")).arg(name));
     assert_eq!(code, 0, "{complaint}");
     Command::new(path.trim())
 }

@@ -1,9 +1,5 @@
 //! The load generator against a scripted server: the benchmarks' figures are only as good as its counting.
 
-#[allow(dead_code, unused_imports, reason = "the rest is for setting up a real node")]
-#[path = "mod.rs"]
-mod load;
-
 use std::{
     collections::HashSet,
     io::{Read, Write},
@@ -16,8 +12,9 @@ use cassandra_protocol::{
     compression::Compression,
     frame::{Envelope, Opcode},
 };
-use load::{Flood, Login, Paced, Schedule, Statement};
 use tokio_util::sync::CancellationToken;
+
+use super::{Flood, Login, Paced, Schedule, Statement};
 
 const VOID: (Opcode, &[u8]) = (Opcode::Result, b"\0\0\0\x01");
 const OVERLOADED: (Opcode, &[u8]) = (Opcode::Error, b"\0\0\x10\x01\0\x04busy");

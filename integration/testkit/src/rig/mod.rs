@@ -2,8 +2,6 @@
 //!
 //! Whatever these start or create is undone by `Drop`, so every way out cleans up.
 
-#![allow(dead_code, reason = "each benchmark uses a part")]
-
 pub mod cassandra;
 pub mod dataset;
 pub mod proxy;

@@ -1,7 +1,5 @@
 //! Other proxies to compare with: HAProxy in TCP mode, which is what any proxy costs, and Shotover.
 
-#![allow(dead_code, reason = "each benchmark uses a part")]
-
 use std::{
     ffi::OsStr,
     fs, io,

@@ -7,6 +7,8 @@ mod connection;
 mod flood;
 mod mix;
 mod paced;
+#[cfg(test)]
+mod tests;
 mod wire;
 
 use std::{

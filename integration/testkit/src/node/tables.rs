@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use bytes::BufMut;
 
 use super::{Member, Product, Settings};
-use crate::support::notation::{Put, ip_octets};
+use crate::notation::{Put, ip_octets};
 
 #[derive(Clone, Copy)]
 pub enum Type {

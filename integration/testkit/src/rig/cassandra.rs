@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 use super::poll;
 use crate::load::Login;
 
-const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/integration/cluster/cassandra.sh");
+const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../cluster/cassandra.sh");
 
 /// As Cassandra's own start script sets the collector. With the JVM's defaults, pauses are several times longer.
 const JVM_OPTIONS: &str = "-XX:+AlwaysPreTouch -XX:+PerfDisableSharedMem -XX:+ParallelRefProcEnabled \
@@ -37,7 +37,7 @@ impl Cassandra {
         let address = format!("{subnet}.1:9042");
         eprintln!("Starting Cassandra 5.0 at {address}");
         // Always the same, so that the script stops a node that a killed run left behind.
-        let folder = format!("{}/cassandra-{subnet}", env!("CARGO_TARGET_TMPDIR"));
+        let folder = env::current_exe()?.with_file_name(format!("cassandra-{subnet}")).display().to_string();
         let mut script = Command::new(SCRIPT);
         script.args(["start", &folder, "--version", "5.0", "--subnet", subnet]);
         script.args(settings.iter().flat_map(|setting| ["--set", setting]));

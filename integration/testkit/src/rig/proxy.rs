@@ -42,10 +42,15 @@ fn config_file(mut settings: toml::Table, node: &str) -> String {
 }
 
 impl Proxy {
-    pub fn start(node: &str, settings: &toml::Table, cancel: &CancellationToken) -> io::Result<Self> {
+    pub fn start(
+        binary: &str,
+        node: &str,
+        settings: &toml::Table,
+        cancel: &CancellationToken,
+    ) -> io::Result<Self> {
         let folder = TempDir::new()?;
         let (config, log) = (folder.path().join("proxy.toml"), folder.path().join(LOG));
-        let mut command = Command::new(env!("CARGO_BIN_EXE_cql-throttle"));
+        let mut command = Command::new(binary);
         if settings.is_empty() {
             command.args(["run", "--node", node, "--listen", ANY_PORT, "--admin", ANY_PORT]);
         } else {

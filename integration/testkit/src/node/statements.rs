@@ -8,7 +8,7 @@ use super::{
     Settings,
     tables::{Table, Type},
 };
-use crate::support::{
+use crate::{
     Request, code, noise,
     notation::Put,
     request::{HEAVY, METADATA_ID, READ_OF_SIZE},

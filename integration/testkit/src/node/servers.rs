@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::connection::Outbox;
-use crate::support::wire::Envelope;
+use crate::wire::Envelope;
 
 pub struct Job {
     /// The length of the request's body.

@@ -17,7 +17,7 @@ use tokio::{
     runtime::{Builder, Runtime},
 };
 
-use crate::peer::{Dialect, Peer, put_long, put_short};
+use super::peer::{Dialect, Peer, put_long, put_short};
 
 /// Statements that are answered with 1 MiB, with a type nested 100,000 deep, and by closing the connection.
 pub const LARGE_ANSWER: &str = "SELECT large";

@@ -1,7 +1,5 @@
 //! Measured figures with their targets, and the table that a benchmark prints of them.
 
-#![allow(dead_code, reason = "each benchmark uses a part")]
-
 use std::{env, process::ExitCode};
 
 pub struct Figure {

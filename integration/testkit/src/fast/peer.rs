@@ -1,7 +1,5 @@
 //! One end of a connection, for a load and a node that must cost far less than what stands between them.
 
-#![allow(dead_code, reason = "each benchmark uses a part")]
-
 use std::io;
 
 use bytes::{BufMut, Bytes, BytesMut};

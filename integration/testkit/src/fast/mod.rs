@@ -1,0 +1,9 @@
+//! A node and a connection that cost far less than the proxy between them. They use the proxy's own codec.
+
+mod node;
+mod peer;
+
+pub use self::{
+    node::{HANG_UP, LARGE_ANSWER, NESTED_TYPE, Node},
+    peer::{Dialect, Peer, put_long, put_short},
+};
