@@ -20,6 +20,8 @@ pub mod admission;
 pub mod cli;
 #[doc(hidden)]
 pub mod config;
+#[doc(hidden)]
+pub mod control;
 #[cfg(feature = "fleet")]
 #[doc(hidden)]
 pub mod fleet;

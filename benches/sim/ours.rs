@@ -14,6 +14,7 @@ use std::{
 use cql_throttle::{
     admission::{Admission, Answer, ConnectionHandle, Mail, Permit, Signal, Verdict, fleet},
     config::Config,
+    control::Profile,
     moment::Moment,
     policy::{self, Identity},
     statement::Digest,
@@ -80,7 +81,8 @@ impl Ours {
         for (tenant, weight) in weights.iter().enumerate() {
             text += &format!("[[tenants]]\nname = 't{tenant}'\nweight = {weight}\n");
         }
-        let mut admission = Admission::new(Config::parse(&text, "sim").unwrap().policy, true, seed);
+        let mut admission =
+            Admission::new(Config::parse(&text, "sim").unwrap().policy, Profile::SIDECAR, seed);
         admission.set_wall_clock(clock, Moment::START);
         let clients = (0..weights.len()).map(|tenant| {
             let has_mail = Arc::<Flag>::default();

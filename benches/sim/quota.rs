@@ -5,6 +5,7 @@ use std::{ops::Range, task::Waker};
 use cql_throttle::{
     admission::{Admission, Answer, Signal, Verdict},
     config::Config,
+    control::Profile,
     moment::Moment,
     policy::Request,
     statement::Digest,
@@ -67,8 +68,9 @@ impl Setup {
                 0,
             )
         };
-        let mut proxies: Vec<_> =
-            (0..self.proxies).map(|_| join(Admission::new(policy.clone(), true, rng.u64(..)))).collect();
+        let mut proxies: Vec<_> = (0..self.proxies)
+            .map(|_| join(Admission::new(policy.clone(), Profile::SIDECAR, rng.u64(..))))
+            .collect();
         proxies.iter_mut().for_each(|(.., phase)| *phase = rng.u64(..100));
         let ranks = (1..=self.proxies)
             .scan(0.0, |sum, rank| Some(*sum + 1.0 / rank as f64).inspect(|next| *sum = *next));

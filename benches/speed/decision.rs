@@ -10,6 +10,7 @@ use std::{
 use cql_throttle::{
     admission::{Admission, Answer, Ask, Signal, Verdict},
     config::Config,
+    control::Profile,
     moment::Moment,
     policy::{Identity, Request},
     statement::Digest,
@@ -27,7 +28,7 @@ fn time(tenants: usize, together: bool) -> [f64; 2] {
     let config =
         Config::parse(&format!("cassandra.nodes = 'db'\nglobal = {limits}\ndefaults = {limits}"), "bench")
             .unwrap();
-    let mut admission = Admission::new(config.policy, false, 1);
+    let mut admission = Admission::new(config.policy, Profile::SHARED, 1);
     let members = (0..tenants).map(|tenant| {
         let identity = Identity {
             user: Some(tenant.to_string()),

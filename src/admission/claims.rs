@@ -21,7 +21,7 @@ use crate::{
 
 impl Claim {
     pub(super) fn charge(&self, bytes: u64) -> Charge {
-        Charge { tokens: self.tokens, bytes, cost: 0 }
+        Charge { tokens: self.tokens, bytes, ..Charge::NONE }
     }
 }
 

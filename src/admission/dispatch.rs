@@ -141,7 +141,7 @@ impl Admission {
             match check {
                 Ok(()) => stage = self.pass(head, stage, tag, charge, now),
                 Err(cause) if stage == Stage::Global && !self.may_wait_for_global(id, charge) => {
-                    self.free_seat(key.node);
+                    self.free_seat(key.node, charge);
                     self.flows[id].head = None;
                     self.refuse_ticket(head, cause.into(), now);
                     stage = Stage::Tenant;
@@ -215,15 +215,14 @@ impl Admission {
     fn take_seat(&mut self, flow: FlowId, tag: Tag, charge: Charge, now: Moment) {
         let flow = &self.flows[flow];
         let node = &mut self.nodes[flow.key.node];
-        node.seats += 1;
-        node.window.note_sent(now);
+        node.take_seats(1, charge, now);
         node.line.serve(tag);
         let finish = &mut self.shares[flow.share].finish[flow.priority];
         *finish = tag.max(*finish) + flow.weight.stride(charge.cost);
     }
 
-    fn free_seat(&mut self, node: NodeId) {
-        self.nodes[node].seats -= 1;
+    fn free_seat(&mut self, node: NodeId, charge: Charge) {
+        self.nodes[node].free_seat(charge);
         self.recheck(Recheck::Node(node));
     }
 
@@ -246,7 +245,7 @@ impl Admission {
             charge,
             arrived: now,
             sent: now,
-            depth: node.seats,
+            depth: node.flight().requests,
             flow: id,
             held_back: false,
             passed_line: false,
@@ -266,10 +265,10 @@ impl Admission {
 
     /// Takes a flow out of its line, because its head will not be sent.
     pub(super) fn withdraw_head(&mut self, flow: FlowId) {
-        if self.step_out(flow) == Some(Stage::Global) {
-            self.free_seat(self.flows[flow].key.node);
+        let paid = self.flows[flow].head.take().and_then(|head| self.tickets[head].paid);
+        if let (Some(Stage::Global), Some(charge)) = (self.step_out(flow), paid) {
+            self.free_seat(self.flows[flow].key.node, charge);
         }
-        self.flows[flow].head = None;
         self.recheck(Recheck::Flow(flow));
     }
 
@@ -287,10 +286,7 @@ impl Admission {
         let flow = &self.flows[flow];
         let (head, serial) = (flow.head?, self.tenants[flow.key.tenant].serial);
         let ticket = &self.tickets[head];
-        Some((
-            head,
-            ticket.paid.unwrap_or_else(|| self.nodes[flow.key.node].shapes.charge(serial, &ticket.demand)),
-        ))
+        Some((head, ticket.paid.unwrap_or_else(|| self.nodes[flow.key.node].charge(serial, &ticket.demand))))
     }
 
     /// The oldest ticket, unless the last one's connection has another and its run is not over.

@@ -41,7 +41,7 @@ impl Turn<'_> {
                 Some(last) if (last.shape, last.statements) == (ask.shape, ask.statements) => {
                     Charge { bytes: last.charge.bytes - last.bytes + ask.bytes, ..last.charge }
                 }
-                _ => node.shapes.charge_for(tenant.serial, ask.shape, ask.statements, ask.bytes),
+                _ => node.charge_for(tenant.serial, ask.shape, ask.statements, ask.bytes),
             };
             (total, last) = (total.plus(ask.charge), Some(*ask));
         }
@@ -49,7 +49,7 @@ impl Turn<'_> {
         tenant.ramp(now);
         if !(tenant.gate.has_room(count, total, now)
             && global.has_room(count, total, now)
-            && node.has_room(count, now))
+            && node.has_room(count, total, now))
         {
             return false;
         }
@@ -78,8 +78,9 @@ impl Turn<'_> {
         ] {
             *sum += u64::from(count);
         }
-        for ask in asks {
-            node.seats += 1;
+        let before = node.flight().requests;
+        node.take_seats(count, total, now);
+        for (depth, ask) in (before + 1..).zip(asks) {
             let permit = Permit {
                 shape: ask.shape,
                 bytes: ask.bytes,
@@ -87,7 +88,7 @@ impl Turn<'_> {
                 charge: ask.charge,
                 arrived: now,
                 sent: now,
-                depth: node.seats,
+                depth,
                 flow: id,
                 held_back: false,
                 passed_line: false,
@@ -133,6 +134,7 @@ mod tests {
     use crate::{
         admission::{Answer, Signal, Verdict},
         config::Config,
+        control::Profile,
         moment::Moment,
         policy::{Identity, Request},
     };
@@ -143,7 +145,7 @@ mod tests {
     /// Also gives how many reads were passed as one, and how many refused as one.
     fn play(limits: &str, seed: u64, express: bool) -> (Record, [usize; 2]) {
         let text = format!("cassandra.nodes = 'db'\ndefaults.on_limit = 'reject'\n{limits}");
-        let mut admission = Admission::new(Config::parse(&text, "test").unwrap().policy, false, 1);
+        let mut admission = Admission::new(Config::parse(&text, "test").unwrap().policy, Profile::SHARED, 1);
         let identity = Identity {
             user: None,
             application: None,

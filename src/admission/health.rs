@@ -1,9 +1,8 @@
-//! What answers and dials say about a node, and who is told: its window, its shapes and the breakers.
+//! What answers and dials say about a node, and who is told: its window, its costs and the breakers.
 
-use super::{
-    Admission, BreakerState, Permit, RouteId, breaker::Guarded, flow::Flow, shapes::Timing, window::Sample,
-};
+use super::{Admission, BreakerState, Permit, RouteId, breaker::Guarded, flow::Flow};
 use crate::{
+    control::{Sample, Timing},
     moment::Moment,
     policy::{Exceeded, Priority},
     statement::Digest,
@@ -111,27 +110,23 @@ impl Admission {
             tenant.times.record(now - permit.arrived, count);
         }
 
-        let least = match signal {
-            Signal::Result | Signal::Backpressure => node.shapes.learn(
+        let baseline = match signal {
+            Signal::Result | Signal::Backpressure => node.costs.learn(
                 key,
                 ended.iter().map(|(_, answer)| answer.bytes),
-                Timing {
-                    sent: permit.sent,
-                    latency,
-                    depth: permit.depth.max(node.seats + 1),
-                    calm: node.window.is_calm(),
-                },
+                Timing { sent: permit.sent, latency, depth: permit.depth.max(node.flight().requests + 1) },
+                node.controller.phase(permit.sent),
             ),
-            Signal::Timeout => node.shapes.learn_of_timeout(key, permit.sent, latency),
+            Signal::Timeout => node.costs.learn_of_timeout(key, permit.sent, latency),
             _ => None,
         };
-        let distress = match signal {
+        let overloaded = match signal {
             Signal::Backpressure | Signal::Overloaded => true,
             // While another tenant is served well, it is this one's queries that are slow.
             Signal::Timeout => !node.serves_others_than(tenant.serial, now),
             _ => false,
         };
-        if distress || signal == Signal::Result {
+        if overloaded || signal == Signal::Result {
             let share = tenant.gate.meter.lease.as_ref().map_or(1.0, |lease| lease.weight_share());
             let weight = share * weight.get() as f64 / Priority::Normal.weight() as f64;
             let sample = Sample {
@@ -139,12 +134,12 @@ impl Admission {
                 sent: permit.sent,
                 depth: ended.last().map_or(permit.depth, |(last, _)| last.depth.midpoint(permit.depth)),
                 latency,
-                least,
+                baseline,
                 weight,
                 held_back: permit.held_back,
-                distress,
+                overloaded,
             };
-            node.observe(sample, self.epoch, now);
+            node.observe(&sample, self.epoch, now);
         }
 
         let failed = matches!(signal, Signal::Timeout | Signal::Unavailable | Signal::Lost);

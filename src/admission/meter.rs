@@ -21,16 +21,19 @@ pub(super) struct Charge {
     pub bytes: u64,
     /// The nanoseconds that its statement takes on an unloaded node.
     pub cost: u64,
+    /// What it takes of its node's window.
+    pub size: u64,
 }
 
 impl Charge {
-    pub const NONE: Self = Self { tokens: 0, bytes: 0, cost: 0 };
+    pub const NONE: Self = Self { tokens: 0, bytes: 0, cost: 0, size: 0 };
 
     pub fn plus(self, other: Self) -> Self {
         Self {
             tokens: self.tokens.saturating_add(other.tokens),
             bytes: self.bytes + other.bytes,
             cost: self.cost.saturating_add(other.cost),
+            size: self.size + other.size,
         }
     }
 }

@@ -34,14 +34,12 @@ mod revise;
 mod room;
 mod roster;
 mod route;
-mod shapes;
 mod tables;
 mod temporary;
 mod tenant;
 mod ticket;
 mod turn;
 mod waiting;
-mod window;
 
 use std::{
     sync::{Arc, atomic::AtomicU64},
@@ -78,6 +76,7 @@ pub use self::{
     turn::{Mail, Permit, Turn, Verdict},
 };
 use crate::{
+    control::Profile,
     hashing::{HashMap, RandomState},
     moment::Moment,
     policy::{ByPriority, Limit, Limits, Policy, Priority, Scope},
@@ -127,8 +126,7 @@ pub struct Admission {
     /// Counts the changes of policy. Connections read the published count without the lock.
     revision: u64,
     published: Arc<AtomicU64>,
-    /// Whether other proxies, with tenants of their own, must be expected at every node.
-    is_sidecar: bool,
+    profile: Profile,
     global: Gate,
     classes: ByPriority<Queue>,
     spares: GlobalSpares,
@@ -161,10 +159,10 @@ pub struct Admission {
 
 impl Admission {
     /// `seed` spreads the requests of proxies that would otherwise keep in step.
-    pub fn new(policy: Policy, is_sidecar: bool, seed: u64) -> Self {
+    pub fn new(policy: Policy, profile: Profile, seed: u64) -> Self {
         let class = |priority| Budget::count(Limit::Queue(Scope::Priority(priority)), None);
         let mut admission = Self {
-            is_sidecar,
+            profile,
             global: Gate::new(Scope::Global, &Limits::NONE),
             classes: Priority::ALL.map(class).map(Queue::of_requests),
             spares: GlobalSpares::default(),

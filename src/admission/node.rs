@@ -7,13 +7,14 @@ use super::{
     breaker::Breaker,
     flow::Flow,
     line::{Line, Tag},
+    meter::Charge,
     report::Samples,
-    shapes::Shapes,
-    window::{Asked, Sample, Window},
 };
 use crate::{
+    control::{Controller, CostModel, Flight, Profile, Sample, Usage, Wait},
     moment::Moment,
-    policy::{Exceeded, KeyId, Limit, Policy, Priority, Setting},
+    policy::{Exceeded, KeyId, Limit, Policy, Priority, Request, Setting},
+    statement::Digest,
 };
 
 /// How long after its last request a sender still counts as using the node.
@@ -59,7 +60,7 @@ pub(super) struct Node {
     pub last_left: Moment,
     pub line: Line,
     /// Requests in flight, and heads of flows that hold a seat while they wait for a global limit.
-    pub seats: u32,
+    flight: Flight,
     /// Those of them that were let past a full window.
     pub passing: u32,
     pub in_flight: u64,
@@ -69,8 +70,8 @@ pub(super) struct Node {
     pub fresh_refusals: u64,
     pub signals: BTreeMap<Signal, u64>,
     pub latencies: Samples,
-    pub window: Window,
-    pub shapes: Shapes,
+    pub controller: Box<dyn Controller>,
+    pub costs: CostModel,
     pub breaker: Breaker,
     recovered: Option<Moment>,
     recovery: Duration,
@@ -82,13 +83,13 @@ pub(super) struct Node {
 }
 
 impl Node {
-    pub fn new(name: Arc<str>, policy: &Policy, is_sidecar: bool, rng: fastrand::Rng) -> Self {
+    pub fn new(name: Arc<str>, policy: &Policy, profile: Profile, rng: fastrand::Rng) -> Self {
         Self {
             name,
             routes: 0,
             last_left: Moment::START,
             line: Line::default(),
-            seats: 0,
+            flight: Flight::default(),
             passing: 0,
             in_flight: 0,
             queued: 0,
@@ -96,8 +97,8 @@ impl Node {
             fresh_refusals: 0,
             signals: BTreeMap::new(),
             latencies: Samples::default(),
-            window: Window::new(policy.enforced_adaptive(), is_sidecar, rng),
-            shapes: Shapes::new(policy.adaptive.allowed_delay, is_sidecar),
+            controller: profile.controller(policy.enforced_adaptive(), rng),
+            costs: CostModel::new(policy.adaptive.allowed_delay, profile),
             breaker: Breaker::new(policy.enforced_breaker()),
             recovered: None,
             allowed_delay: policy.adaptive.allowed_delay,
@@ -109,12 +110,42 @@ impl Node {
     }
 
     /// A window whose settings have changed starts open again.
-    pub fn update(&mut self, policy: &Policy, is_sidecar: bool, now: Moment) {
-        self.window.update(policy.enforced_adaptive());
-        self.shapes.update(policy.adaptive.allowed_delay, is_sidecar);
+    pub fn update(&mut self, policy: &Policy, now: Moment) {
+        self.controller.update(policy.enforced_adaptive());
+        self.costs.update(policy.adaptive.allowed_delay);
         self.breaker.update(policy.enforced_breaker(), now);
         (self.allowed_delay, self.recovery) = (policy.adaptive.allowed_delay, policy.breaker.ramp_up);
         self.recovered = self.recovered.filter(|_| policy.enforced_breaker().enabled);
+    }
+
+    pub fn charge(&mut self, serial: u64, request: &Request) -> Charge {
+        self.charge_for(serial, request.shape, request.statements, request.bytes)
+    }
+
+    #[inline]
+    pub fn charge_for(&mut self, serial: u64, shape: Digest, statements: u32, bytes: u64) -> Charge {
+        let estimate = self.costs.estimate(serial, shape, statements);
+        Charge {
+            tokens: statements,
+            bytes: bytes + estimate.answer_bytes,
+            cost: estimate.cost,
+            size: self.controller.size_of(&estimate),
+        }
+    }
+
+    pub fn flight(&self) -> Flight {
+        self.flight
+    }
+
+    pub fn take_seats(&mut self, count: u32, total: Charge, now: Moment) {
+        let sent = Flight { requests: count, size: total.size };
+        self.flight = self.flight.plus(sent);
+        self.controller.on_sent(now, sent);
+    }
+
+    /// `charge` must be the one with which the seat was taken.
+    pub fn free_seat(&mut self, charge: Charge) {
+        self.flight = self.flight.minus(Flight::one(charge.size));
     }
 
     pub fn note_offered(&mut self, count: u64, sender: Sender, now: Moment) {
@@ -135,15 +166,17 @@ impl Node {
         latest.or(self.served.other).is_some_and(|at| now - at < SERVED_FOR)
     }
 
-    pub fn observe(&mut self, sample: Sample, epoch: Duration, now: Moment) {
+    pub fn observe(&mut self, sample: &Sample, epoch: Duration, now: Moment) {
         let shared = self.senders.other.is_some_and(|at| now - at < ACTIVE_FOR);
-        let asked = Asked {
+        let usage = Usage {
+            flight: self.flight,
             shared,
             offered: self.offered,
             sent: self.requests,
             backlog: self.queued + self.in_flight,
+            epoch,
         };
-        self.window.observe(sample, asked, epoch, now);
+        self.controller.on_answer(now, sample, &usage);
     }
 
     pub fn recover(&mut self, now: Moment) {
@@ -156,7 +189,7 @@ impl Node {
         let Some(since) = self.recovered else { return Ok(()) };
         let (first, last) = RECOVERY;
         let allowed = (first * (last / first).powf((now - since).div_duration_f64(self.recovery))) as u32;
-        if self.seats < allowed {
+        if self.flight.requests < allowed {
             return Ok(());
         }
         let retry_after = Some((self.recovery / RECOVERY_STEPS).max(Duration::from_millis(1)));
@@ -165,16 +198,20 @@ impl Node {
 
     /// Whether so many may have seats at once.
     #[inline]
-    pub fn has_room(&self, count: u32, now: Moment) -> bool {
+    pub fn has_room(&self, count: u32, total: Charge, now: Moment) -> bool {
         self.recovered.is_none()
             && self.line.waits_for().is_none()
-            && self.window.has_room(self.seats + count, now)
+            && self.controller.has_room(now, self.flight.plus(Flight { requests: count, size: total.size }))
     }
 
     /// Whether the first in line may have a seat.
     pub fn check_seat(&mut self, now: Moment) -> Result<(), Exceeded> {
         self.check_recovery(now)?;
-        self.window.check(self.seats, now)
+        self.controller.check(now, self.flight).map_err(|Wait { window, retry_after }| Exceeded {
+            limit: Limit::NodeWindow,
+            setting: Setting::Count(window),
+            retry_after,
+        })
     }
 
     /// Whether a request that is not yet in line may have a seat, which it may not ahead of those that are.
@@ -189,7 +226,7 @@ impl Node {
         let is_slight = flow.in_flight < SLIGHT
             && Duration::from_nanos(cost) * (flow.in_flight + 1) <= self.allowed_delay;
         let passes = (is_slight || self.line.owes(finish))
-            && self.passing < PASSING.max(self.seats / 4)
+            && self.passing < PASSING.max(self.flight.requests / 4)
             && self.check_recovery(now).is_ok();
         self.passing += u32::from(passes);
         passes

@@ -168,7 +168,7 @@ mod tests {
         let limits =
             Limits { rate: Some(RateLimit { rate, strategy: Strategy::LeakyBucket }), ..Limits::default() };
         let (mut pens, mut passed, mut most) = (Pens::new(1000), 0, 0);
-        let charge = Charge { tokens: 1, bytes: 0, cost: 0 };
+        let charge = Charge { tokens: 1, ..Charge::NONE };
         for step in 0..100_000 {
             let (key, now) = (if step % 10 == 0 { 0 } else { step }, Moment(step * 1000));
             let pen = pens.open(key, FIRST_SHARED, || Meter::new(Scope::Each, &limits), now);

@@ -163,7 +163,7 @@ impl Admission {
             requests: node.requests,
             in_flight: node.in_flight,
             queued: node.queued,
-            window: node.window.size(),
+            window: node.controller.window(),
             breaker: worst
                 .get(&NodeId(id))
                 .map_or(node.breaker.state(), |state| node.breaker.state().max(*state)),

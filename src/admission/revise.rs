@@ -76,7 +76,7 @@ impl Admission {
             self.classes[priority].requests.set_max(max);
         }
         for (id, node) in &mut self.nodes {
-            node.update(policy, self.is_sidecar, now);
+            node.update(policy, now);
             self.rechecks.push(Recheck::Node(NodeId(id)));
         }
         for (id, route) in &mut self.routes {

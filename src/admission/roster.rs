@@ -29,7 +29,7 @@ impl Admission {
         });
         for id in idle.map(|(id, _)| id).collect::<Vec<_>>() {
             let Tenant { name, serial, is_twin, counters, .. } = self.tenants.remove(id);
-            self.nodes.iter_mut().for_each(|(_, node)| node.shapes.forget_tenant(serial));
+            self.nodes.iter_mut().for_each(|(_, node)| node.costs.forget_tenant(serial));
             self.alarms.cancel(Alarm::Tenant(TenantId(id)));
             self.tenant_ids[usize::from(is_twin)].remove(&name);
             // The two are reported as one, whose counters must not fall.
@@ -53,7 +53,7 @@ impl Admission {
 
     pub(super) fn node_named(&mut self, name: &str) -> NodeId {
         *self.node_ids.entry(name.into()).or_insert_with_key(|name| {
-            let node = Node::new(Arc::clone(name), &self.edition.policy, self.is_sidecar, self.rng.fork());
+            let node = Node::new(Arc::clone(name), &self.edition.policy, self.profile, self.rng.fork());
             NodeId(self.nodes.insert(node))
         })
     }

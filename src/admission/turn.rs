@@ -117,7 +117,7 @@ impl Turn<'_> {
             tenant.counters.in_flight -= 1;
             tenant.counters.bytes_in_flight -= permit.charge.bytes;
             flow.in_flight -= 1;
-            node.seats -= 1;
+            node.free_seat(permit.charge);
             node.in_flight -= 1;
             node.passing -= u32::from(permit.passed_line);
         }
@@ -176,7 +176,7 @@ impl Turn<'_> {
         let flow = &flows[flow_id];
         node.note_offered(1, (tenant.serial, priority, demand.customer()), now);
         tenant.ramp(now);
-        let charge = node.shapes.charge(tenant.serial, &demand);
+        let charge = node.charge(tenant.serial, &demand);
         let tenant_check = tenant.gate.check(charge, now);
         if self.key.on_limit == OnLimit::Reject {
             tenant_check?;
@@ -184,7 +184,7 @@ impl Turn<'_> {
         global.meter.want(charge.tokens);
         let global_check = global.check(charge, now);
         if pen.is_none() && flow.is_empty() && tenant_check.is_ok() && global_check.is_ok() {
-            let in_turn = node.has_room(1, now) || node.check_in_turn(now).is_ok();
+            let in_turn = node.has_room(1, charge, now) || node.check_in_turn(now).is_ok();
             if in_turn || node.let_pass(flow, shares[flow.share].finish[priority], charge.cost, now) {
                 self.accept(&mut demand);
                 let permit = self.admission.pass_at_once(flow_id, demand, charge, now);

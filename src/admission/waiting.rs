@@ -68,7 +68,7 @@ impl Admission {
         let flow = &mut self.flows[ticket.flow];
         if flow.key.on_limit == OnLimit::Reject {
             let tenant = &mut self.tenants[flow.key.tenant];
-            let charge = self.nodes[flow.key.node].shapes.charge(tenant.serial, &ticket.demand);
+            let charge = self.nodes[flow.key.node].charge(tenant.serial, &ticket.demand);
             if let Err(exceeded) = tenant.gate.check(charge, now) {
                 return self.refuse_ticket(id, exceeded.into(), now);
             }

@@ -7,6 +7,7 @@ use parking_lot::{Mutex, RwLock};
 use super::{StopPlan, samples::Sampler, timeouts::Timeouts};
 use crate::{
     admission::{Admission, Reloaded},
+    control::Profile,
     moment::Moment,
     policy::Policy,
     resources::{logins::Logins, memory::Pool},
@@ -35,7 +36,8 @@ impl Context {
     pub fn new(policy: Policy, topology: Settings, timeouts: Timeouts, seed: u64) -> Self {
         let logins = Logins::default();
         logins.set_max_in_flight(policy.max_logins_in_flight);
-        let admission = Admission::new(policy, topology.mode == Mode::Sidecar, seed);
+        let profile = if topology.mode == Mode::Sidecar { Profile::SIDECAR } else { Profile::SHARED };
+        let admission = Admission::new(policy, profile, seed);
         Self {
             memory: admission.memory(),
             logins,

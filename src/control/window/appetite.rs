@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::{REOPEN_AFTER, round::Means};
-use crate::moment::Moment;
+use crate::{control::Usage, moment::Moment};
 
 /// A modest sidecar would have under one request in flight on an idle node, if each took at least so many seconds.
 const QUICKEST: f64 = 1.0 / 800.0;
@@ -22,19 +22,6 @@ const STANDING: (f64, Duration) = (0.1, Duration::from_secs(1));
 /// want more than the node has. They would starve the rest, so each gives up its claim.
 const CROWDED: (f64, Duration) = (1.15, Duration::from_secs(6));
 
-/// What a node's clients have asked of it.
-#[derive(Clone, Copy, Debug)]
-pub struct Asked {
-    /// Whether more than one sender uses it.
-    pub shared: bool,
-    /// All requests so far, the refused ones too.
-    pub offered: u64,
-    /// Those that went to the node.
-    pub sent: u64,
-    /// Those that wait or are in flight now.
-    pub backlog: u64,
-}
-
 #[derive(Debug, Default)]
 pub(super) struct Appetite {
     /// Requests a second.
@@ -42,7 +29,7 @@ pub(super) struct Appetite {
     sent: f64,
     backlog_growth: f64,
     /// When the last round ended, and the counts then.
-    counted: Option<(Moment, Asked)>,
+    counted: Option<(Moment, Usage)>,
     /// For how long its backlog has been steady without overflowing.
     stood: Duration,
     /// How much longer the node has been crowded than not.
@@ -54,13 +41,13 @@ pub(super) struct Appetite {
 impl Appetite {
     /// Ends a round in which a modest sidecar would have had this `headroom`, and says whether this one is.
     /// `allowed` is the allowed delay in seconds.
-    pub fn judge(&mut self, asked: Asked, round: &Means, headroom: f64, allowed: f64, now: Moment) -> bool {
-        let Some((then, before)) = self.counted.replace((now, asked)) else { return false };
+    pub fn judge(&mut self, usage: Usage, round: &Means, headroom: f64, allowed: f64, now: Moment) -> bool {
+        let Some((then, before)) = self.counted.replace((now, usage)) else { return false };
         let time = now - then;
         for (mean, count, earlier) in [
-            (&mut self.offered, asked.offered, before.offered),
-            (&mut self.sent, asked.sent, before.sent),
-            (&mut self.backlog_growth, asked.backlog, before.backlog),
+            (&mut self.offered, usage.offered, before.offered),
+            (&mut self.sent, usage.sent, before.sent),
+            (&mut self.backlog_growth, usage.backlog, before.backlog),
         ] {
             let rate = (count as f64 - earlier as f64) / time.as_secs_f64().max(f64::EPSILON);
             *mean += (rate - *mean) * time.div_duration_f64(SMOOTHING).min(1.0);
@@ -124,14 +111,14 @@ mod tests {
     /// Whether it is modest after each stretch of so many seconds, with that headroom, in rounds of 100 ms.
     fn verdicts<const N: usize>(rate: u64, stretches: [(u64, f64, Means, Fate); N]) -> [bool; N] {
         let (mut appetite, mut now) = (Appetite::default(), Moment::START);
-        let mut asked = Asked { shared: false, offered: 0, sent: 0, backlog: 1000 };
+        let mut usage = Usage { backlog: 1000, ..Usage::default() };
         stretches.map(|(seconds, headroom, round, (sent, refused))| {
             (0..seconds * 10).fold(false, |_, _| {
                 now = now + Duration::from_millis(100);
-                asked.offered += rate / 10;
-                asked.sent += rate * sent / 1000;
-                asked.backlog = asked.backlog + rate / 10 - rate * (sent + refused) / 1000;
-                appetite.judge(asked, &round, headroom, 0.002, now)
+                usage.offered += rate / 10;
+                usage.sent += rate * sent / 1000;
+                usage.backlog = usage.backlog + rate / 10 - rate * (sent + refused) / 1000;
+                appetite.judge(usage, &round, headroom, 0.002, now)
             })
         })
     }

@@ -35,11 +35,13 @@ impl Rig {
         let (end, mut latencies) = (self.now + Duration::from_secs(10), Vec::new());
         while self.now < end {
             let seats = self.at_node.len() as u32;
-            if seats < wanted && self.window.check(seats, self.now).is_ok() {
+            if seats < wanted
+                && self.window.check(self.now, Flight { requests: seats, size: seats.into() }).is_ok()
+            {
                 let free =
                     seats.checked_sub(SERVERS).map_or(self.now, |ahead| self.at_node[ahead as usize].2);
                 self.at_node.push_back((self.now, seats + 1, free + self.service));
-                self.window.note_sent(self.now);
+                self.window.on_sent(self.now, Flight::one(1));
                 continue;
             }
             self.now = self.now + Duration::from_micros(100);
@@ -50,13 +52,13 @@ impl Rig {
                     sent,
                     depth,
                     latency,
-                    least: self.least.or(Some(self.service)),
+                    baseline: self.least.or(Some(self.service)),
                     weight: 1.0,
                     held_back,
-                    distress: false,
+                    overloaded: false,
                 };
-                let asked = Asked { shared: self.shared, offered: 0, sent: 0, backlog: 0 };
-                self.window.observe(sample, asked, Duration::ZERO, self.now);
+                let usage = Usage { shared: self.shared, ..Usage::default() };
+                self.window.on_answer(self.now, &sample, &usage);
                 latencies.push(latency);
             }
         }
@@ -82,7 +84,7 @@ fn a_flood_is_held_near_twice_the_allowed_delay_and_the_window_opens_after_it() 
     assert!(p99 <= Duration::from_millis(12) && busy > 0.95, "{p99:?}, {busy}");
     rig.run(2);
     rig.run(2);
-    assert_eq!(rig.window.size(), None);
+    assert_eq!(rig.window.window(), None);
 }
 
 #[test]
@@ -103,7 +105,7 @@ fn many_quick_requests_get_a_queue_of_160_within_3_and_12_ms() {
 fn it_stays_open_while_nobody_needs_protecting_or_it_is_off() {
     for (enabled, shared) in [(true, false), (false, true)] {
         let mut rig = Rig { shared, ..Rig::new(Adaptive { enabled, ..Adaptive::default() }) };
-        assert_eq!((rig.flood().0 > Duration::from_millis(240), rig.window.size()), (true, None));
+        assert_eq!((rig.flood().0 > Duration::from_millis(240), rig.window.window()), (true, None));
     }
 }
 
@@ -125,12 +127,12 @@ fn a_target_that_the_node_cannot_meet_does_not_close_it() {
 fn min_in_flight_is_a_floor() {
     let mut rig = Rig::new(Adaptive { min_in_flight: NonZeroU32::new(200), ..Adaptive::default() });
     rig.run(1000);
-    assert!(rig.window.size().is_some_and(|size| size >= 200.0), "{:?}", rig.window.size());
+    assert!(rig.window.window().is_some_and(|size| size >= 200.0), "{:?}", rig.window.window());
 }
 
 fn quick_answer(sent: Moment, latency: Duration, depth: u32, held_back: bool) -> Sample {
-    let least = Some(Duration::from_micros(200));
-    Sample { count: 1, sent, depth, latency, least, weight: 1.0, held_back, distress: false }
+    let baseline = Some(Duration::from_micros(200));
+    Sample { count: 1, sent, depth, latency, baseline, weight: 1.0, held_back, overloaded: false }
 }
 
 #[test]
@@ -141,11 +143,11 @@ fn a_modest_sidecar_is_not_calm_in_a_queue_that_only_its_raised_target_allows() 
         for count in 0..200 {
             let sent = Moment::START + Duration::from_millis(count * 10);
             let sample = quick_answer(sent, latency, 1, false);
-            let asked = Asked { shared: false, offered: count, sent: count, backlog: 0 };
-            window.observe(sample, asked, Duration::ZERO, sent + latency);
+            let usage = Usage { offered: count, sent: count, ..Usage::default() };
+            window.on_answer(sent + latency, &sample, &usage);
         }
         assert!(window.target.is_modest && window.headroom > 1.0);
-        window.is_calm()
+        window.phase(Moment::START) == Phase::Steady
     };
     assert_eq!([4, 8].map(is_calm), [true, false]);
 }
@@ -160,10 +162,10 @@ fn a_sidecar_with_few_in_flight_widens_if_most_answers_meet_no_queue() {
             let (sent, latency) =
                 (Moment::START + Duration::from_millis(count * 10), Duration::from_micros(latency));
             let sample = quick_answer(sent, latency, 1, true);
-            let asked = Asked { shared: false, offered: count * 100, sent: count, backlog: 1000 };
-            window.observe(sample, asked, Duration::ZERO, sent + latency);
+            let usage = Usage { offered: count * 100, sent: count, backlog: 1000, ..Usage::default() };
+            window.on_answer(sent + latency, &sample, &usage);
         }
-        window.size().unwrap()
+        window.window().unwrap()
     };
     let (slow_replica, queue) = (size_after([300, 300, 30_000]), size_after([10_000; 3]));
     assert!(slow_replica > 1.0 && queue < 1.0, "{slow_replica}, {queue}");

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::moment::Moment;
+use crate::{control::Sample, moment::Moment};
 
 /// A round needs this long and this many answers, so that its mean is more than one hiccup.
 pub(super) const MIN_LENGTH: Duration = Duration::from_millis(100);
@@ -19,24 +19,6 @@ const CLIP: f64 = 4.0;
 
 /// A round is distressed if this part of its answers say so.
 const DISTRESS: f64 = 0.02;
-
-#[derive(Clone, Copy, Debug)]
-pub struct Sample {
-    /// How many answers it stands for.
-    pub count: u32,
-    pub sent: Moment,
-    /// How many were in flight when it was sent, itself included.
-    pub depth: u32,
-    pub latency: Duration,
-    /// What its statement takes with no queue, unless this is the first answer to it.
-    pub least: Option<Duration>,
-    /// Its tenant's weight, times its priority's over the normal one's.
-    pub weight: f64,
-    /// Whether it waited for the window.
-    pub held_back: bool,
-    /// Whether the node timed out, or said that it is overloaded.
-    pub distress: bool,
-}
 
 /// What a number of answers were like. Times are in seconds.
 #[derive(Clone, Copy, Debug, Default)]
@@ -61,7 +43,7 @@ impl Means {
     /// more is no queue.
     pub fn of(sample: &Sample, usual_least: f64, excess: f64, negligible: f64) -> Self {
         let unclipped = sample.latency.as_secs_f64();
-        let least = sample.least.map_or(usual_least.min(unclipped), |least| least.as_secs_f64());
+        let least = sample.baseline.map_or(usual_least.min(unclipped), |least| least.as_secs_f64());
         let latency = unclipped.min(CLIP * (least + excess));
         let (depth, held_back) = (sample.depth.into(), u8::from(sample.held_back).into());
         let excess_squared = (latency - least).powi(2);
@@ -161,7 +143,7 @@ impl Round {
             self.earlier.add(one);
             return false;
         }
-        if sample.distress {
+        if sample.overloaded {
             self.distressed += one.count;
             self.distress_depth = self.distress_depth.max(sample.depth);
         } else {

@@ -23,11 +23,8 @@ use self::{
     target::Target,
     trial::Trial,
 };
-pub(super) use self::{appetite::Asked, round::Sample};
-use crate::{
-    moment::Moment,
-    policy::{Adaptive, Exceeded, Limit, Setting},
-};
+use super::{Controller, Flight, Phase, Sample, Usage, Wait};
+use crate::{moment::Moment, policy::Adaptive};
 
 /// With fewer in flight than this, there is no queue of ours to blame.
 const LIGHT_LOAD: f64 = 4.0;
@@ -50,7 +47,7 @@ const REOPEN_AFTER: Duration = Duration::from_secs(10);
 #[derive(Debug)]
 pub(super) struct Window {
     settings: Adaptive,
-    is_sidecar: bool,
+    has_peers: bool,
     rng: fastrand::Rng,
     /// `None` while it is open.
     size: Option<f64>,
@@ -89,15 +86,89 @@ pub(super) struct Window {
     pace: (Moment, Means, f64),
 }
 
+impl Controller for Window {
+    fn update(&mut self, settings: Adaptive) {
+        if settings != self.settings {
+            *self = Self::new(settings, self.has_peers, self.rng.fork());
+        }
+    }
+
+    fn window(&self) -> Option<f64> {
+        self.size
+    }
+
+    fn phase(&self, _sent: Moment) -> Phase {
+        let so_far = &self.round.means;
+        let is_near_target =
+            self.plain_headroom > SLOW && so_far.unclipped <= self.last.latency * self.plain_headroom / FAR;
+        if is_near_target { Phase::Steady } else { Phase::Congested }
+    }
+
+    /// A window of 2.3 has three requests in flight for three answers in ten, and one
+    /// of 0.2 rests four times as long as each request took.
+    #[expect(
+        clippy::cast_possible_truncation,
+        clippy::cast_sign_loss,
+        reason = "positive; the cast saturates"
+    )]
+    fn check(&self, now: Moment, flight: Flight) -> Result<(), Wait> {
+        let full = |retry_after| {
+            let window = self.size.unwrap_or(self.last.depth).ceil() as u64;
+            Err(Wait { window, retry_after })
+        };
+        let (answered, answer, chance) = self.pace;
+        if self.size.is_some_and(|size| flight.requests >= ((size + chance) as u32).max(1)) {
+            return full(None);
+        }
+        if let Some(delay) = self.probe.as_ref().and_then(|probe| probe.delay(now)) {
+            return full(Some(delay));
+        }
+        let Some(size) = self.size.filter(|size| *size < 1.0) else { return Ok(()) };
+        let rest = (answer.latency * (1.0 / size - 1.0)).min(REST.0 + answer.least * REST.1).min(REST.2);
+        let until = answered + Duration::from_secs_f64(rest * (0.5 + chance));
+        if now < until { full(Some(until - now)) } else { Ok(()) }
+    }
+
+    fn has_room(&self, now: Moment, flight: Flight) -> bool {
+        self.size.is_none_or(|size| f64::from(flight.requests) <= size)
+            && self.probe.as_ref().is_none_or(|probe| !probe.covers(now))
+    }
+
+    fn on_sent(&mut self, now: Moment, _sent: Flight) {
+        self.probe.iter_mut().for_each(|probe| probe.note_sent(now));
+    }
+
+    fn on_answer(&mut self, now: Moment, sample: &Sample, usage: &Usage) {
+        if !self.settings.enabled {
+            return;
+        }
+        let expected = self.last.excess().max(self.target.ambient) + self.target.allowed();
+        let usual_least = if self.last.count > 0.0 { self.last.least } else { f64::MAX };
+        let one = Means::of(sample, usual_least, expected, self.target.negligible());
+        self.pace = (now, one, self.rng.f64());
+        self.target.note_latency(sample.latency, sample.count);
+        if let Some(probe) = self.probe.take_if(|probe| probe.is_over(now)) {
+            self.end_probe(&probe, now);
+        }
+        match &mut self.probe {
+            Some(probe) if probe.covers(sample.sent) && !sample.overloaded => probe.add(sample.sent, &one),
+            // A round that ended now would hold only the slowest requests from before the probe.
+            Some(probe) if probe.covers(now) && !sample.overloaded => _ = self.round.add(sample, &one, now),
+            _ if self.round.add(sample, &one, now) => self.end_round(*usage, now),
+            _ => {}
+        }
+    }
+}
+
 impl Window {
-    pub fn new(settings: Adaptive, is_sidecar: bool, rng: fastrand::Rng) -> Self {
+    pub fn new(settings: Adaptive, has_peers: bool, rng: fastrand::Rng) -> Self {
         Self {
             settings,
-            is_sidecar,
+            has_peers,
             rng,
             size: None,
             brake: 0.0,
-            target: Target::new(&settings, is_sidecar),
+            target: Target::new(&settings, has_peers),
             appetite: Appetite::default(),
             round: Round::new(Moment::START, 0.0, 0.0, &Means::default()),
             last: Means::default(),
@@ -120,82 +191,7 @@ impl Window {
         }
     }
 
-    pub fn update(&mut self, settings: Adaptive) {
-        if settings != self.settings {
-            *self = Self::new(settings, self.is_sidecar, self.rng.fork());
-        }
-    }
-
-    /// `None` while it is open.
-    pub fn size(&self) -> Option<f64> {
-        self.size
-    }
-
-    /// Whether latency is near enough to the target to say how lightly the node is loaded.
-    pub fn is_calm(&self) -> bool {
-        let so_far = &self.round.means;
-        self.plain_headroom > SLOW && so_far.unclipped <= self.last.latency * self.plain_headroom / FAR
-    }
-
-    /// Whether another request may go beside `seats`. A window of 2.3 has three seats for three answers in
-    /// ten, and one of 0.2 rests four times as long as each request took.
-    #[expect(
-        clippy::cast_possible_truncation,
-        clippy::cast_sign_loss,
-        reason = "positive; the cast saturates"
-    )]
-    pub fn check(&self, seats: u32, now: Moment) -> Result<(), Exceeded> {
-        let full = |retry_after| {
-            let setting = Setting::Count(self.size.unwrap_or(self.last.depth).ceil() as u64);
-            Err(Exceeded { limit: Limit::NodeWindow, setting, retry_after })
-        };
-        let (answered, answer, chance) = self.pace;
-        if self.size.is_some_and(|size| seats >= ((size + chance) as u32).max(1)) {
-            return full(None);
-        }
-        if let Some(delay) = self.probe.as_ref().and_then(|probe| probe.delay(now)) {
-            return full(Some(delay));
-        }
-        let Some(size) = self.size.filter(|size| *size < 1.0) else { return Ok(()) };
-        let rest = (answer.latency * (1.0 / size - 1.0)).min(REST.0 + answer.least * REST.1).min(REST.2);
-        let until = answered + Duration::from_secs_f64(rest * (0.5 + chance));
-        if now < until { full(Some(until - now)) } else { Ok(()) }
-    }
-
-    /// Whether `seats` may be filled at once, with no pacing.
-    #[inline]
-    pub fn has_room(&self, seats: u32, now: Moment) -> bool {
-        self.size.is_none_or(|size| f64::from(seats) <= size)
-            && self.probe.as_ref().is_none_or(|probe| !probe.covers(now))
-    }
-
-    pub fn note_sent(&mut self, now: Moment) {
-        self.probe.iter_mut().for_each(|probe| probe.note_sent(now));
-    }
-
-    /// `epoch` is the wall clock at the start.
-    pub fn observe(&mut self, sample: Sample, asked: Asked, epoch: Duration, now: Moment) {
-        if !self.settings.enabled {
-            return;
-        }
-        let expected = self.last.excess().max(self.target.ambient) + self.target.allowed();
-        let usual_least = if self.last.count > 0.0 { self.last.least } else { f64::MAX };
-        let one = Means::of(&sample, usual_least, expected, self.target.negligible());
-        self.pace = (now, one, self.rng.f64());
-        self.target.note_latency(sample.latency, sample.count);
-        if let Some(probe) = self.probe.take_if(|probe| probe.is_over(now)) {
-            self.end_probe(&probe, now);
-        }
-        match &mut self.probe {
-            Some(probe) if probe.covers(sample.sent) && !sample.distress => probe.add(sample.sent, &one),
-            // A round that ended now would hold only the slowest requests from before the probe.
-            Some(probe) if probe.covers(now) && !sample.distress => _ = self.round.add(&sample, &one, now),
-            _ if self.round.add(&sample, &one, now) => self.end_round(asked, epoch, now),
-            _ => {}
-        }
-    }
-
-    fn end_round(&mut self, asked: Asked, epoch: Duration, now: Moment) {
+    fn end_round(&mut self, usage: Usage, now: Moment) {
         let (round, before, latency_before) = (self.round, self.size, self.last.unclipped);
         if round.means.count > 0.0 {
             self.last = round.means;
@@ -204,14 +200,14 @@ impl Window {
             let [plain, raised] =
                 [false, true].map(|is_modest| self.target.headroom_if(is_modest, &self.last, self.load()));
             self.target.is_modest =
-                self.appetite.judge(asked, &self.last, raised, self.target.allowed(), now);
+                self.appetite.judge(usage, &self.last, raised, self.target.allowed(), now);
             (self.headroom, self.plain_headroom) =
                 (if self.target.is_modest { raised } else { plain }, plain);
         }
         self.trial.iter_mut().for_each(|trial| trial.note_earlier(&round.earlier));
         // Otherwise there is nobody to protect.
-        let needed = asked.shared
-            || self.is_sidecar
+        let needed = usage.shared
+            || self.has_peers
             || self.settings.target_p99.is_some()
             || self.last_distress.is_some_and(|(at, _)| now - at < REOPEN_AFTER);
         let mut cut = false;
@@ -233,7 +229,7 @@ impl Window {
         let obvious = OBVIOUS * (self.target.allowed() + self.target.ambient);
         self.round = Round::new(if cut { now } else { round.sent_from }, span, obvious, &self.last);
         if self.probe.is_none_or(|probe| !probe.has_begun(now)) {
-            self.probe = if needed { self.plan_probe(epoch, now) } else { None };
+            self.probe = if needed { self.plan_probe(usage.epoch, now) } else { None };
         }
     }
 
@@ -248,6 +244,8 @@ impl Window {
     }
 
     fn open(&mut self) {
-        (self.size, self.trial, self.slow) = (None, None, 0);
+        self.resize(None);
+        self.trial = None;
+        self.slow = 0;
     }
 }

@@ -41,11 +41,12 @@ impl Window {
     fn floor(&self) -> f64 {
         self.settings
             .min_in_flight
-            .map_or(if self.is_sidecar { SIDECAR_FLOOR } else { 1.0 }, |floor| floor.get().into())
+            .map_or(if self.has_peers { SIDECAR_FLOOR } else { 1.0 }, |floor| floor.get().into())
     }
 
-    fn resize(&mut self, size: f64) {
-        self.size = Some(size.max(self.floor()));
+    /// The only place where the size changes. `None` opens the window.
+    pub(super) fn resize(&mut self, size: impl Into<Option<f64>>) {
+        self.size = size.into().map(|size| size.max(self.floor()));
     }
 
     fn rate_before_cuts(&self, now: Moment) -> Option<f64> {
@@ -55,11 +56,12 @@ impl Window {
     /// Latency has turned out to be ambient. Goes back to `load` at least, and to the throughput before the cuts.
     pub(super) fn undo_cuts(&mut self, load: f64, now: Moment) {
         let for_rate = self.rate_before_cuts(now).map_or(0.0, |rate| rate * self.target.unloaded(&self.last));
-        (self.size, self.last_cut) = (self.size.map(|size| size.max(load).max(for_rate)), None);
+        self.resize(self.size.map(|size| size.max(load).max(for_rate)));
+        self.last_cut = None;
     }
 
     fn is_quick_sidecar(&self) -> bool {
-        self.is_sidecar && self.last.least <= self.target.allowed()
+        self.has_peers && self.last.least <= self.target.allowed()
     }
 
     fn cut_hard(&mut self, now: Moment) {
@@ -74,7 +76,7 @@ impl Window {
 
     /// A sidecar with little in flight waits longer, so that those with much have cut first.
     fn is_out_of_patience(&self) -> bool {
-        let longer = if self.is_sidecar { (HEAVY_LOAD / self.load()).min(MAX_MORE_PATIENCE) } else { 0.0 };
+        let longer = if self.has_peers { (HEAVY_LOAD / self.load()).min(MAX_MORE_PATIENCE) } else { 0.0 };
         f64::from(self.slow) >= PATIENCE + longer.floor()
     }
 
@@ -173,13 +175,16 @@ impl Window {
         match finding {
             Finding::NoUse if now >= self.queue_proven_until => {
                 (self.target.ambient, self.slow, self.audit_period) = (trial.excess, 0, probe::PERIOD);
-                self.size = self.size.filter(|_| !trial.unproven);
+                self.resize(self.size.filter(|_| !trial.unproven));
                 self.undo_cuts(trial.load, now);
             }
-            Finding::NoUse => (self.trial, self.size) = (Some(trial), Some(size.max(trial.load / 2.0))),
+            Finding::NoUse => {
+                self.trial = Some(trial);
+                self.resize(size.max(trial.load / 2.0));
+            }
             Finding::Hold => self.trial = Some(trial),
             Finding::Helped | Finding::Cut => {
-                if finding == Finding::Helped && self.is_sidecar {
+                if finding == Finding::Helped && self.has_peers {
                     self.queue_proven_until = now + RELAPSE;
                 }
                 self.trial = Some(trial);

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::meter::Charge;
-use crate::{hashing::HashMap, moment::Moment, policy::Request, recent::Recent, statement::Digest};
+use super::{Phase, Profile};
+use crate::{hashing::HashMap, moment::Moment, recent::Recent, statement::Digest};
 
 /// A node remembers between this many shapes of one tenant and twice as many.
 const GENERATION: usize = 4096;
@@ -31,7 +31,7 @@ fn nanos(time: Duration) -> Nanos {
 }
 
 /// One tenant's statement: its serial and the shape.
-pub(super) type ShapeKey = (u64, u64);
+type ShapeKey = (u64, u64);
 
 #[derive(Clone, Copy, Debug)]
 struct Shape {
@@ -115,7 +115,7 @@ impl Tables {
 }
 
 #[derive(Debug)]
-pub(super) struct Shapes {
+pub struct CostModel {
     shapes: Tables,
     cheapest: Option<Nanos>,
     /// How much of a usual latency may be the queue that the window allows.
@@ -127,42 +127,44 @@ pub(super) struct Shapes {
 
 /// How a request fared.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Timing {
+pub struct Timing {
     pub sent: Moment,
     pub latency: Duration,
     pub depth: u32,
-    /// Whether the node's latency is near its target.
-    pub calm: bool,
 }
 
-impl Shapes {
-    pub fn new(allowed_delay: Duration, is_sidecar: bool) -> Self {
+/// What a request is expected to take.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Estimate {
+    pub answer_bytes: u64,
+    /// Of the node's time, in nanoseconds.
+    pub cost: u64,
+}
+
+impl CostModel {
+    pub fn new(allowed_delay: Duration, profile: Profile) -> Self {
         Self {
             shapes: Tables::default(),
             cheapest: None,
             queueing: nanos(allowed_delay) * 3,
-            doubt: Doubt { light: if is_sidecar { 1 } else { 4 }, above: nanos(allowed_delay) / 4 },
+            doubt: Doubt { light: if profile.has_peers { 1 } else { 4 }, above: nanos(allowed_delay) / 4 },
             prompt: Moment::START,
         }
     }
 
-    pub fn update(&mut self, allowed_delay: Duration, is_sidecar: bool) {
-        let Self { queueing, doubt, .. } = Self::new(allowed_delay, is_sidecar);
-        (self.queueing, self.doubt) = (queueing, doubt);
+    pub fn update(&mut self, allowed_delay: Duration) {
+        self.queueing = nanos(allowed_delay) * 3;
+        self.doubt.above = nanos(allowed_delay) / 4;
     }
 
     pub fn forget_tenant(&mut self, serial: u64) {
         self.shapes.total -= self.shapes.by_tenant.remove(&serial).map_or(0, |table| table.count());
     }
 
-    pub fn charge(&mut self, serial: u64, demand: &Request) -> Charge {
-        self.charge_for(serial, demand.shape, demand.statements, demand.bytes)
-    }
-
     #[inline]
-    pub fn charge_for(&mut self, serial: u64, shape: Digest, statements: u32, bytes: u64) -> Charge {
+    pub fn estimate(&mut self, serial: u64, shape: Digest, statements: u32) -> Estimate {
         let cheapest = self.cheapest.unwrap_or(FIRST_COST).max(MIN_COST);
-        let (answer, cost) = match self.shapes.get(&(serial, shape.0)).copied() {
+        let (answer_bytes, cost) = match self.shapes.get(&(serial, shape.0)).copied() {
             Some(shape) => (shape.usual_answer, self.cost(shape)),
             None => {
                 let recent = self.shapes.get(&(serial, NEW)).copied().map_or(0, |shape| self.cost(shape));
@@ -171,7 +173,7 @@ impl Shapes {
         };
         // Among quick statements, the differences in the least latency are mostly luck.
         let cost = if cost < cheapest * 2 { cheapest } else { cost };
-        Charge { tokens: statements, bytes: bytes + answer, cost }
+        Estimate { answer_bytes, cost }
     }
 
     /// The least latency would do, but for statements that are quick for some values and slow for others.
@@ -186,10 +188,11 @@ impl Shapes {
         key: ShapeKey,
         sizes: impl Iterator<Item = u64>,
         timing: Timing,
+        phase: Phase,
     ) -> Option<Duration> {
         let (mut sizes, latency) = (sizes, nanos(timing.latency));
         self.cheapest = Some(self.cheapest.map_or(latency, |cheapest| cheapest.min(latency)));
-        let least = self.refine(key, &mut sizes, timing);
+        let least = self.refine(key, &mut sizes, timing, phase);
         if least.is_none() {
             let first = |usual_answer| Shape {
                 usual_answer,
@@ -199,8 +202,8 @@ impl Shapes {
                 alone: None,
             };
             self.shapes.insert(key, first(sizes.next()?));
-            self.refine(key, sizes, timing);
-            if key.1 != NEW && self.refine((key.0, NEW), [0], timing).is_none() {
+            self.refine(key, sizes, timing, phase);
+            if key.1 != NEW && self.refine((key.0, NEW), [0], timing, phase).is_none() {
                 self.shapes.insert((key.0, NEW), first(0));
             }
         }
@@ -218,8 +221,10 @@ impl Shapes {
         &mut self,
         key: ShapeKey,
         sizes: impl IntoIterator<Item = u64>,
-        Timing { sent, latency, depth, calm }: Timing,
+        Timing { sent, latency, depth }: Timing,
+        phase: Phase,
     ) -> Option<Duration> {
+        let calm = phase == Phase::Steady;
         let was_overtaken = self.was_overtaken(sent);
         let (shape, latency) = (self.shapes.get(&key)?, nanos(latency));
         shape.least = shape.least.min(latency);
@@ -280,62 +285,55 @@ mod tests {
     #[test]
     fn a_sidecar_takes_a_slow_answer_for_the_baseline_only_while_the_node_is_calm() {
         let latency = Duration::from_millis(100);
-        let baseline = |calm| {
-            let mut shapes = Shapes::new(Duration::from_millis(2), true);
-            let timing = |depth| Timing { sent: Moment::START, latency, depth, calm };
-            [8, 1, 1].map(|depth| shapes.learn((1, 7), [100].into_iter(), timing(depth)))[2]
+        let baseline = |phase| {
+            let mut shapes = CostModel::new(Duration::from_millis(2), Profile::SIDECAR);
+            let timing = |depth| Timing { sent: Moment::START, latency, depth };
+            [8, 1, 1].map(|depth| shapes.learn((1, 7), [100].into_iter(), timing(depth), phase))[2]
         };
-        assert_eq!([baseline(true), baseline(false)], [Some(latency), Some(latency / 8)]);
+        assert_eq!([baseline(Phase::Steady), baseline(Phase::Congested)], [Some(latency), Some(latency / 8)]);
     }
 
     #[test]
     fn tenants_with_endless_statements_evict_no_other_tenants_cost_and_stay_bounded() {
-        let mut shapes = Shapes::new(Duration::from_millis(2), false);
-        let timing = |millis| Timing {
-            sent: Moment::START,
-            latency: Duration::from_millis(millis),
-            depth: 1,
-            calm: true,
-        };
-        shapes.learn((1, 6), [100].into_iter(), timing(1));
-        shapes.learn((1, 7), [5000].into_iter(), timing(80));
+        let mut shapes = CostModel::new(Duration::from_millis(2), Profile::SHARED);
+        let timing =
+            |millis| Timing { sent: Moment::START, latency: Duration::from_millis(millis), depth: 1 };
+        shapes.learn((1, 6), [100].into_iter(), timing(1), Phase::Steady);
+        shapes.learn((1, 7), [5000].into_iter(), timing(80), Phase::Steady);
         for number in 0..200_000 {
-            shapes.learn((2 + number % 10, 1 + number), [100].into_iter(), timing(1));
+            shapes.learn((2 + number % 10, 1 + number), [100].into_iter(), timing(1), Phase::Steady);
         }
-        assert_eq!(
-            shapes.charge_for(1, Digest(7), 1, 0),
-            Charge { tokens: 1, bytes: 5000, cost: 80_000_000 }
-        );
+        assert_eq!(shapes.estimate(1, Digest(7), 1), Estimate { answer_bytes: 5000, cost: 80_000_000 });
         assert!(shapes.shapes.total <= 2 * TOTAL, "{}", shapes.shapes.total);
         (1..12).for_each(|serial| shapes.forget_tenant(serial));
         assert_eq!(shapes.shapes.total, 0);
     }
 
     /// Answers statement 7 so many times, and gives its cost then in whole milliseconds. Times are in microseconds.
-    fn answer(shapes: &mut Shapes, count: usize, sent: u64, latency: u64, calm: bool) -> u64 {
+    fn answer(shapes: &mut CostModel, count: usize, sent: u64, latency: u64, phase: Phase) -> u64 {
         let (sent, latency) = (Moment::START + Duration::from_micros(sent), Duration::from_micros(latency));
-        shapes.learn((1, 7), std::iter::repeat_n(100, count), Timing { sent, latency, depth: 1, calm });
-        shapes.charge_for(1, Digest(7), 1, 0).cost / 1_000_000
+        shapes.learn((1, 7), std::iter::repeat_n(100, count), Timing { sent, latency, depth: 1 }, phase);
+        shapes.estimate(1, Digest(7), 1).cost / 1_000_000
     }
 
     #[test]
     fn a_burst_is_not_charged_for_the_queue_behind_one_that_was_sent_with_it() {
         let cost = |later: u64| {
-            let mut shapes = Shapes::new(Duration::from_millis(2), false);
-            answer(&mut shapes, 5, 10_000 + later, 4_000, true);
-            answer(&mut shapes, 512, 10_000, 500_500, false)
+            let mut shapes = CostModel::new(Duration::from_millis(2), Profile::SHARED);
+            answer(&mut shapes, 5, 10_000 + later, 4_000, Phase::Steady);
+            answer(&mut shapes, 512, 10_000, 500_500, Phase::Congested)
         };
         assert_eq!([0, 300, 5_000].map(cost), [4, 4, 494]);
     }
 
     #[test]
     fn a_cost_that_nothing_bears_out_fades_while_the_node_is_calm() {
-        let cost = |calm| {
-            let mut shapes = Shapes::new(Duration::from_millis(2), false);
-            answer(&mut shapes, 5, 15_000, 4_000, true);
-            answer(&mut shapes, 512, 10_000, 500_500, false);
-            answer(&mut shapes, 300, 1_000_000, 100_000, calm)
+        let cost = |phase| {
+            let mut shapes = CostModel::new(Duration::from_millis(2), Profile::SHARED);
+            answer(&mut shapes, 5, 15_000, 4_000, Phase::Steady);
+            answer(&mut shapes, 512, 10_000, 500_500, Phase::Congested);
+            answer(&mut shapes, 300, 1_000_000, 100_000, phase)
         };
-        assert_eq!([true, false].map(cost), [4, 494]);
+        assert_eq!([Phase::Steady, Phase::Congested].map(cost), [4, 494]);
     }
 }

@@ -44,7 +44,7 @@ const TIGHTEST: f64 = 0.1;
 pub(super) struct Target {
     allowed: f64,
     p99: Option<Duration>,
-    is_sidecar: bool,
+    has_peers: bool,
     pub is_modest: bool,
     /// As measured.
     pub ambient: f64,
@@ -55,7 +55,7 @@ pub(super) struct Target {
 }
 
 impl Target {
-    pub fn new(settings: &Adaptive, is_sidecar: bool) -> Self {
+    pub fn new(settings: &Adaptive, has_peers: bool) -> Self {
         let allowed = settings
             .target_p99
             .map_or(settings.allowed_delay, |p99| settings.allowed_delay.min(p99 / 4))
@@ -63,7 +63,7 @@ impl Target {
         Self {
             allowed,
             p99: settings.target_p99,
-            is_sidecar,
+            has_peers,
             is_modest: false,
             ambient: 0.0,
             slack: 1.0,
@@ -96,7 +96,7 @@ impl Target {
 
     pub fn headroom_if(&self, is_modest: bool, round: &Means, load: f64) -> f64 {
         let rate = load / round.latency.max(f64::EPSILON);
-        let scale = if self.is_sidecar {
+        let scale = if self.has_peers {
             let want = round.weight.min(MAX_WEIGHT) / load;
             let scale = SIDECAR_SCALE
                 + SHARE_SLOPE * (FULL_LOAD * want).ln_1p()

@@ -48,8 +48,8 @@ impl Window {
         let routine =
             self.size.is_some() && (last.held_back > 0.5 || self.headroom < 1.0 && last.held_back > 0.0);
         // Newcomers depend on a sidecar's probes to see the node without a queue.
-        let routine_every = routine.then_some(probe::PERIOD * if self.is_sidecar { 1 } else { 4 });
-        let span = if self.is_sidecar { last.span.min(last.latency * RARE_SPAN) } else { last.span };
+        let routine_every = routine.then_some(probe::PERIOD * if self.has_peers { 1 } else { 4 });
+        let span = if self.has_peers { last.span.min(last.latency * RARE_SPAN) } else { last.span };
         let last = Means { span, ..*last };
         Probe::plan(Reason { routine_every, asked_every }, self.load(), &last, self.rng.f64(), epoch, now)
     }
@@ -58,7 +58,7 @@ impl Window {
         let Some(found) = probe.finding() else { return };
         let (before, load) = (self.target.ambient, self.load());
         let found_before = mem::replace(&mut self.last_found, found.excess());
-        let can_wait = self.is_sidecar && self.headroom >= CAN_WAIT;
+        let can_wait = self.has_peers && self.headroom >= CAN_WAIT;
         let is_sure =
             (!can_wait && found.count >= FEW_ANSWERS && self.last.latency < probe.latency_before / SLOW)
                 || found_before >= self.last.excess() * UNMOVED;
