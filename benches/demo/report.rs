@@ -2,7 +2,7 @@
 
 use humantime::format_duration;
 use testkit::{
-    load::FloodReport,
+    load::Report,
     rig::{
         Options, milliseconds,
         stretch::{Outcome, POINT_FLOOD, QUIET_RATE},
@@ -16,7 +16,7 @@ const LATENCY_TARGET: f64 = 25.0;
 const THROUGHPUT_TARGET: f64 = 0.6;
 
 /// A figure of the flood, if there was one.
-fn of_flood(run: &Outcome, figure: fn(&FloodReport) -> f64) -> Option<String> {
+fn of_flood(run: &Outcome, figure: fn(&Report) -> f64) -> Option<String> {
     (!run.flood.measured.is_zero()).then(|| thousands(figure(&run.flood)))
 }
 
@@ -41,7 +41,7 @@ const ROWS: [Row; 8] = [
     ("quiet p99, ms", |run| Some(milliseconds(run.quiet.latency(0.99)))),
     ("quiet reads measured", |run| Some(thousands(run.quiet.requests() as f64))),
     ("quiet errors", |run| Some(thousands(run.quiet.errors.count as f64))),
-    ("flood reads/s", |run| of_flood(run, FloodReport::per_second)),
+    ("flood reads/s", |run| of_flood(run, Report::per_second)),
     ("flood errors", |run| of_flood(run, |flood| flood.errors.count as f64)),
     ("node_window, median", |run| window(run, 0.5)),
     ("node_window, range", |run| Some(format!("{}-{}", window(run, 0.0)?, window(run, 1.0)?))),
@@ -105,19 +105,18 @@ fn conditions(options: &Options) -> Vec<String> {
         [] => "default settings, with no limits configured".to_owned(),
         lines => lines.join("; "),
     };
-    let (lead_in, measure) = (format_duration(options.lead_in), format_duration(options.measure));
+    let measure = format_duration(options.measure);
     vec![
         format!("Quiet: {QUIET_RATE} point reads/s, open-loop, each timed from when it was due."),
         format!(
             "Flood: point reads on {} connections, {} in flight on each.",
             POINT_FLOOD.connections,
-            thousands(POINT_FLOOD.in_flight.into())
+            thousands(POINT_FLOOD.in_flight as f64)
         ),
         format!("Proxy: colocated; {settings}."),
         format!(
-            "Runs:  {} a route, in turns, pooled; each has {lead_in} of unmeasured lead-in, then {measure} measured.",
+            "Runs:  {} a route, in turns, pooled; each is {measure}, measured from the flood's first request.",
             options.rounds
         ),
-        "       Errors count in the lead-in too.".to_owned(),
     ]
 }

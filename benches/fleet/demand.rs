@@ -1,15 +1,16 @@
 //! One tenant's open-loop Poisson demand at every proxy, and what became of each request.
 
 use std::{
-    net::Shutdown,
     ops::Range,
-    sync::Arc,
     thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
 
-use parking_lot::Mutex;
-use testkit::{Client, Request};
+use testkit::{
+    Client, Request,
+    load::{Paced, Sample, Schedule},
+};
+use tokio_util::sync::CancellationToken;
 
 use crate::rig::{PROXIES, Rig};
 
@@ -49,43 +50,30 @@ impl Demand {
     }
 }
 
-fn run(
-    proxy: usize,
-    Client { mut sender, receiver, .. }: Client,
-    plan: Vec<(f64, f64)>,
-    start: Instant,
-) -> Vec<Answered> {
-    let times = Arc::new(Mutex::new(vec![0.0; 1 << 15]));
-    let sent = Arc::clone(&times);
-    let reader = thread::spawn(move || {
-        let answered = receiver.filter(|reply| reply.stream != i16::MAX).map(|reply| {
-            let sent = sent.lock()[reply.stream as usize];
-            Answered { proxy, sent, took: start.elapsed().as_secs_f64() - sent, admitted: reply.is_result() }
-        });
-        answered.collect()
-    });
-    let (mut rng, mut streams, mut due) =
-        (fastrand::Rng::with_seed(proxy as u64), (0..i16::MAX).cycle(), 0.0);
-    let sleep_until = |second: f64| {
-        thread::sleep((start + Duration::from_secs_f64(second)).saturating_duration_since(Instant::now()))
-    };
+/// `plan` has the rate that holds until each second.
+fn run(proxy: usize, client: Client, plan: Vec<(f64, f64)>, start: Instant) -> Vec<Answered> {
+    let mut rng = fastrand::Rng::with_seed(proxy as u64);
+    let mut times = Vec::new();
+    let mut due = 0.0;
     for (until, rate) in plan {
         loop {
             due = f64::min(due - (1.0 - rng.f64()).ln() / rate, until);
-            sleep_until(due);
             if due >= until {
                 break;
             }
-            let stream = streams.next().unwrap();
-            times.lock()[stream as usize] = start.elapsed().as_secs_f64();
-            sender.try_send([stream], &Request::read()).unwrap();
+            times.push(Duration::from_secs_f64(due));
         }
-        // A proxy with no demand would otherwise be silent for longer than a client waits.
-        sender.try_send([i16::MAX], &Request::options()).unwrap();
     }
-    sleep_until(due + 0.5);
-    sender.socket.shutdown(Shutdown::Both).unwrap();
-    reader.join().unwrap()
+    let schedule = Schedule { start, ..Schedule::from_now(Duration::from_secs_f64(due)) };
+    let load = Paced::over(client, vec![(0, Request::read())]);
+    let report = load.run(times.into_iter(), schedule, &CancellationToken::new()).unwrap();
+    let answered = |Sample { due, took, is_result, .. }| Answered {
+        proxy,
+        sent: due.as_secs_f64(),
+        took: took.as_secs_f64(),
+        admitted: is_result,
+    };
+    report.samples.into_iter().map(answered).collect()
 }
 
 /// In the order of sending.

@@ -16,7 +16,9 @@ fn flood(limits: &str, request: Request) -> f64 {
     let proxy = Proxy::start(&node, &format!("[defaults]\n{limits}"));
     let load = Load::open(proxy.client("app"), request, 10 * RATE);
     sleep(SPAN);
-    load.stop().1.results_between(Duration::ZERO, SPAN) / SPAN.as_secs_f64()
+    let results = load.results();
+    load.stop();
+    results as f64 / SPAN.as_secs_f64()
 }
 
 fn percent_of_limit(served: f64, limit: f64) -> Figure {
@@ -45,9 +47,9 @@ pub fn thousand_in_flight() -> Vec<Figure> {
     let proxy = backpressure(&node);
     let load = Load::closed(proxy.client("app"), Request::read(), 1000);
     sleep(SPAN);
-    let (_, answers) = load.stop();
-    let served = answers.results_between(Duration::ZERO, SPAN) / SPAN.as_secs_f64();
-    vec![Figure::at_most("errors", answers.errors as f64, 0.0), percent_of_limit(served, RATE.into())]
+    let report = load.stop();
+    let served = report.results as f64 / SPAN.as_secs_f64();
+    vec![Figure::at_most("errors", report.errors.count as f64, 0.0), percent_of_limit(served, RATE.into())]
 }
 
 pub fn endless_writer() -> Vec<Figure> {
@@ -61,14 +63,10 @@ pub fn endless_writer() -> Vec<Figure> {
     let filled = proxy.peak_resident_bytes() as f64;
     sleep(SPAN - FILLING);
     let peak = proxy.peak_resident_bytes() as f64;
-    let (written, answers) = load.stop();
+    let report = load.stop();
     vec![
-        Figure::at_least(
-            "time blocked by TCP, %",
-            100.0 * written.time_in_write.div_duration_f64(SPAN),
-            90.0,
-        ),
-        Figure::at_most("errors", answers.errors as f64, 0.0),
+        Figure::at_least("time blocked by TCP, %", 100.0 * report.time_in_write.div_duration_f64(SPAN), 90.0),
+        Figure::at_most("errors", report.errors.count as f64, 0.0),
         Figure::note("peak resident memory at 3 s, MiB", filled / MIB),
         Figure::at_most("peak at 10 s, over that at 3 s", peak / filled, 1.1),
     ]

@@ -19,15 +19,13 @@ fn flood(node: &Node, mut clients: Vec<(Client, Request)>, in_flight: usize) -> 
         clients.into_iter().map(|(client, request)| Load::closed(client, request, in_flight)).collect();
     sleep(SETTLING);
     let before = node.stats();
+    let results_before: Vec<_> = loads.iter().map(Load::results).collect();
     sleep(MEASURED);
     let usage = Usage::between(before, node.stats(), SERVERS as f64);
-    let answers: Vec<_> = loads.into_iter().map(|load| load.stop().1).collect();
-    let errors = Figure::at_most("errors", answers.iter().map(|answers| answers.errors as f64).sum(), 0.0);
-    (
-        usage,
-        answers.iter().map(|answers| answers.results_between(SETTLING, SETTLING + MEASURED)).collect(),
-        errors,
-    )
+    let results =
+        loads.iter().zip(results_before).map(|(load, before)| (load.results() - before) as f64).collect();
+    let errors = loads.into_iter().map(|load| load.stop().errors.count as f64).sum();
+    (usage, results, Figure::at_most("errors", errors, 0.0))
 }
 
 const MEASURED: Duration = SPAN.saturating_mul(2);

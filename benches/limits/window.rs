@@ -99,18 +99,20 @@ impl Trace {
 
 pub fn fair_shares() -> Vec<Figure> {
     let flood = Flood::start();
+    let results = || [&flood.heavy, &flood.light].map(|load| load.results() as f64);
+    let before = results();
     let trace = flood.watch(SERVERS, SERVICE_TIME);
+    let after = results();
     let (whole, window) = (trace.usage(&trace.samples), flood.window());
     let worst = trace.seconds().map(|second| second.per_server).fold(0.0, f64::max);
-    let [heavy, light] = [flood.heavy, flood.light].map(|load| load.stop().1);
-    let share =
-        heavy.results_between(SETTLING, SETTLING + SPAN) / light.results_between(SETTLING, SETTLING + SPAN);
+    let errors = [flood.heavy, flood.light].map(|load| load.stop().errors.count);
+    let share = (after[0] - before[0]) / (after[1] - before[1]);
     vec![
         Figure::at_least("node busy, %", whole.busy_percent, MIN_BUSY_PERCENT),
         Figure::at_most("requests a server", whole.per_server, MAX_PER_SERVER),
         Figure::at_most("requests a server, worst second", worst, MAX_PER_SERVER),
         Figure::within("heavy tenant's results over the light one's", share, 2.85, 3.15),
-        Figure::at_most("errors", (heavy.errors + light.errors) as f64, 0.0),
+        Figure::at_most("errors", errors.iter().sum::<u64>() as f64, 0.0),
         Figure::note("window at the end", window),
     ]
 }

@@ -13,8 +13,8 @@ use testkit::rig::{
 
 use crate::{Bench, Verdict};
 
-const SCANS: Noise = Noise { work: Work::Scans, connections: 4, in_flight: 16 };
-const BATCHES: Noise = Noise { work: Work::Batches, connections: 4, in_flight: 64 };
+const SCANS: Noise = Noise { work: Work::Scans, connections: 4, in_flight: 16, on_for: None };
+const BATCHES: Noise = Noise { work: Work::Batches, connections: 4, in_flight: 64, on_for: None };
 pub const WARM_UP: [Noise; 3] = [POINT_FLOOD, SCANS, BATCHES];
 
 /// Cassandra's limiter is set to this part of the point reads that the node can do.

@@ -25,7 +25,7 @@ use tokio_util::sync::CancellationToken;
 ///
 /// Exits with 1 if a target is missed, and with 2 if it cannot run.
 #[derive(Parser)]
-#[command(bin_name = "cargo bench --bench neighbours --", mut_arg("lead_in", |arg| arg.default_value("8s")))]
+#[command(bin_name = "cargo bench --bench neighbours --")]
 struct Command {
     /// Run only these: points, scans, batches, sidecars, alone, hot-key, half-load.
     names: Vec<String>,

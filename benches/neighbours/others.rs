@@ -79,7 +79,7 @@ fn hot_key(bench: &Bench<'_>) -> io::Result<Vec<Verdict>> {
 fn half_load(bench: &Bench<'_>) -> io::Result<Vec<Verdict>> {
     let (haproxy, proxy) = (Rival::haproxy(bench.dataset.node(), 1, bench.cancel)?, bench.start_proxy("")?);
     let full = Stretch::new(bench.dataset)
-        .flood(&[&haproxy.listen], Noise { work: Work::Mixed, connections: 16, in_flight: 1 });
+        .flood(&[&haproxy.listen], Noise { work: Work::Mixed, connections: 16, in_flight: 1, on_for: None });
     let each =
         (full.run("Finding the full load", bench.options, bench.cancel)?.flood.per_second() / 4.0) as u32;
     let half = |address| {

@@ -2,10 +2,10 @@
 
 use std::{thread, time::Duration};
 
-use testkit::{fast::Dialect, fast::Node, figures::Figure};
+use testkit::{Dialect, fast::Node, figures::Figure};
 
 use crate::{
-    load::Workload,
+    load::{self, Workload},
     plot,
     routes::{Route, compare},
 };
@@ -29,14 +29,15 @@ pub fn beside_others(Row { title, workload, targets }: Row) -> Vec<Figure> {
     let node = Node::start();
     let [direct, haproxy, ours] = &all_routes(&node);
     // Shotover does not speak version 5.
-    let ([direct, haproxy, ours], shotover) = match Route::shotover(&node).filter(|_| !workload.dialect.v5) {
-        Some(shotover) => {
-            let [others @ .., shotover] =
-                compare([direct, haproxy, ours, &shotover].map(|route| (route, workload)));
-            (others, Some(shotover))
-        }
-        None => (compare([direct, haproxy, ours].map(|route| (route, workload))), None),
-    };
+    let ([direct, haproxy, ours], shotover) =
+        match Route::shotover(&node).filter(|_| workload.dialect.version < 5) {
+            Some(shotover) => {
+                let [others @ .., shotover] =
+                    compare([direct, haproxy, ours, &shotover].map(|route| (route, workload)));
+                (others, Some(shotover))
+            }
+            None => (compare([direct, haproxy, ours].map(|route| (route, workload))), None),
+        };
     let proxies = [("HAProxy", &haproxy), ("cql-throttle", &ours)].into_iter();
     let proxies: Vec<_> = proxies.chain(shotover.as_ref().map(|rounds| ("Shotover", rounds))).collect();
     assert!(proxies.iter().all(|(_, rounds)| rounds.percent_refused() == 0.0));
@@ -76,12 +77,12 @@ pub fn lz4_and_tls() -> Vec<Figure> {
         Route::ours(&node, "", ""),
         Route::ours(&node, "", "[tls]\ncert_file = 'proxy.pem'\nkey_file = 'proxy.key'"),
     );
-    let speaking = |v5, lz4| (&plain, Workload { dialect: Dialect { v5, lz4 }, ..USUAL });
+    let speaking = |dialect| (&plain, Workload { dialect, ..USUAL });
     let [v4, v4_lz4, v5, v5_lz4, secured] = compare([
-        speaking(false, false),
-        speaking(false, true),
-        speaking(true, false),
-        speaking(true, true),
+        speaking(Dialect::V4),
+        speaking(Dialect::V4.lz4()),
+        speaking(Dialect::V5),
+        speaking(Dialect::V5.lz4()),
         (&tls, USUAL),
     ]);
     vec![
@@ -108,8 +109,8 @@ pub fn beside_a_flood() -> Vec<Figure> {
             let (mut quiet, mut flood) =
                 (route.connect(ALONE), route.connect(Workload { in_flight: 16_384, ..ALONE }));
             thread::scope(|scope| {
-                scope.spawn(|| flood.run(time));
-                quiet.run(time).latency.value_at_quantile(0.99) as f64 / 1e6
+                scope.spawn(|| load::run(&mut flood, time));
+                load::run(&mut quiet, time).report.latency(0.99).as_secs_f64() * 1e3
             })
         });
     vec![

@@ -12,7 +12,7 @@ mod routes;
 use std::{env, fs, process::ExitCode};
 
 use testkit::{
-    fast::Dialect,
+    Dialect,
     figures::{self, Figure, Scenario},
 };
 
@@ -23,12 +23,11 @@ testkit::proxy_at!(env!("CARGO_BIN_EXE_cql-throttle"));
 fn main() -> ExitCode {
     rlimit::increase_nofile_limit(u64::MAX).unwrap();
     let usual = Workload::PIPELINED;
-    let (single, v5) =
-        (Workload { connections: 64, in_flight: 1, ..usual }, Dialect { v5: true, lz4: false });
+    let single = Workload { connections: 64, in_flight: 1, ..usual };
     let rows = [
         ("64x1", "64 connections, 1 in flight on each", single, Some((1.1, 1.0))),
         ("4x32-v4", "4 connections, 32 in flight on each, v4", usual, Some((1.3, 1.5))),
-        ("4x32-v5", "The same, v5", Workload { dialect: v5, ..usual }, Some((1.4, 1.0))),
+        ("4x32-v5", "The same, v5", Workload { dialect: Dialect::V5, ..usual }, Some((1.4, 1.0))),
         ("4x32-mixed", "The same, v4, ten statements in turn", Workload { statements: 10, ..usual }, None),
         ("64KiB", "64 KiB writes", Workload { in_flight: 4, size: 64 << 10, ..usual }, Some((1.0, 1.0))),
     ];

@@ -4,7 +4,10 @@ use std::{thread::sleep, time::Duration};
 
 use testkit::{fast::Node, figures::Figure};
 
-use crate::{load::Workload, routes::Route};
+use crate::{
+    load::{self, Workload},
+    routes::Route,
+};
 
 const CONNECTIONS: usize = 8000;
 
@@ -14,8 +17,8 @@ const SETTLE: Duration = Duration::from_secs(12);
 /// In MiB when idle, and in KiB for each connection that has sent one request.
 fn idle(route: &Route) -> (f64, f64) {
     let before = route.resident_kib();
-    let mut load = route.connect(Workload { connections: CONNECTIONS, in_flight: 1, ..Workload::PIPELINED });
-    load.run(Duration::ZERO);
+    let mut flood = route.connect(Workload { connections: CONNECTIONS, in_flight: 1, ..Workload::PIPELINED });
+    load::run(&mut flood, Duration::ZERO);
     sleep(SETTLE);
     (before / 1024.0, (route.resident_kib() - before) / CONNECTIONS as f64)
 }
@@ -25,10 +28,10 @@ pub fn run() -> Vec<Figure> {
     let (haproxy, ours) = (idle(&Route::haproxy(&node, 1)), idle(&Route::ours(&node, "", "")));
 
     let route = Route::ours(&node, "", "");
-    let mut load =
+    let mut flood =
         route.connect(Workload { connections: 200, in_flight: 8, size: 50_000, ..Workload::PIPELINED });
     let before = route.resident_kib();
-    load.run(Duration::from_secs(2));
+    load::run(&mut flood, Duration::from_secs(2));
     let peak = route.resident_kib();
     sleep(SETTLE);
     vec![

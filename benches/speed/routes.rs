@@ -3,13 +3,13 @@
 use std::{env, fs, net::SocketAddr, sync::Arc, time::Duration};
 
 use tempfile::TempDir;
-use testkit::{Authority, fast::Node, rig::rival::Rival};
+use testkit::{Authority, fast::Node, load::Flood, rig::rival::Rival};
 use tokio_rustls::TlsConnector;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     Proxy,
-    load::{Load, Outcome, Workload},
+    load::{self, Outcome, Workload},
 };
 
 /// Tenants, limits that never trip, and the window and metrics as they always are.
@@ -59,8 +59,8 @@ impl Route {
         Self { address: proxy.listen, process: Some(proxy.id()), tls, _holds: Box::new(proxy) }
     }
 
-    pub fn connect(&self, workload: Workload) -> Load {
-        Load::connect(self.address, self.tls.as_ref(), workload)
+    pub fn connect(&self, workload: Workload) -> Flood {
+        workload.connect(self.address, self.tls.as_ref())
     }
 
     /// Of all its threads, in the kernel too.
@@ -102,29 +102,25 @@ impl Rounds {
 
     pub fn per_second(&self) -> f64 {
         median(
-            self.0
-                .iter()
-                .map(|(_, outcome)| (outcome.results + outcome.errors) as f64 / outcome.took.as_secs_f64()),
+            self.0.iter().map(|(_, outcome)| outcome.report.requests() as f64 / outcome.took.as_secs_f64()),
         )
         .round()
     }
 
     pub fn throughput_over(&self, other: &Self) -> f64 {
-        let rate = |outcome: &Outcome| outcome.results as f64 / outcome.took.as_secs_f64();
+        let rate = |outcome: &Outcome| outcome.report.results as f64 / outcome.took.as_secs_f64();
         median(self.0.iter().zip(&other.0).map(|((_, ours), (_, theirs))| rate(ours) / rate(theirs)))
     }
 
     /// In microseconds.
     pub fn latency(&self, quantile: f64) -> f64 {
-        median(self.0.iter().map(|(_, outcome)| outcome.latency.value_at_quantile(quantile) as f64 / 1000.0))
+        median(self.0.iter().map(|(_, outcome)| outcome.report.latency(quantile).as_secs_f64() * 1e6))
     }
 
     pub fn percent_refused(&self) -> f64 {
-        median(
-            self.0.iter().map(|(_, outcome)| {
-                100.0 * outcome.errors as f64 / (outcome.results + outcome.errors) as f64
-            }),
-        )
+        median(self.0.iter().map(|(_, outcome)| {
+            100.0 * outcome.report.errors.count as f64 / outcome.report.requests() as f64
+        }))
     }
 }
 
@@ -134,12 +130,12 @@ pub fn compare<const N: usize>(cases: [(&Route, Workload); N]) -> [Rounds; N] {
         cases.map(|(route, workload)| (route, route.connect(workload))),
         [(); N].map(|()| Rounds::default()),
     );
-    loads.iter_mut().for_each(|(_, load)| drop(load.run(ROUND)));
+    loads.iter_mut().for_each(|(_, flood)| drop(load::run(flood, ROUND)));
     for _ in 0..ROUNDS {
-        for ((route, load), rounds) in loads.iter_mut().zip(&mut all) {
-            let (before, outcome) = (route.cpu_nanoseconds(), load.run(ROUND));
+        for ((route, flood), rounds) in loads.iter_mut().zip(&mut all) {
+            let (before, outcome) = (route.cpu_nanoseconds(), load::run(flood, ROUND));
             rounds.0.push((
-                (route.cpu_nanoseconds() - before) / 1000.0 / (outcome.results + outcome.errors) as f64,
+                (route.cpu_nanoseconds() - before) / 1000.0 / outcome.report.requests() as f64,
                 outcome,
             ));
         }

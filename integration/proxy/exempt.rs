@@ -213,5 +213,5 @@ fn a_loop_of_schema_reads_shows_as_its_tenants_load_and_can_be_denied() {
     proxy.command(&["limit", "--tenant", "looper", "--deny", "--for", "1h"]);
     proxy.await_positive("decisions_total", &[("tenant", "looper"), ("limit", "temporary.deny")]);
     Login::user("looper").connect(proxy.listen).select(SCHEMA_READ);
-    assert!(flood.stop().1.errors > 0);
+    assert!(flood.stop().errors.count > 0);
 }

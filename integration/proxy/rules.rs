@@ -288,7 +288,9 @@ fn a_batch_spends_from_each_of_its_partitions() {
     let (_node, proxy) = with_rule(&format!("per = 'partition'\n{ONE_AN_HOUR}"));
     let mut client = proxy.client("app");
     let id = client.prepare("DELETE FROM app.data WHERE k = ?");
-    let batch = |keys: [u8; 2]| Message::Batch(keys.map(|key| Entry::Bound(id.clone(), key)).into()).into();
+    let batch = |keys: [u8; 2]| {
+        Message::Batch(keys.map(|key| Entry::Bound(id.clone(), vec![vec![key]])).into()).into()
+    };
     assert_eq!(
         [[1, 2], [3, 2], [3, 4]].map(|keys| is_limited(&mut client, &batch(keys))),
         [false, true, false]

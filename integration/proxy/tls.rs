@@ -169,8 +169,8 @@ fn a_hundred_reloads_and_a_rotation_under_load_fail_no_request_and_drop_no_conne
     fs::write(proxy.file(), "broken").unwrap();
     proxy.await_metric("config_ok", &[], 0);
     rotate();
-    for (_, answers) in loads.map(Load::stop) {
-        assert!(answers.errors == 0 && answers.results() > 100, "{} errors", answers.errors);
+    for report in loads.map(Load::stop) {
+        assert!(report.errors.count == 0 && report.results > 100, "{:?}", report.errors);
     }
     proxy.await_idle();
     proxy.await_positive("certificate_expiry_timestamp_seconds", &[("section", "tls")]);

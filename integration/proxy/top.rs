@@ -56,7 +56,7 @@ fn a_flood_comes_first_in_every_ranking_and_its_keys_are_shown_only_on_request()
             && !text.contains("0xca"),
         "{text}"
     );
-    loads.into_iter().flatten().for_each(|load| assert_eq!(load.stop().1.errors, 0));
+    loads.into_iter().flatten().for_each(|load| assert_eq!(load.stop().errors.count, 0));
 }
 
 #[test]

@@ -28,14 +28,14 @@ fn a_tenant_that_is_alone_keeps_the_window_open() {
     let (node, proxy, load) = flood("");
     eventually(|| (node.stats().finished > 600).then_some(()).ok_or("too few answers".into()));
     assert_eq!(proxy.metrics().get("node_window", &[]), Some(f64::INFINITY));
-    assert_eq!(load.stop().1.errors, 0);
+    assert_eq!(load.stop().errors.count, 0);
 }
 
 #[test]
 fn target_p99_narrows_it_to_what_the_node_answers_in_time() {
     let (node, proxy, load) = flood("[adaptive]\ntarget_p99 = '30ms'\nallowed_delay = '1s'");
     await_window(&node, &proxy, 12);
-    assert_eq!(load.stop().1.errors, 0);
+    assert_eq!(load.stop().errors.count, 0);
 }
 
 #[test]

@@ -20,7 +20,7 @@ fn shares_follow_demand(start: impl Fn(&Node, &str) -> Proxy) {
     await_share(&first, "tenant:etl", 72.5);
     await_share(&second, "tenant:etl", 27.5);
     let [heavy, light] = loads;
-    assert!(heavy.stop().1.errors > 0);
+    assert!(heavy.stop().errors.count > 0);
     first.await_positive("decisions_total", &[("outcome", "refused"), ("limit", "fleet_rate")]);
     assert!(first.stop("TERM").0.success());
     await_share(&second, "tenant:etl", 100.0);

@@ -78,7 +78,7 @@ impl Twins {
         match self.rng.u8(..3) {
             0 => Entry::Text(self.write_text()),
             1 => Entry::Prepared(self.id()),
-            _ => Entry::Bound(self.id(), self.rng.u8(..)),
+            _ => Entry::Bound(self.id(), vec![vec![self.rng.u8(..)]]),
         }
     }
 

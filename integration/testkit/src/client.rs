@@ -169,6 +169,13 @@ impl Client {
         reply
     }
 
+    /// Like [`Self::ask`] for a server that may fail: an error from it is an `Err`, as is a broken connection.
+    pub fn call(&mut self, request: &Request) -> io::Result<Reply> {
+        self.sender.try_send([ASK_STREAM], request)?;
+        let reply = self.receiver.read()?;
+        if reply.opcode == opcode::ERROR { Err(io::Error::other(reply.problem())) } else { Ok(reply) }
+    }
+
     #[track_caller]
     pub fn select(&mut self, text: &str) -> Rows {
         self.ask(&Request::query(text)).rows()
@@ -249,13 +256,19 @@ impl Sender {
 /// The reading half of a client. It ends when the connection does.
 pub struct Receiver(pub Decoder<TcpStream>);
 
+impl Receiver {
+    pub fn read(&mut self) -> io::Result<Reply> {
+        self.0.read().map(Reply::from)
+    }
+}
+
 impl Iterator for Receiver {
     type Item = Reply;
 
     #[track_caller]
     fn next(&mut self) -> Option<Reply> {
-        match self.0.read() {
-            Ok(envelope) => Some(envelope.into()),
+        match self.read() {
+            Ok(reply) => Some(reply),
             Err(error) if matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset) => {
                 None
             }

@@ -4,7 +4,6 @@
 //! cancel itself out.
 
 mod client;
-mod client_load;
 mod collector;
 pub mod fast;
 pub mod figures;
@@ -34,14 +33,14 @@ use std::{
 
 pub use self::{
     client::{Client, Login, PASSWORD, Receiver, Sender},
-    client_load::{ALL_STREAMS, Load},
     collector::Collector,
+    load::{ALL_STREAMS, Load},
     metrics::{Labels, Metrics},
     node::{Executed, Member, Node, Product, Stats},
     notation::ip_octets,
     process::{Binary, Proxy, run, signal},
     reply::{Reply, Rows, code},
-    request::{Entry, HEAVY, Message, READ, Request, noise},
+    request::{Consistency, Entry, HEAVY, Message, READ, Request, noise},
     ring::Ring,
     servers::{Server, shard_of, tool, valkey_cluster},
     tls::{Authority, Tunnel},

@@ -24,6 +24,11 @@ pub trait Put: BufMut {
         list.iter().for_each(|text| self.put_string(text.as_ref()));
     }
 
+    fn put_values(&mut self, values: &[Vec<u8>]) {
+        self.put_u16(values.len().try_into().unwrap());
+        values.iter().for_each(|value| self.put_long_bytes(value));
+    }
+
     fn put_bytes_map(&mut self, map: &[(String, Vec<u8>)]) {
         self.put_u16(map.len().try_into().unwrap());
         for (key, value) in map {

@@ -1,7 +1,7 @@
 //! The real binary, running as a child process.
 
 use std::{
-    fs,
+    env, fs,
     io::{BufRead, BufReader, Read, Write},
     marker::PhantomData,
     net::{SocketAddr, TcpStream},
@@ -48,8 +48,9 @@ pub struct Proxy<B> {
 }
 
 impl<B: Binary> Proxy<B> {
+    /// `CQL_THROTTLE_BIN` can name another build.
     pub fn binary() -> Command {
-        Command::new(B::PATH)
+        Command::new(env::var_os("CQL_THROTTLE_BIN").unwrap_or(B::PATH.into()))
     }
 
     #[track_caller]

@@ -78,6 +78,15 @@ impl Reply {
         self.expect(opcode::RESULT)
     }
 
+    /// What went wrong, for a reply that is not the one expected.
+    pub fn problem(&self) -> String {
+        if self.opcode != opcode::ERROR {
+            return format!("a message with opcode {:#04x}", self.opcode);
+        }
+        let mut body = self.message.as_slice();
+        format!("error {:#06x}: {}", body.get_i32(), body.get_string())
+    }
+
     /// The text of an error that must have this code.
     #[track_caller]
     pub fn error(&self, code: i32) -> String {

@@ -16,7 +16,6 @@ pub const HEAVY: u32 = 40;
 /// The mock gives every prepared statement this result metadata id.
 pub const METADATA_ID: [u8; 16] = [0xEE; 16];
 
-const CONSISTENCY_ONE: u16 = 1;
 const VALUES: u32 = 0x01;
 const SKIP_METADATA: u32 = 0x02;
 const PAGE_SIZE: u32 = 0x04;
@@ -35,18 +34,26 @@ pub enum Message {
     Batch(Vec<Entry>),
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Consistency {
+    #[default]
+    One = 0x01,
+    LocalOne = 0x0A,
+}
+
 /// One statement of a batch.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Entry {
     Text(String),
     Prepared(Vec<u8>),
-    /// With one value. The mock reads it as `Prepared`.
-    Bound(Vec<u8>, u8),
+    /// With values. The mock reads it as `Prepared`.
+    Bound(Vec<u8>, Vec<Vec<u8>>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Request {
     pub message: Message,
+    pub consistency: Consistency,
     pub values: Vec<Vec<u8>>,
     pub skip_metadata: bool,
     pub page_size: Option<usize>,
@@ -169,10 +176,7 @@ impl Request {
                         Entry::Text(text) => body.put_long_bytes(text.as_bytes()),
                         Entry::Prepared(id) | Entry::Bound(id, _) => body.put_short_bytes(id),
                     }
-                    body.put_u16(matches!(entry, Entry::Bound(..)).into());
-                    if let Entry::Bound(_, value) = entry {
-                        body.put_long_bytes(&[*value]);
-                    }
+                    body.put_values(if let Entry::Bound(_, values) = entry { values } else { &[] });
                 }
                 opcode::BATCH
             }
@@ -187,11 +191,10 @@ impl Request {
             (PAGING_STATE, self.paging_state.is_some()),
         ];
         let flags: u32 = flags.iter().filter(|(_, set)| *set).map(|(bit, _)| bit).sum();
-        body.put_u16(CONSISTENCY_ONE);
+        body.put_u16(self.consistency as u16);
         body.put_uint(flags.into(), if version >= 5 { 4 } else { 1 });
         if !self.values.is_empty() {
-            body.put_u16(self.values.len() as u16);
-            self.values.iter().for_each(|value| body.put_long_bytes(value));
+            body.put_values(&self.values);
         }
         if let Some(size) = self.page_size {
             body.put_u32(size as u32);
@@ -209,7 +212,7 @@ impl Request {
         }
         request.message = get_message(body, envelope);
         if matches!(envelope.opcode, opcode::QUERY | opcode::EXECUTE | opcode::BATCH) {
-            assert_eq!(body.get_u16(), CONSISTENCY_ONE);
+            assert_eq!(body.get_u16(), Consistency::One as u16);
             let flags = body.get_uint(if envelope.version >= 5 { 4 } else { 1 }) as u32;
             if flags & VALUES != 0 {
                 request.values = body.get_list(Get::get_long_bytes);

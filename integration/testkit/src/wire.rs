@@ -45,6 +45,10 @@ pub enum Compression {
 }
 
 impl Compression {
+    pub fn named(name: Option<&str>) -> Self {
+        [Self::None, Self::Lz4, Self::Snappy].into_iter().find(|each| each.name() == name).unwrap()
+    }
+
     /// Its name in STARTUP.
     pub fn name(self) -> Option<&'static str> {
         match self {
@@ -119,7 +123,7 @@ impl Envelope {
         bytes
     }
 
-    fn read(source: &mut impl Read) -> io::Result<Self> {
+    pub(crate) fn read(source: &mut impl Read) -> io::Result<Self> {
         let header = read_vec(source, HEADER_LEN)?;
         let mut header = header.as_slice();
         let (version, flags, stream, opcode) =
@@ -187,7 +191,7 @@ impl Framing {
         Envelope { flags: envelope.flags | flag::COMPRESSED, body, ..envelope }
     }
 
-    fn decompress_body(self, envelope: Envelope) -> io::Result<Envelope> {
+    pub(crate) fn decompress_body(self, envelope: Envelope) -> io::Result<Envelope> {
         if envelope.flags & flag::COMPRESSED == 0 {
             return Ok(envelope);
         }

@@ -5,5 +5,5 @@ mod peer;
 
 pub use self::{
     node::{HANG_UP, LARGE_ANSWER, NESTED_TYPE, Node},
-    peer::{Dialect, Peer, put_long, put_short},
+    peer::{Peer, Socket, encode},
 };

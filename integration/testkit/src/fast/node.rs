@@ -7,17 +7,19 @@ use std::{
 };
 
 use bytes::BufMut;
-use cql_throttle::protocol::{
-    Opcode,
-    compression::{Codec, plain_body},
-    envelope::RESPONSE,
-};
+use cql_throttle::protocol::Opcode;
 use tokio::{
     net::TcpStream,
     runtime::{Builder, Runtime},
 };
 
-use super::peer::{Dialect, Peer, put_long, put_short};
+use super::{Peer, encode};
+use crate::{
+    Compression, Dialect, Message, Request,
+    notation::Put,
+    request::METADATA_ID,
+    wire::{Envelope, RESPONSE, opcode},
+};
 
 /// Statements that are answered with 1 MiB, with a type nested 100,000 deep, and by closing the connection.
 pub const LARGE_ANSWER: &str = "SELECT large";
@@ -53,17 +55,21 @@ fn is(request: &[u8], statement: &str) -> bool {
 
 /// A statement with two blobs for markers, of which the first is the partition key.
 fn prepared(request: &[u8], version: u8) -> Vec<u8> {
-    let (mut body, mut hasher) = (vec![0, 0, 0, 4], DefaultHasher::new());
+    let mut body = vec![0, 0, 0, 4];
+    let mut hasher = DefaultHasher::new();
     request.hash(&mut hasher);
-    (0..=u8::from(version == 5)).for_each(|_| put_short(&mut body, &hasher.finish().to_be_bytes().repeat(2)));
+    body.put_short_bytes(&hasher.finish().to_be_bytes().repeat(2));
+    if version == 5 {
+        body.put_short_bytes(&METADATA_ID);
+    }
     [1, 2].into_iter().for_each(|number| body.put_u32(number));
     if version > 3 {
         body.put_u32(1);
         body.put_u16(0);
     }
-    ["app", "data"].iter().for_each(|name| put_short(&mut body, name.as_bytes()));
+    ["app", "data"].iter().for_each(|name| body.put_string(name));
     for column in ["k", "v"] {
-        put_short(&mut body, column.as_bytes());
+        body.put_string(column);
         body.extend([0, 0x20].repeat(if is(request, NESTED_TYPE) { 100_000 } else { 0 }));
         body.put_u16(3);
     }
@@ -71,36 +77,47 @@ fn prepared(request: &[u8], version: u8) -> Vec<u8> {
     body
 }
 
+fn dialect_of(startup: &Envelope) -> Dialect {
+    let Message::Startup(options) = Request::parse(startup).message else {
+        panic!("STARTUP must come first")
+    };
+    let wanted = options.iter().find(|(key, _)| key == "COMPRESSION").map(|(_, name)| name.as_str());
+    Dialect { version: startup.version, compression: Compression::named(wanted), beta: false }
+}
+
 async fn serve(socket: TcpStream) -> io::Result<()> {
     socket.set_nodelay(true)?;
     let mut peer = Peer::new(socket);
     let startup = peer.receive().await?;
-    let codec = [3, 6].into_iter().find_map(|len| startup.body().windows(len).find_map(Codec::named));
-    let dialect = Dialect { v5: startup.header.version == 5, lz4: codec == Some(Codec::Lz4) };
-    let version = startup.header.version | RESPONSE;
-    peer.push(&peer.encode(version, Opcode::Ready, &[]), startup.header.stream);
+    let dialect = dialect_of(&peer.unpack(&startup));
+    let answer =
+        |opcode, body| Envelope { version: dialect.version | RESPONSE, flags: 0, stream: 0, opcode, body };
+    peer.push(&answer(opcode::READY, vec![]).to_bytes(), startup.header.stream);
     peer.switch_to(dialect);
 
+    let result = |body| encode(dialect, answer(opcode::RESULT, body));
     // One row, with no metadata.
-    let rows = |peer: &Peer<_>, size| {
+    let rows = |size| {
         let mut body = [2u32, 4, 1, 1].map(u32::to_be_bytes).concat();
-        put_long(&mut body, &vec![b'x'; size]);
-        peer.encode(version, Opcode::Result, &body)
+        body.put_long_bytes(&vec![b'x'; size]);
+        result(body)
     };
-    let usual = rows(&peer, 100);
+    let usual = rows(100);
     loop {
         let request = peer.receive().await?;
-        let (stream, body) = (request.header.stream, || plain_body(&request, codec, 1 << 30).unwrap());
+        let stream = request.header.stream;
         match request.header.opcode() {
             Some(Opcode::Prepare) => {
-                let prepared = prepared(&body(), startup.header.version);
-                peer.push(&peer.encode(version, Opcode::Result, &prepared), stream);
+                peer.push(&result(prepared(&peer.unpack(&request).body, dialect.version)), stream);
             }
-            Some(Opcode::Query) if is(&body(), HANG_UP) => return Ok(()),
-            Some(Opcode::Query) if is(&body(), LARGE_ANSWER) => {
-                peer.push(&rows(&peer, 1 << 20), stream);
-                peer.flush().await?;
-            }
+            Some(Opcode::Query) => match peer.unpack(&request).body {
+                body if is(&body, HANG_UP) => return Ok(()),
+                body if is(&body, LARGE_ANSWER) => {
+                    peer.push(&rows(1 << 20), stream);
+                    peer.flush().await?;
+                }
+                _ => peer.push(&usual, stream),
+            },
             _ => peer.push(&usual, stream),
         }
     }

@@ -1,151 +1,197 @@
 //! Closed-loop load: each answer is followed at once by a new request on its stream.
 
 use std::{
+    collections::VecDeque,
     io,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+    sync::Arc,
     time::{Duration, Instant},
 };
 
+use bytes::Bytes;
+use cql_throttle::protocol::Opcode;
+use parking_lot::Mutex;
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpStream,
+    runtime::{Builder, Runtime},
     task::JoinSet,
+    time::{sleep_until, timeout_at},
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{
-    Connection, Errors, Login, Schedule, Statement, cancelled, closed,
-    mix::Requests,
-    wire::{self, Answer},
+use super::{Progress, Report, Schedule, describe_close, unasked};
+use crate::{
+    Client, Reply, Request,
+    fast::{self, Peer, Socket},
 };
 
-/// Takes a thousand small answers in one system call.
-const READ_SIZE: usize = 256 << 10;
+/// A flood that goes on and off starts anew this often.
+pub const PERIOD: Duration = Duration::from_secs(4);
 
+/// While a connection has this much to write, its free streams wait.
+const MAX_BACKLOG: usize = 4 << 20;
+
+/// Serves all its connections on the thread that runs it. They stay open from one run to the next.
 pub struct Flood {
     connections: Vec<Connection>,
-    requests: Arc<Requests>,
-    in_flight: u16,
-    answered: Arc<AtomicU64>,
+    /// On each connection.
+    in_flight: usize,
+    on_for: Option<Duration>,
+    progress: Progress,
+    runtime: Runtime,
 }
 
-#[derive(Debug, Default)]
-pub struct FloodReport {
-    /// Results that arrived in the measured time.
-    pub results: u64,
-    pub measured: Duration,
-    pub errors: Errors,
+struct Connection {
+    peer: Peer<Box<dyn Socket>>,
+    /// Encoded ahead, so that sending one is a copy.
+    requests: Arc<[Bytes]>,
+    next: usize,
 }
 
-impl FloodReport {
-    pub fn per_second(&self) -> f64 {
-        self.results as f64 / self.measured.as_secs_f64()
-    }
-
-    pub fn merge(&mut self, other: Self) {
-        self.results += other.results;
-        self.measured += other.measured;
-        self.errors.merge(other.errors);
-    }
+/// One unbroken stretch of sending, which all connections share.
+struct Burst {
+    schedule: Schedule,
+    sends_until: Instant,
+    in_flight: usize,
+    progress: Progress,
+    report: Arc<Mutex<Report>>,
 }
 
 impl Flood {
-    /// Opens a connection for each login, to keep `in_flight` on each.
-    pub fn connect(logins: &[Login], mix: &[Statement], in_flight: u16) -> io::Result<Self> {
-        let mut connections = logins.iter().map(Connection::open).collect::<io::Result<Vec<_>>>()?;
-        let requests = Arc::new(Requests::prepare(mix, &mut connections)?);
-        Ok(Self { connections, requests, in_flight, answered: Arc::default() })
+    /// With no connection yet.
+    pub fn new(in_flight: usize) -> io::Result<Self> {
+        let runtime = Builder::new_current_thread().enable_all().build()?;
+        Ok(Self { connections: Vec::new(), in_flight, on_for: None, progress: Progress::default(), runtime })
     }
 
-    /// The number of answers so far, to show progress while it runs.
-    pub fn answered(&self) -> Arc<AtomicU64> {
-        Arc::clone(&self.answered)
+    /// Takes over clients of one dialect. Each sends `requests` in turn, from a random place.
+    pub fn over(clients: Vec<Client>, requests: &[Request], in_flight: usize) -> io::Result<Self> {
+        let mut flood = Self::new(in_flight)?;
+        let dialect = clients.first().expect("a flood has a client").sender.dialect;
+        let requests: Arc<[Bytes]> =
+            requests.iter().map(|request| fast::encode(dialect, request.envelope(dialect, 0))).collect();
+        for client in clients {
+            flood.add(async { Ok((Peer::take_over(client)?, Arc::clone(&requests))) })?;
+        }
+        Ok(flood)
     }
 
-    /// Serves every connection on the calling thread, and returns once the server has nothing left to do.
-    pub fn run(self, schedule: Schedule, cancel: &CancellationToken) -> io::Result<FloodReport> {
-        let all = async {
-            let mut tasks = JoinSet::new();
-            for Connection { socket } in self.connections {
-                socket.set_nonblocking(true)?;
-                let socket = TcpStream::from_std(socket)?;
-                tasks.spawn(drive(
-                    socket,
-                    self.requests.clone(),
-                    self.in_flight,
-                    schedule,
-                    self.answered.clone(),
-                ));
-            }
-            let mut total = FloodReport { measured: schedule.measured, ..FloodReport::default() };
-            while let Some(report) = tasks.join_next().await {
-                total.merge(report??);
-            }
-            Ok(total)
+    /// Adds the connection that `open` gives, with its own requests.
+    pub fn add(
+        &mut self,
+        open: impl Future<Output = io::Result<(Peer<Box<dyn Socket>>, Arc<[Bytes]>)>>,
+    ) -> io::Result<()> {
+        let (peer, requests) = self.runtime.block_on(open)?;
+        self.connections.push(Connection { peer, next: fastrand::usize(..requests.len()), requests });
+        Ok(())
+    }
+
+    /// Sends for only this much of each [`PERIOD`]. With zero, each stream gets one request a period.
+    pub fn on_for(self, on_for: Option<Duration>) -> Self {
+        Self { on_for, ..self }
+    }
+
+    pub fn progress(&self) -> Progress {
+        self.progress.clone()
+    }
+
+    /// Returns once the server has nothing left to do. If it is cancelled, it hangs up and reports what it has.
+    pub fn run(&mut self, schedule: Schedule, cancel: &CancellationToken) -> io::Result<Report> {
+        let report = Arc::new(Mutex::new(Report::default()));
+        let burst = |sends_until: Instant| Burst {
+            schedule,
+            sends_until: sends_until.min(schedule.end()),
+            in_flight: self.in_flight,
+            progress: self.progress.clone(),
+            report: Arc::clone(&report),
         };
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        runtime.block_on(cancel.run_until_cancelled(all)).ok_or_else(cancelled)?
+        let all = async {
+            let Some(on_for) = self.on_for else {
+                report.lock().measured = schedule.length;
+                return burst(schedule.end()).run(&mut self.connections).await;
+            };
+            let mut start = schedule.start;
+            while start < schedule.end() {
+                sleep_until(start.into()).await;
+                let began = Instant::now();
+                burst(start + on_for).run(&mut self.connections).await?;
+                report.lock().measured += Instant::now().min(schedule.end()).saturating_duration_since(began);
+                start += PERIOD;
+            }
+            Ok(())
+        };
+        self.runtime.block_on(cancel.run_until_cancelled(all)).transpose()?;
+        Ok(std::mem::take(&mut report.lock()))
     }
 }
 
-async fn drive(
-    mut socket: TcpStream,
-    requests: Arc<Requests>,
-    in_flight: u16,
-    schedule: Schedule,
-    answered: Arc<AtomicU64>,
-) -> io::Result<FloodReport> {
-    let (mut reader, mut writer) = socket.split();
-    let mut put_request = requests.cycle();
-    let (mut input, mut output) = (Vec::new(), Vec::new());
-    for stream in 0..in_flight {
-        put_request(&mut output, stream);
+impl Burst {
+    async fn run(self, connections: &mut Vec<Connection>) -> io::Result<()> {
+        let burst = Arc::new(self);
+        let mut tasks = JoinSet::new();
+        for mut connection in connections.drain(..) {
+            let burst = Arc::clone(&burst);
+            tasks.spawn(async move {
+                let mut unanswered = burst.in_flight;
+                let driving = connection.drive(&burst, &mut unanswered);
+                match timeout_at(burst.schedule.give_up().into(), driving).await {
+                    Ok(outcome) => outcome.map_err(describe_close)?,
+                    Err(_) => burst.report.lock().errors.add_unanswered(unanswered),
+                }
+                io::Result::Ok(connection)
+            });
+        }
+        while let Some(connection) = tasks.join_next().await {
+            connections.push(connection??);
+        }
+        Ok(())
     }
-    let mut unanswered = usize::from(in_flight);
-    let mut report = FloodReport::default();
-    let give_up = tokio::time::sleep_until(schedule.give_up().into());
-    tokio::pin!(give_up);
+}
 
-    while unanswered > 0 {
-        input.reserve(READ_SIZE);
-        // Reads go on while a write is blocked, or a server that waits for us to read would never resume.
-        tokio::select! {
-            biased;
-            written = writer.write(&output), if !output.is_empty() => {
-                output.drain(..written?);
-                continue;
+impl Connection {
+    async fn drive(&mut self, burst: &Burst, unanswered: &mut usize) -> io::Result<()> {
+        let mut free: VecDeque<_> = (0..=i16::MAX).take(burst.in_flight).collect();
+        let mut is_busy = vec![false; burst.in_flight];
+        let mut timed_since = Instant::now();
+        while *unanswered > 0 {
+            while self.peer.backlog() < MAX_BACKLOG
+                && let Some(stream) = free.pop_front()
+            {
+                self.peer.push(&self.requests[self.next], stream);
+                self.next = (self.next + 1) % self.requests.len();
+                is_busy[stream as usize] = true;
             }
-            read = reader.read_buf(&mut input) => if read? == 0 {
-                return Err(closed());
-            },
-            () = &mut give_up => break,
+            let writing_since = (self.peer.backlog() > 0).then(Instant::now);
+            self.peer.transfer().await?;
+            let now = Instant::now();
+
+            let mut report = burst.report.lock();
+            report.time_in_write += writing_since.map_or(Duration::ZERO, |since| now - since);
+            let mut results = 0;
+            while let Some(answer) = self.peer.take() {
+                let stream = answer.header.stream;
+                if !is_busy.get_mut(stream as usize).is_some_and(std::mem::take) {
+                    return Err(unasked(&self.peer.unpack(&answer).into()));
+                }
+                if answer.header.is(Opcode::Result) {
+                    results += 1;
+                } else {
+                    report.errors.add(1, || Reply::from(self.peer.unpack(&answer)).problem());
+                }
+                if stream == 0 {
+                    report.record_latency(now - timed_since);
+                    timed_since = now;
+                }
+                if now < burst.sends_until {
+                    free.push_back(stream);
+                } else {
+                    *unanswered -= 1;
+                }
+            }
+            report.results += results;
+            if now >= burst.schedule.end() {
+                report.late += results;
+            }
+            burst.progress.add(results);
         }
-        let now = Instant::now();
-        let (measuring, sending) = (schedule.measures(now), now < schedule.end());
-        let mut rest = input.as_slice();
-        let mut answers = 0;
-        while let Some(answer) = Answer::take(&mut rest) {
-            if answer.stream >= in_flight || unanswered == 0 {
-                return Err(answer.unasked());
-            }
-            answers += 1;
-            if answer.opcode == wire::RESULT {
-                report.results += u64::from(measuring);
-            } else {
-                report.errors.add(1, || answer.problem());
-            }
-            if sending {
-                put_request(&mut output, answer.stream);
-            } else {
-                unanswered -= 1;
-            }
-        }
-        input.drain(..input.len() - rest.len());
-        answered.fetch_add(answers, Relaxed);
+        Ok(())
     }
-    report.errors.add_unanswered(unanswered);
-    Ok(report)
 }

@@ -1,15 +1,15 @@
-//! A load generator that speaks protocol v4 itself, so that it leaves the CPU to what is measured.
+//! The load generator.
 //!
-//! [`Flood`] is closed-loop and measures throughput; [`Paced`] is open-loop and measures latency. Both send
-//! a mix of [`Statement`]s, log in before the clock starts, and follow one [`Schedule`].
+//! A [`Flood`] is closed-loop and measures throughput. A [`Paced`] load is open-loop and measures latency. Both
+//! start on connections that have logged in, follow a [`Schedule`], and give a [`Report`] that counts from the first
+//! request. [`Load`] runs either in the background.
 
-mod connection;
+mod background;
 mod flood;
-mod mix;
 mod paced;
+mod report;
 #[cfg(test)]
 mod tests;
-mod wire;
 
 use std::{
     io,
@@ -17,30 +17,33 @@ use std::{
 };
 
 pub use self::{
-    connection::{Connection, Login},
-    flood::{Flood, FloodReport},
-    mix::Statement,
-    paced::{Paced, PacedReport},
+    background::Load,
+    flood::{Flood, PERIOD},
+    paced::{Paced, evenly},
+    report::{Errors, Progress, Report, Sample},
 };
+use crate::Reply;
 
-/// When a load runs, and which part of it counts.
+/// Every stream id that a connection has.
+pub const ALL_STREAMS: usize = 32_768;
+
+/// When a load sends.
 #[derive(Clone, Copy, Debug)]
 pub struct Schedule {
     pub start: Instant,
-    /// Load that is sent but not measured. Its errors still count.
-    pub lead_in: Duration,
-    pub measured: Duration,
+    pub length: Duration,
     /// How long after the end answers are waited for. One that is still missing then is an error.
     pub patience: Duration,
 }
 
 impl Schedule {
-    pub fn end(&self) -> Instant {
-        self.start + self.lead_in + self.measured
+    /// Its patience is longer than Cassandra's read timeout and the proxy's default `max_wait` together.
+    pub fn from_now(length: Duration) -> Self {
+        Self { start: Instant::now(), length, patience: Duration::from_secs(30) }
     }
 
-    pub fn measures(&self, time: Instant) -> bool {
-        (self.start + self.lead_in..self.end()).contains(&time)
+    pub fn end(&self) -> Instant {
+        self.start + self.length
     }
 
     fn give_up(&self) -> Instant {
@@ -48,34 +51,13 @@ impl Schedule {
     }
 }
 
-/// Requests that were answered with an error, or not at all.
-#[derive(Clone, Debug, Default)]
-pub struct Errors {
-    pub count: u64,
-    pub first: Option<String>,
+fn unasked(reply: &Reply) -> io::Error {
+    io::Error::other(format!("stream {} has no request, but got {}", reply.stream, reply.problem()))
 }
 
-impl Errors {
-    fn add(&mut self, count: u64, describe: impl FnOnce() -> String) {
-        if count > 0 {
-            self.count += count;
-            self.first.get_or_insert_with(describe);
-        }
+fn describe_close(error: io::Error) -> io::Error {
+    match error.kind() {
+        io::ErrorKind::UnexpectedEof => io::Error::other("the server closed a connection under load"),
+        _ => error,
     }
-
-    fn add_unanswered(&mut self, count: usize) {
-        self.add(count as u64, || "no answer".to_owned());
-    }
-
-    fn merge(&mut self, other: Self) {
-        self.add(other.count, || other.first.unwrap_or_default());
-    }
-}
-
-fn cancelled() -> io::Error {
-    io::Error::other("the load was cancelled")
-}
-
-fn closed() -> io::Error {
-    io::Error::other("the server closed a connection under load")
 }

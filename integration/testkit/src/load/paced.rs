@@ -1,168 +1,158 @@
-//! Open-loop load: requests fall due at a fixed rate, whatever became of the earlier ones.
+//! Open-loop load: requests fall due at given times, whatever became of the earlier ones.
 //!
-//! Latency runs from when a request was due, so a stall counts against every request that it delays.
+//! Latency runs from when a request was due, so a stall counts against every request that it delays. It sends from a
+//! thread of its own, whose sleeps are far finer than an async timer's millisecond.
 
 use std::{
-    collections::BTreeMap,
-    io::{self, ErrorKind, Read, Write},
-    net::{Shutdown, TcpStream},
+    io,
+    net::Shutdown,
     thread,
     time::{Duration, Instant},
 };
 
-use hdrhistogram::Histogram;
 use parking_lot::Mutex;
 use slab::Slab;
 use tokio_util::sync::CancellationToken;
 
-use super::{
-    Connection, Errors, Login, Schedule, Statement, cancelled, closed,
-    mix::Requests,
-    wire::{self, Answer},
-};
+use super::{ALL_STREAMS, Errors, Progress, Report, Sample, Schedule, describe_close, unasked};
+use crate::{Client, Receiver, Request, Sender};
 
-/// How often a reader with nothing to read looks whether it should stop.
-const POLL: Duration = Duration::from_millis(100);
+/// How often a thread that waits looks whether it should go on.
+const POLL: Duration = Duration::from_millis(20);
 
 pub struct Paced {
-    socket: TcpStream,
-    requests: Requests,
-    per_second: u32,
+    client: Client,
+    requests: Vec<(usize, Request)>,
+    progress: Progress,
 }
 
-#[derive(Debug)]
-pub struct PacedReport {
-    /// In microseconds, of every request that fell due in the measured time, failed ones too.
-    latency: Histogram<u64>,
-    pub errors: Errors,
-    /// Of those, how many got a result and how many did not, by the statement's place in the mix.
-    pub outcomes: BTreeMap<(usize, bool), u64>,
-}
-
-impl Default for PacedReport {
-    fn default() -> Self {
-        Self {
-            latency: Histogram::new(3).expect("three digits are allowed"),
-            errors: Errors::default(),
-            outcomes: BTreeMap::new(),
-        }
-    }
-}
-
-impl PacedReport {
-    pub fn requests(&self) -> u64 {
-        self.latency.len()
-    }
-
-    pub fn latency(&self, quantile: f64) -> Duration {
-        Duration::from_micros(self.latency.value_at_quantile(quantile))
-    }
-
-    pub fn merge(&mut self, other: Self) {
-        self.latency += other.latency;
-        self.errors.merge(other.errors);
-        other.outcomes.into_iter().for_each(|(key, count)| *self.outcomes.entry(key).or_default() += count);
-    }
+/// The times from the start at which requests fall due, at an even rate.
+pub fn evenly(per_second: u32) -> impl Iterator<Item = Duration> + Send {
+    (0..).map(move |number| Duration::from_secs(number) / per_second)
 }
 
 /// What the sending and the receiving thread share.
-struct Run<'a> {
-    load: &'a Paced,
-    schedule: Schedule,
-    total: u32,
-    /// The number of the request on each stream, and its statement.
-    in_flight: Mutex<Slab<(u32, usize)>>,
-    stop: CancellationToken,
+#[derive(Default)]
+struct Flight {
+    /// Until its answer comes, each stands as if it never will.
+    samples: Vec<Sample>,
+    /// The sample of the request on each stream.
+    streams: Slab<usize>,
+    errors: Errors,
 }
 
 impl Paced {
-    pub fn connect(login: &Login, mix: &[Statement], per_second: u32) -> io::Result<Self> {
-        let mut connections = [Connection::open(login)?];
-        let requests = Requests::prepare(mix, &mut connections)?;
-        let [Connection { socket }] = connections;
-        socket.set_read_timeout(Some(POLL))?;
-        Ok(Self { socket, requests, per_second })
+    /// Sends `requests` in turn, from a random place. Each has a number for its kind, by which the report counts.
+    pub fn over(client: Client, mut requests: Vec<(usize, Request)>) -> Self {
+        let first = fastrand::usize(..requests.len());
+        requests.rotate_left(first);
+        Self { client, requests, progress: Progress::default() }
     }
 
-    /// Sends from a thread of its own, whose sleeps are far finer than an async timer's millisecond.
-    pub fn run(self, schedule: Schedule, cancel: &CancellationToken) -> io::Result<PacedReport> {
-        let total = ((schedule.end() - schedule.start) * self.per_second).as_secs_f64().ceil() as u32;
-        let run =
-            Run { load: &self, schedule, total, in_flight: Mutex::default(), stop: cancel.child_token() };
-        thread::scope(|scope| {
-            scope.spawn(|| run.send());
-            let report = run.receive();
-            run.stop.cancel();
-            // Frees a sender that is blocked in a write. It fails only on a socket that is already gone.
-            let _ = self.socket.shutdown(Shutdown::Both);
-            report
-        })
+    pub fn progress(&self) -> Progress {
+        self.progress.clone()
+    }
+
+    /// Sends a request at each of `times` that lies within the schedule. If it is cancelled, it reports those that
+    /// were answered.
+    pub fn run(
+        self,
+        times: impl Iterator<Item = Duration> + Send,
+        schedule: Schedule,
+        cancel: &CancellationToken,
+    ) -> io::Result<Report> {
+        let Client { sender, receiver, .. } = self.client;
+        let socket = sender.socket.try_clone()?;
+        socket.set_read_timeout(None)?;
+        socket.set_write_timeout(None)?;
+        let times = times.take_while(|due| *due < schedule.length);
+        let mut plan = times.zip(self.requests.iter().cycle()).map(|(due, (kind, request))| {
+            let took = schedule.length + schedule.patience - due;
+            (Sample { kind: *kind, due, took, is_result: false }, request)
+        });
+        let flight = Mutex::new(Flight::default());
+        let stop = cancel.child_token();
+        let unsent = thread::scope(|scope| {
+            let sending = scope.spawn(|| send(sender, &mut plan, schedule.start, &flight, &stop));
+            let receiving = scope.spawn(|| receive(receiver, schedule.start, &flight, &self.progress));
+            let is_done = || sending.is_finished() && flight.lock().streams.is_empty();
+            while !(is_done() || receiving.is_finished() || stop.is_cancelled())
+                && Instant::now() < schedule.give_up()
+            {
+                thread::sleep(POLL);
+            }
+            let has_failed = receiving.is_finished();
+            stop.cancel();
+            // Frees both threads. It fails only on a socket that is already gone.
+            _ = socket.shutdown(Shutdown::Both);
+            let end = receiving.join().expect("the receiver panicked");
+            let unsent = sending.join().expect("the sender panicked");
+            if has_failed { Err(describe_close(end)) } else { Ok(unsent) }
+        })?;
+
+        let Flight { samples, streams, errors } = flight.into_inner();
+        let mut samples: Vec<_> = samples.into_iter().map(Some).collect();
+        let mut report = Report::default();
+        report.errors = errors;
+        report.measured = schedule.length;
+        if cancel.is_cancelled() {
+            streams.iter().for_each(|(_, at)| samples[*at] = None);
+        } else {
+            let sent = samples.len();
+            samples.extend(unsent.into_iter().chain(plan.map(|(sample, _)| sample)).map(Some));
+            report.errors.add_unanswered(streams.len() + samples.len() - sent);
+        }
+        samples.into_iter().flatten().for_each(|sample| report.record_sample(sample));
+        Ok(report)
     }
 }
 
-impl Run<'_> {
-    fn due(&self, request: u32) -> Instant {
-        self.schedule.start + Duration::from_secs(request.into()) / self.load.per_second
+/// Gives the request that it was waiting to send, if it was stopped. A broken socket is for the receiver to report.
+fn send<'a>(
+    mut sender: Sender,
+    plan: impl Iterator<Item = (Sample, &'a Request)>,
+    start: Instant,
+    flight: &Mutex<Flight>,
+    stop: &CancellationToken,
+) -> Option<Sample> {
+    for (sample, request) in plan {
+        thread::sleep((start + sample.due).saturating_duration_since(Instant::now()));
+        while flight.lock().streams.len() == ALL_STREAMS && !stop.is_cancelled() {
+            thread::sleep(Duration::from_millis(1));
+        }
+        if stop.is_cancelled() {
+            return Some(sample);
+        }
+        let stream = flight.lock().begin(sample);
+        sender.try_send([stream], request).ok()?;
     }
+    None
+}
 
-    /// Ends quietly on a broken socket, which the receiver sees too and reports.
-    fn send(&self) {
-        let mut put_request = self.load.requests.cycle();
-        let mut frame = Vec::new();
-        for request in 0..self.total {
-            thread::sleep(self.due(request).saturating_duration_since(Instant::now()));
-            while self.in_flight.lock().len() == wire::STREAMS && !self.stop.is_cancelled() {
-                thread::sleep(Duration::from_millis(1));
-            }
-            frame.clear();
-            let mut in_flight = self.in_flight.lock();
-            let statement = put_request(&mut frame, in_flight.vacant_key() as u16);
-            in_flight.insert((request, statement));
-            drop(in_flight);
-            if self.stop.is_cancelled() || (&self.load.socket).write_all(&frame).is_err() {
-                return;
-            }
+/// Gives the reason why the connection ended.
+fn receive(mut receiver: Receiver, start: Instant, flight: &Mutex<Flight>, progress: &Progress) -> io::Error {
+    loop {
+        let reply = match receiver.read() {
+            Ok(reply) => reply,
+            Err(error) => return error,
+        };
+        let now = start.elapsed();
+        let Flight { samples, streams, errors } = &mut *flight.lock();
+        let Some(at) = streams.try_remove(reply.stream as usize) else { return unasked(&reply) };
+        samples[at].took = now - samples[at].due;
+        samples[at].is_result = reply.is_result();
+        if reply.is_result() {
+            progress.add(1);
+        } else {
+            errors.add(1, || reply.problem());
         }
     }
+}
 
-    fn receive(&self) -> io::Result<PacedReport> {
-        let mut report = PacedReport::default();
-        let mut answered_at = vec![None; self.total as usize];
-        let mut unanswered = answered_at.len();
-        let (mut input, mut chunk) = (Vec::new(), vec![0; 64 << 10]);
-        while unanswered > 0 && Instant::now() < self.schedule.give_up() {
-            if self.stop.is_cancelled() {
-                return Err(cancelled());
-            }
-            match (&self.load.socket).read(&mut chunk) {
-                Ok(0) => return Err(closed()),
-                Ok(length) => input.extend_from_slice(&chunk[..length]),
-                Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
-                    continue;
-                }
-                Err(error) => return Err(error),
-            }
-            let now = Instant::now();
-            let mut rest = input.as_slice();
-            while let Some(answer) = Answer::take(&mut rest) {
-                let (request, statement) =
-                    self.in_flight.lock().try_remove(answer.stream.into()).ok_or_else(|| answer.unasked())?;
-                answered_at[request as usize] = Some(now);
-                unanswered -= 1;
-                let measured = u64::from(self.schedule.measures(self.due(request)));
-                *report.outcomes.entry((statement, answer.opcode == wire::RESULT)).or_default() += measured;
-                if answer.opcode != wire::RESULT {
-                    report.errors.add(1, || answer.problem());
-                }
-            }
-            input.drain(..input.len() - rest.len());
-        }
-        report.errors.add_unanswered(unanswered);
-        for (due, answered) in (0..).map(|request| self.due(request)).zip(answered_at) {
-            if self.schedule.measures(due) {
-                report.latency += (answered.unwrap_or(self.schedule.give_up()) - due).as_micros() as u64;
-            }
-        }
-        Ok(report)
+impl Flight {
+    /// Gives a free stream.
+    fn begin(&mut self, sample: Sample) -> i16 {
+        self.samples.push(sample);
+        self.streams.insert(self.samples.len() - 1) as i16
     }
 }

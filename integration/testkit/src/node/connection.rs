@@ -155,8 +155,7 @@ impl Connection {
     fn start(&mut self, stream: i16, options: &[(String, String)], state: &mut State) {
         let options: BTreeMap<_, _> = options.iter().cloned().collect();
         let wanted = options.get("COMPRESSION").map(String::as_str);
-        let codecs = [Compression::None, Compression::Lz4, Compression::Snappy];
-        self.outbox.dialect.compression = codecs.into_iter().find(|codec| codec.name() == wanted).unwrap();
+        self.outbox.dialect.compression = Compression::named(wanted);
         state.startups.push(options);
         let framing = self.outbox.dialect.framing();
         // Before v5 the answer to STARTUP is already compressed; in v5 it is the last bare envelope.

@@ -4,8 +4,7 @@ use std::{env, fs, io, os::unix::process::CommandExt, process::Command};
 
 use tokio_util::sync::CancellationToken;
 
-use super::poll;
-use crate::load::Login;
+use super::{account::Account, poll};
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../cluster/cassandra.sh");
 
@@ -15,7 +14,7 @@ const JVM_OPTIONS: &str = "-XX:+AlwaysPreTouch -XX:+PerfDisableSharedMem -XX:+Pa
 
 pub struct Cassandra {
     /// A login that may create keyspaces and roles.
-    pub admin: Login,
+    pub admin: Account,
     /// `Some` if it was started here, and so is discarded with all its data.
     pub folder: Option<String>,
 }
@@ -29,7 +28,7 @@ impl Cassandra {
         eprintln!("Using the Cassandra node at {node}");
         let credential = |name| env::var(name).unwrap_or_else(|_| "cassandra".to_owned());
         let (user, password) = (credential("CASSANDRA_USER"), credential("CASSANDRA_PASSWORD"));
-        Ok(Self { admin: Login { address: node.to_owned(), user, password }, folder: None })
+        Ok(Self { admin: Account { address: node.to_owned(), user, password }, folder: None })
     }
 
     /// `settings` are lines for `cassandra.yaml`.
@@ -43,7 +42,7 @@ impl Cassandra {
         script.args(settings.iter().flat_map(|setting| ["--set", setting]));
         let more = env::var("CASSANDRA_JVM_OPTS").unwrap_or_default();
         script.env("CASSANDRA_JVM_OPTS", format!("{JVM_OPTIONS} {more}"));
-        let admin = Login { address, user: "cassandra".to_owned(), password: "cassandra".to_owned() };
+        let admin = Account { address, user: "cassandra".to_owned(), password: "cassandra".to_owned() };
         let cassandra = Self { admin, folder: Some(folder) };
         let mut script = script.spawn()?;
         match poll(cancel, || script.try_wait()) {

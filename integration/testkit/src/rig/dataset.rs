@@ -7,8 +7,13 @@ use std::{
 
 use tokio_util::sync::CancellationToken;
 
-use super::{cassandra::Cassandra, poll};
-use crate::load::{Connection, Login, Statement};
+use super::{
+    account::Account,
+    cassandra::Cassandra,
+    mix::{self, Statement},
+    poll,
+};
+use crate::{Client, Request};
 
 const ROWS: i32 = 10_000;
 const ROW_BYTES: usize = 100;
@@ -44,7 +49,7 @@ pub struct Dataset<'a> {
 
 impl<'a> Dataset<'a> {
     pub fn create(cassandra: &'a Cassandra, cancel: &CancellationToken) -> io::Result<Self> {
-        let mut admin = Connection::open(&cassandra.admin)?;
+        let mut admin = cassandra.admin.connect()?;
         let suffix = if cassandra.folder.is_some() {
             String::new()
         } else {
@@ -58,34 +63,41 @@ impl<'a> Dataset<'a> {
             "Creating {ROWS} rows of {ROW_BYTES} bytes in {keyspace}, and the roles {quiet} and {noisy}"
         );
 
-        admin.query(&format!(
-            "CREATE KEYSPACE {keyspace} WITH replication = {{'class': 'NetworkTopologyStrategy', 'replication_factor': 1}}"
-        ))?;
-        admin.query(&format!("CREATE TABLE {keyspace}.rows (id int PRIMARY KEY, value blob)"))?;
-        admin.query(&format!(
-            "CREATE TABLE {keyspace}.events (bucket int, id int, value int, PRIMARY KEY (bucket, id))"
-        ))?;
+        query(
+            &mut admin,
+            &format!(
+                "CREATE KEYSPACE {keyspace} WITH replication = {{'class': 'NetworkTopologyStrategy', 'replication_factor': 1}}"
+            ),
+        )?;
+        query(&mut admin, &format!("CREATE TABLE {keyspace}.rows (id int PRIMARY KEY, value blob)"))?;
+        query(
+            &mut admin,
+            &format!(
+                "CREATE TABLE {keyspace}.events (bucket int, id int, value int, PRIMARY KEY (bucket, id))"
+            ),
+        )?;
         for role in [quiet, noisy] {
-            admin.query(&format!(
-                "CREATE ROLE {role} WITH LOGIN = true AND PASSWORD = '{}'",
-                dataset.password
-            ))?;
-            match admin.query(&format!("GRANT ALL ON KEYSPACE {keyspace} TO {role}")) {
+            query(
+                &mut admin,
+                &format!("CREATE ROLE {role} WITH LOGIN = true AND PASSWORD = '{}'", dataset.password),
+            )?;
+            match query(&mut admin, &format!("GRANT ALL ON KEYSPACE {keyspace} TO {role}")) {
                 // That authorizer has no grants, since every role may read.
                 Err(error) if error.to_string().contains("AllowAllAuthorizer") => {}
                 result => result?,
             }
         }
 
-        let insert = admin.prepare(&format!("INSERT INTO {keyspace}.rows (id, value) VALUES (?, ?)"))?;
+        let insert = Request::prepare(&format!("INSERT INTO {keyspace}.rows (id, value) VALUES (?, ?)"));
+        let insert = admin.call(&insert)?.prepared_id();
         for first in (0..ROWS).step_by(ROWS_PER_BATCH as usize) {
             let row =
                 |id: i32| vec![id.to_be_bytes().to_vec(), (0..ROW_BYTES).map(|_| fastrand::u8(..)).collect()];
-            let rows: Vec<_> = (first..first + ROWS_PER_BATCH).map(row).collect();
-            once_settled(cancel, || admin.batch(&insert, &rows))?;
+            let batch = mix::batch(&insert, (first..first + ROWS_PER_BATCH).map(row));
+            once_settled(cancel, || admin.call(&batch))?;
         }
         for tenant in [Tenant::Quiet, Tenant::Noisy] {
-            once_settled(cancel, || Connection::open(&dataset.login(tenant, &cassandra.admin.address)))?;
+            once_settled(cancel, || dataset.account(tenant, &cassandra.admin.address).connect())?;
         }
         Ok(dataset)
     }
@@ -101,8 +113,8 @@ impl<'a> Dataset<'a> {
         }
     }
 
-    pub fn login(&self, tenant: Tenant, address: &str) -> Login {
-        Login { address: address.to_owned(), user: self.role(tenant), password: self.password.clone() }
+    pub fn account(&self, tenant: Tenant, address: &str) -> Account {
+        Account { address: address.to_owned(), user: self.role(tenant), password: self.password.clone() }
     }
 
     pub fn node(&self) -> &'a str {
@@ -149,7 +161,7 @@ impl Drop for Dataset<'_> {
             format!("DROP ROLE IF EXISTS {}", self.role(Tenant::Noisy)),
             format!("DROP KEYSPACE IF EXISTS {}", self.keyspace()),
         ];
-        let run = |cql| Connection::open(&self.cassandra.admin)?.query(cql);
+        let run = |cql| query(&mut self.cassandra.admin.connect()?, cql);
         let failures: Vec<_> = drops.iter().filter_map(|cql| Some((cql, run(cql).err()?))).collect();
         if failures.is_empty() {
             eprintln!("Dropped the keyspace and the roles");
@@ -158,6 +170,10 @@ impl Drop for Dataset<'_> {
             eprintln!("Could not clean up ({error}); run `{cql}` yourself");
         }
     }
+}
+
+fn query(client: &mut Client, cql: &str) -> io::Result<()> {
+    client.call(&Request::query(cql)).map(drop)
 }
 
 fn once_settled<T>(cancel: &CancellationToken, mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {

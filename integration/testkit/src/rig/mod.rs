@@ -2,8 +2,10 @@
 //!
 //! Whatever these start or create is undone by `Drop`, so every way out cleans up.
 
+mod account;
 pub mod cassandra;
 pub mod dataset;
+mod mix;
 pub mod proxy;
 pub mod rival;
 mod steal;
@@ -21,14 +23,11 @@ pub struct Options {
     /// How long to warm the JVM before waiting for a steady rate; 0s for a node that is warm.
     #[arg(long, default_value = "60s", value_parser = parse_duration)]
     pub warm_up: Duration,
-    /// Unmeasured load at the start of each run.
-    #[arg(long, default_value = "3s", value_parser = parse_duration)]
-    pub lead_in: Duration,
-    /// The measured time of each run.
-    #[arg(long, default_value = "10s", value_parser = at_least_a_second)]
+    /// The length of each run, all of which is measured.
+    #[arg(long, default_value = "8s", value_parser = at_least_a_second)]
     pub measure: Duration,
     /// How many runs each route gets, taking turns.
-    #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     pub rounds: u32,
     /// Settings for the proxy, such as 'adaptive.allowed_delay = "8ms"'. Repeat it for more lines.
     #[arg(long, value_name = "TOML")]

@@ -1,6 +1,6 @@
 //! Load for a new node, until its JVM has compiled what the floods need.
 
-use std::{io, time::Duration};
+use std::io;
 
 use tokio_util::sync::CancellationToken;
 
@@ -25,11 +25,10 @@ pub fn warm_up(
     let Some(first) = floods.first().filter(|_| !options.warm_up.is_zero()) else { return Ok(()) };
     let run = |noise: &Noise, connections, fewer, time| {
         let (node, in_flight) = (dataset.node(), noise.in_flight.div_ceil(fewer));
-        let stretch =
-            Stretch::new(dataset).quiet(node).flood(&[node], Noise { connections, in_flight, ..*noise });
-        stretch
-            .run_for("Warming the JVM", Duration::ZERO, time, cancel)
-            .map(|outcome| outcome.flood.per_second())
+        let stretch = Stretch::new(dataset)
+            .quiet(node)
+            .flood(&[node], Noise { connections, in_flight, on_for: None, ..*noise });
+        stretch.run_for("Warming the JVM", time, cancel).map(|outcome| outcome.flood.per_second())
     };
     for (at, noise) in floods.iter().enumerate() {
         let time = options.warm_up / if at == 0 { 1 } else { 4 };
