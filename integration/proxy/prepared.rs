@@ -1,5 +1,7 @@
 //! The proxy learns prepared statements from the answers that pass through it.
 
+use std::collections::HashMap;
+
 use crate::support::*;
 
 #[test]
@@ -167,4 +169,65 @@ fn a_full_cache_is_no_way_around_a_rule() {
     // What is allowed still runs.
     let allowed = prepare_many(&mut client, "data", 1);
     execute_all(&mut client, &allowed)[0].expect_result();
+}
+
+/// Sends the request as a driver does, which prepares each statement that it is asked for.
+fn ask_preparing(client: &mut Client, request: &Request, texts: &HashMap<Vec<u8>, String>) -> Reply {
+    for _ in 0..=2 * texts.len() {
+        let reply = client.ask(request);
+        if !reply.message.starts_with(&code::UNPREPARED.to_be_bytes()) {
+            return reply;
+        }
+        client.prepare(&texts[&reply.unprepared_id()]);
+    }
+    panic!("the proxy goes on asking for statements");
+}
+
+/// An insert whose text the proxy has to keep, of about this many bytes.
+fn long_insert(table: &str, key: usize, bytes: usize) -> String {
+    format!("INSERT INTO app.{table} (k, v) VALUES ({key}, '{}')", "x".repeat(bytes))
+}
+
+/// Executes one statement, or a batch of several, which the tenant has no room for.
+fn ask_beyond_the_room(client: &mut Client, inserts: &[String]) -> Reply {
+    let ids: Vec<_> = inserts.iter().map(|text| client.prepare(text)).collect();
+    let request = match ids.as_slice() {
+        [id] => Request::execute(id),
+        _ => Request::from(Message::Batch(ids.iter().cloned().map(Entry::Prepared).collect())),
+    };
+    client.ask(&request).error(code::UNPREPARED);
+    ask_preparing(client, &request, &ids.into_iter().zip(inserts.iter().cloned()).collect())
+}
+
+/// One long statement, a batch in one text, and a batch of short ones. The last statement of each is on this table.
+fn too_large_for_the_room(table: &str) -> [Vec<String>; 3] {
+    let long = long_insert(table, 0, 100_000);
+    let in_one_text = format!("BEGIN BATCH {}; {long} APPLY BATCH", long_insert("data", 0, 1));
+    let short = (1..30).map(|key| long_insert("data", key, 3000)).chain([long_insert(table, 30, 3000)]);
+    [vec![long], vec![in_one_text], short.collect()]
+}
+
+#[test]
+fn statements_that_exceed_their_tenants_room_run_and_meet_its_rules() {
+    let node = Node::start();
+    let rule = "[[rules]]\nname = 'r'\nmatch = { tenant = 'ruled', table = 'app.secret' }\ndeny = true";
+    let split = "[[tenants]]\nname = 'split'\nmatch.user = 'split'\nsplit_by = 'keyspace'";
+    let proxy = Proxy::start(&node, &format!("{SMALL}{rule}\n{split}"));
+    for tenant in 0..4 {
+        let mut greedy = proxy.client(&format!("greedy{tenant}"));
+        (0..35).for_each(|key| drop(greedy.prepare(&long_insert("data", key, 30_000))));
+    }
+
+    for inserts in too_large_for_the_room("secret") {
+        let refusal = ask_beyond_the_room(&mut proxy.client("ruled"), &inserts).error(code::INVALID);
+        assert!(refusal.contains("deny"), "{refusal}");
+    }
+    assert!(node.executed().is_empty());
+    for tenant in ["ruled", "split"] {
+        for inserts in too_large_for_the_room("data") {
+            ask_beyond_the_room(&mut proxy.client(tenant), &inserts).expect_result();
+        }
+    }
+    assert_eq!(node.executed().len(), 6);
+    proxy.await_idle();
 }

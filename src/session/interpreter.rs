@@ -1,6 +1,6 @@
 //! Reads a request far enough to know what it asks of the limits, and what its answer will hold.
 
-use std::{iter, net::IpAddr, sync::Arc, time::Duration};
+use std::{iter, net::IpAddr, sync::Arc};
 
 use bytes::Bytes;
 
@@ -8,6 +8,7 @@ use super::{
     Context, Ends,
     allowance::{Allowance, Control},
     lookup::Lookup,
+    reprepared::{Reprepared, Unprepared},
     samples::{Choice, Sample, Sampler, TraceParent},
     streams::Expect,
     touched::{Gathering, Partitions},
@@ -26,19 +27,11 @@ use crate::{
         response::Markers,
         rows::type_id,
     },
-    recent::Recent,
     statement::{
         Call, Digest, Key, Kind, Locator, Role, Statement,
-        prepared::MAX_ID,
         schema::{TableId, Wanted},
     },
 };
-
-/// A connection remembers between this many ids that it was told to prepare again, and twice as many.
-const TOLD: usize = 64;
-
-/// An id that is still unknown after this long is worth asking for again.
-const ASK_AGAIN_AFTER: Duration = Duration::from_secs(60);
 
 /// Below this many bytes, its size makes no difference to how long a request takes.
 const SMALL_REQUEST: u64 = 4096;
@@ -78,6 +71,12 @@ impl From<Malformed> for Rejection {
     }
 }
 
+impl From<Unprepared> for Rejection {
+    fn from(Unprepared(id): Unprepared) -> Self {
+        Self::Unprepared(id)
+    }
+}
+
 impl From<Denied> for Rejection {
     fn from(denied: Denied) -> Self {
         Self::Rules(denied)
@@ -95,10 +94,9 @@ pub(super) struct Interpreter {
     /// A table whose partition key the last request lacked.
     pub wanted: Option<Wanted>,
     pub lookup: Lookup,
+    pub reprepared: Reprepared,
     client: IpAddr,
     node: Arc<str>,
-    /// When the client was told to prepare each id again.
-    told: Recent<Digest, Moment>,
     allowance: Allowance,
     rng: fastrand::Rng,
     /// A number for the sampler that [`Self::read_plain`] has drawn and stopped at.
@@ -127,9 +125,9 @@ impl Interpreter {
             sample: None,
             wanted: None,
             lookup: Lookup::default(),
+            reprepared: Reprepared::new(),
             client: ends.client.to_canonical(),
             node: Arc::clone(&ends.node),
-            told: Recent::new(TOLD),
             allowance: Allowance::default(),
             rng: fastrand::Rng::new(),
             drawn: None,
@@ -391,22 +389,29 @@ impl Interpreter {
             }
             Source::Prepared(id) => id,
         };
-        let mut prepared = terms.prepared.lock();
-        if let Some(statement) = prepared.get(id) {
-            return Ok((Arc::clone(statement), true));
+        Ok(match self.reprepared.find(id, terms, now)? {
+            Some(statement) => (statement, true),
+            None => (Statement::unknown(id).into(), false),
+        })
+    }
+
+    /// Learns from the node's answer to PREPARE, which `result` reads from the id on.
+    pub fn learn_prepared(
+        &mut self,
+        mut statement: Statement,
+        mut result: Reader<'_>,
+        version: Version,
+        terms: &ConnectionPolicy,
+        context: &Context,
+        now: Moment,
+    ) -> Result<(), Malformed> {
+        let id = result.string()?;
+        // A type that is not known here hides the markers after it. The statement still works.
+        if let Ok(markers) = Markers::parse(result, version) {
+            statement.bind(&markers, terms.rules.customer_column());
         }
-        let is_full = prepared.note_miss();
-        drop(prepared);
-        let digest = Digest::of(id);
-        let is_worth_asking =
-            !is_full && self.told.get(&digest).is_none_or(|told| now - *told >= ASK_AGAIN_AFTER);
-        // A client must not get around a rule by sending the id again, or by filling its cache.
-        let asks = is_worth_asking || terms.rules.need_known_statements();
-        if asks && id.len() <= MAX_ID {
-            self.told.insert(digest, now);
-            return Err(Rejection::Unprepared(id.into()));
-        }
-        Ok((Statement::unknown(id).into(), false))
+        self.reprepared.learn(id, statement, terms, &context.memory, now);
+        Ok(())
     }
 
     fn batch(
@@ -452,20 +457,4 @@ fn shape(digest: Digest, statements: u32, bytes: u64, parameters: &Parameters<'_
     let [.., count] = statements.leading_zeros().to_be_bytes();
     let [.., size] = (bytes / SMALL_REQUEST).leading_zeros().to_be_bytes();
     digest.with([consistency, count, size])
-}
-
-/// Learns from the node's answer to PREPARE, which `result` reads from the id on.
-pub(super) fn learn_prepared(
-    terms: &ConnectionPolicy,
-    mut statement: Statement,
-    mut result: Reader<'_>,
-    version: Version,
-) -> Result<(), Malformed> {
-    let id = result.string()?;
-    // A type that is not known here hides the markers after it. The statement still works.
-    if let Ok(markers) = Markers::parse(result, version) {
-        statement.bind(&markers, terms.rules.customer_column());
-    }
-    terms.prepared.lock().insert(id, statement);
-    Ok(())
 }

@@ -17,6 +17,7 @@ mod login;
 mod lookup;
 mod patience;
 mod reminder;
+mod reprepared;
 pub mod samples;
 mod streams;
 pub mod timeouts;

@@ -98,12 +98,18 @@ impl Session {
         if !ticks || !self.is_idle() {
             self.clocks.next_tick.get_or_insert_with(|| now + self.context.timeouts().tick());
         }
-        let waits = match &self.phase {
+        let waits = match &mut self.phase {
             Phase::Traffic(traffic) => {
-                [traffic.deadline(), traffic.agreement.deadline(), traffic.key_deadline()]
-                    .into_iter()
-                    .flatten()
-                    .min()
+                traffic.interpreter.reprepared.expire(now);
+                [
+                    traffic.deadline(),
+                    traffic.agreement.deadline(),
+                    traffic.key_deadline(),
+                    traffic.interpreter.reprepared.deadline(),
+                ]
+                .into_iter()
+                .flatten()
+                .min()
             }
             Phase::Login(_) => None,
         };

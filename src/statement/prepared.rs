@@ -17,11 +17,13 @@ use crate::hashing::Quick;
 /// Ids are 16 bytes. A longer one than this is never cached or sent back.
 pub const MAX_ID: usize = 64;
 
+pub type Id = SmallVec<[u8; 16]>;
+
 /// The budget is half of `max_memory`, up to this. One tenant gets half of it, about 100,000 statements, which
 /// is more than a node with the largest usual heap keeps by default.
 const MAX_BUDGET: usize = 96 << 20;
 
-/// A tenant may hold this much even when the budget is spent, so that its rules can still be applied.
+/// A tenant may hold this much even when the budget is spent, so that its commonest statements are known.
 const GUARANTEED: usize = 8 << 10;
 
 /// What a statement costs in the map, which is half empty at times.
@@ -77,13 +79,14 @@ struct Entry {
     used_lately: bool,
 }
 
-fn size(statement: &Statement) -> usize {
+/// Bytes of memory that a statement takes in a map.
+pub fn size(statement: &Statement) -> usize {
     statement.held() + MAP_OVERHEAD
 }
 
 #[derive(Debug)]
 pub struct PreparedCache {
-    entries: IndexMap<SmallVec<[u8; 16]>, Entry, Quick>,
+    entries: IndexMap<Id, Entry, Quick>,
     total: Total,
     /// This cache's part of `total`.
     held: usize,
@@ -110,22 +113,27 @@ impl PreparedCache {
         is_full
     }
 
-    pub fn insert(&mut self, id: &[u8], statement: Statement) {
+    /// False if there was no room: the statement was left out, or has pushed others out.
+    pub fn insert(&mut self, id: &[u8], statement: Arc<Statement>) -> bool {
         // What it holds already is its own, however much the others have grown since.
         let most = self.total.share(self.held).max(self.held);
-        let Some(others) = most.checked_sub(size(&statement)).filter(|_| id.len() <= MAX_ID) else { return };
+        let Some(others) = most.checked_sub(size(&statement)).filter(|_| id.len() <= MAX_ID) else {
+            return false;
+        };
         let earlier = self.entries.swap_remove(id);
         let mut held = self.held - earlier.map_or(0, |entry| size(&entry.statement));
+        let had_room = held <= others;
         while held > others
             && let Some(evicted) = self.evict()
         {
             held -= size(&evicted.statement);
         }
         self.recount(held + size(&statement));
-        self.entries.insert(id.into(), Entry { statement: Arc::new(statement), used_lately: true });
+        self.entries.insert(id.into(), Entry { statement, used_lately: true });
         if self.entries.len() < self.entries.capacity() / 4 {
             self.entries.shrink_to_fit();
         }
+        had_room
     }
 
     /// It picks at random: evicting the oldest would make every statement miss for a tenant that cycles through

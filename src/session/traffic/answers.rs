@@ -10,7 +10,7 @@ use crate::{
         envelope::{CONNECTION_STREAM, Envelope, Header, flag},
         response::{self, Event, code, kind},
     },
-    session::{Context, ending::NodeFault, interpreter::learn_prepared, streams::Expect, wires::Wires},
+    session::{Context, ending::NodeFault, streams::Expect, wires::Wires},
     topology::{
         rewrite::{Asked, Link},
         settings::Mode,
@@ -153,7 +153,15 @@ impl Traffic {
         match (result.bits()?, expect) {
             (kind::SET_KEYSPACE, _) => self.interpreter.keyspace = Some(result.string()?.into()),
             (kind::PREPARED, Expect::Prepared(statement)) => {
-                learn_prepared(&self.membership.terms, *statement, result, wires.version)?;
+                let terms = &self.membership.terms;
+                self.interpreter.learn_prepared(
+                    *statement,
+                    result,
+                    wires.version,
+                    terms,
+                    at.context,
+                    at.now,
+                )?;
             }
             (kind::SCHEMA_CHANGE, expect)
                 if !self.abandoned && at.context.ring.lock().mode() == Mode::Gateway =>

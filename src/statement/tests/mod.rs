@@ -1,5 +1,7 @@
 mod partitions;
 
+use std::sync::Arc;
+
 use super::{
     Digest, Key, Kind, Role, Statement,
     part::Parts,
@@ -58,10 +60,10 @@ fn a_table_without_a_keyspace_is_in_that_of_the_connection() {
 #[test]
 fn one_tenants_statements_do_not_evict_anothers_and_a_late_tenant_finds_room() {
     let total = Total::new(16 << 20);
-    let statement = classify("SELECT v FROM t");
+    let statement = Arc::new(classify("SELECT v FROM t"));
     let fill = |count: u32| {
         let mut cache = PreparedCache::new(total.clone());
-        (0..count).for_each(|id| cache.insert(&id.to_be_bytes(), statement.clone()));
+        (0..count).for_each(|id| _ = cache.insert(&id.to_be_bytes(), Arc::clone(&statement)));
         cache
     };
     let known = |cache: &mut PreparedCache| {
@@ -70,7 +72,7 @@ fn one_tenants_statements_do_not_evict_anothers_and_a_late_tenant_finds_room() {
     let mut first = fill(5000);
     let greedy: Vec<_> = (0..8).map(|_| fill(20_000)).collect();
     let mut late = fill(50);
-    first.insert(&0u32.to_be_bytes(), statement.clone());
+    first.insert(&0u32.to_be_bytes(), Arc::clone(&statement));
     assert_eq!([known(&mut first), known(&mut late)], [5000, 50]);
     assert!(total.held() <= 8 << 20 && greedy.iter().all(PreparedCache::note_miss));
     drop((first, greedy, late));
@@ -80,10 +82,10 @@ fn one_tenants_statements_do_not_evict_anothers_and_a_late_tenant_finds_room() {
 #[test]
 fn a_statement_in_use_outlasts_any_number_that_are_used_once() {
     let mut cache = PreparedCache::new(Total::new(4 << 20));
-    let statement = classify("SELECT v FROM t");
-    cache.insert(b"hot", statement.clone());
+    let statement = Arc::new(classify("SELECT v FROM t"));
+    cache.insert(b"hot", Arc::clone(&statement));
     for id in 0..50_000u32 {
-        cache.insert(&id.to_be_bytes(), statement.clone());
+        cache.insert(&id.to_be_bytes(), Arc::clone(&statement));
         assert!(cache.get(b"hot").is_some(), "{id}");
     }
 }
