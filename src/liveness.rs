@@ -1,4 +1,4 @@
-//! Whether the process still works. A background task that panics ends it, and a loop that stalls fails `/live`.
+//! Whether the process still works. A background task that panics or returns ends it, and a loop that stalls fails `/live`.
 //!
 //! A connection's task is no part of this: its panic costs one connection, and must not let a client stop the rest.
 
@@ -24,7 +24,7 @@ pub static LIVENESS: Liveness = Liveness::new();
 
 #[derive(Debug)]
 pub struct Liveness {
-    /// The first task that panicked.
+    /// The first task that failed.
     failed: SetOnce<&'static str>,
     heartbeats: Mutex<Vec<Weak<Heartbeat>>>,
 }
@@ -58,8 +58,18 @@ impl Liveness {
         Self { failed: SetOnce::const_new(), heartbeats: Mutex::new(Vec::new()) }
     }
 
-    /// Starts a task without which the process cannot work.
-    pub fn spawn<T: Send + 'static>(
+    /// Starts a task that must run for as long as the process, unless it is aborted.
+    pub fn spawn(&'static self, name: &'static str, task: impl Future + Send + 'static) -> JoinHandle<()> {
+        self.spawn_finite(name, async move {
+            if !fault::cuts_short(name) {
+                task.await;
+            }
+            _ = self.failed.set(name);
+        })
+    }
+
+    /// Starts a task that may come to an end, but must not panic.
+    pub fn spawn_finite<T: Send + 'static>(
         &'static self,
         name: &'static str,
         task: impl Future<Output = T> + Send + 'static,
@@ -80,7 +90,7 @@ impl Liveness {
         .await;
     }
 
-    /// The same for a thread.
+    /// Starts a thread that must run for as long as the process.
     pub fn spawn_thread(
         &'static self,
         thread_name: String,
@@ -89,7 +99,10 @@ impl Liveness {
     ) -> std::io::Result<thread::JoinHandle<()>> {
         thread::Builder::new().name(thread_name).spawn(move || {
             let _guard = PanicGuard(self, name);
-            work();
+            if !fault::cuts_short(name) {
+                work();
+            }
+            _ = self.failed.set(name);
         })
     }
 
@@ -110,7 +123,7 @@ impl Liveness {
         }
     }
 
-    /// Waits until a task has panicked, and gives the reason to exit with.
+    /// Waits until a task has failed, and gives the reason to exit with.
     pub async fn failure(&self) -> std::io::Error {
         let task = self.failed.wait().await;
         tracing::error!(task, "a background task has failed; exiting");
@@ -132,6 +145,23 @@ impl Liveness {
     }
 }
 
+/// No input makes a task fail, so the tests of a debug build ask for it: `CQL_THROTTLE_FAULT=panic:NAME` or `end:NAME`.
+#[cfg(debug_assertions)]
+mod fault {
+    pub fn cuts_short(task: &str) -> bool {
+        let fault = std::env::var("CQL_THROTTLE_FAULT").unwrap_or_default();
+        assert_ne!(fault.strip_prefix("panic:"), Some(task), "CQL_THROTTLE_FAULT asks for a panic");
+        fault.strip_prefix("end:") == Some(task)
+    }
+}
+
+#[cfg(not(debug_assertions))]
+mod fault {
+    pub fn cuts_short(_task: &str) -> bool {
+        false
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::future::pending;
@@ -145,7 +175,7 @@ mod tests {
     #[tokio::test]
     async fn a_panic_in_a_task_a_thread_or_blocking_work_is_a_failure() {
         let [task, thread, blocking] = [(); 3].map(|()| liveness());
-        task.spawn("timer", async { panic!("on purpose") });
+        task.spawn_finite("timer", async { panic!("on purpose") });
         thread.spawn_thread("t".into(), "reload", || panic!("on purpose")).unwrap();
         blocking.run_blocking("tidy", || panic!("on purpose")).await;
         for (liveness, name) in [(task, "timer"), (thread, "reload"), (blocking, "tidy")] {
@@ -156,10 +186,10 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_task_that_is_done_or_cancelled_is_no_failure() {
+    async fn a_finite_task_that_is_done_or_any_that_is_cancelled_is_no_failure() {
         let liveness = liveness();
         let cancelled = liveness.spawn("accept", pending::<()>());
-        liveness.spawn("accept", async {}).await.unwrap();
+        liveness.spawn_finite("accept", async {}).await.unwrap();
         cancelled.abort();
         assert!(cancelled.await.unwrap_err().is_cancelled());
         assert_eq!(liveness.check(Instant::now()), Ok(()));

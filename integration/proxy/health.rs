@@ -81,6 +81,23 @@ fn live_fails_while_the_reloader_hangs_on_its_file() {
 }
 
 #[test]
+#[cfg(debug_assertions)]
+fn the_process_exits_when_a_background_task_or_thread_panics_or_ends() {
+    let node = Node::start();
+    let settings = Proxy::start(&node, "threads = 2");
+    for task in ["timer", "upkeep", "node check", "worker", "temporary limits"] {
+        for fault in ["panic", "end"] {
+            let mut command = binary();
+            command.args(["run", "--config"]).arg(settings.file());
+            command.env("XDG_STATE_HOME", settings.folder.path());
+            let (code, _, log) = run(command.env("CQL_THROTTLE_FAULT", format!("{fault}:{task}")));
+            assert_eq!(code, 1, "{log}");
+            assert!(log.contains(&format!("the {task} task has failed")), "{log}");
+        }
+    }
+}
+
+#[test]
 fn a_proxy_started_before_its_node_is_live_and_becomes_ready() {
     let node = Node::start();
     node.stop();

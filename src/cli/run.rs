@@ -102,7 +102,7 @@ async fn serve(
     let version = env!("CARGO_PKG_VERSION");
     tracing::info!(listen = %proxy.listen, admin = %admin.local_addr()?, version, "listening");
     let stop_admin = CancellationToken::new();
-    LIVENESS.spawn("admin", admin::serve(admin, Arc::clone(proxy), stop_admin.clone()));
+    LIVENESS.spawn_finite("admin", admin::serve(admin, Arc::clone(proxy), stop_admin.clone()));
 
     let stop_gently = async {
         let notice = async {

@@ -91,7 +91,7 @@ impl Member {
             store_trouble: Trouble::default(),
             spool_trouble: Trouble::default(),
         });
-        LIVENESS.spawn("quota report", Arc::clone(&member).report_in_turn());
+        LIVENESS.spawn_finite("quota report", Arc::clone(&member).report_in_turn());
         LIVENESS.spawn("fleet", Arc::clone(&member).keep_up());
         member
     }
@@ -112,7 +112,7 @@ impl Member {
             // A lease has one report under way at a time, which bounds these tasks.
             self.take_batches(false)
                 .into_iter()
-                .for_each(|batch| drop(LIVENESS.spawn("quota report", Arc::clone(&self).send(batch))));
+                .for_each(|batch| drop(LIVENESS.spawn_finite("quota report", Arc::clone(&self).send(batch))));
         }
     }
 

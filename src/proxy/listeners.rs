@@ -88,7 +88,9 @@ impl Proxy {
             let accept = |listener| Arc::clone(self).accept(listener, Entrance::Home(home.ip()));
             homes.insert(
                 home,
-                listener.ok().map(|listener| LIVENESS.spawn("accept", accept(listener)).abort_handle()),
+                listener
+                    .ok()
+                    .map(|listener| LIVENESS.spawn_finite("accept", accept(listener)).abort_handle()),
             );
         }
     }

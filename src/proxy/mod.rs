@@ -123,7 +123,7 @@ impl Proxy {
         proxy.telemetry.set_decision_rate(config.log.decisions);
         proxy.read_wall_clock();
         proxy.bind_homes();
-        LIVENESS.spawn("accept", Arc::clone(&proxy).accept(listener, Entrance::Listen));
+        LIVENESS.spawn_finite("accept", Arc::clone(&proxy).accept(listener, Entrance::Listen));
         if let Some(handovers) = handovers {
             LIVENESS.spawn("handover", Arc::clone(&proxy).receive_sessions(handovers));
         }

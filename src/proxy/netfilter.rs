@@ -81,11 +81,7 @@ fn install(chains: &str) -> io::Result<()> {
     let keep = move || {
         _ = io::copy(&mut output, &mut io::sink());
         drop(input);
-        let status = nft.wait();
-        #[expect(clippy::panic, reason = "this is how a background task ends the process")]
-        {
-            panic!("nft has ended with {status:?}, and its rules with it");
-        }
+        tracing::error!(status = ?nft.wait(), "nft has ended, and its rules with it");
     };
     LIVENESS.spawn_thread("nft".into(), "nft", keep).map(drop)
 }

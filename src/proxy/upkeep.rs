@@ -45,7 +45,7 @@ impl Proxy {
             let targets = self.context.ring.lock().due_checks(self.now());
             for target in targets {
                 let proxy = Arc::clone(&self);
-                LIVENESS.spawn("node check", async move { drop(proxy.dial(&target).await) });
+                LIVENESS.spawn_finite("node check", async move { drop(proxy.dial(&target).await) });
             }
             let ended = self.context.admission.lock().expire_temporaries(self.now());
             ended

@@ -110,7 +110,7 @@ impl QuotaServer {
         let admin = bind(settings.config.admin_listen, false)?;
         tracing::info!(listen = %listener.local_addr()?, admin = %admin.local_addr()?, version = env!("CARGO_PKG_VERSION"), "listening");
         let (server, stop) = (Server::new(settings)?, CancellationToken::new());
-        LIVENESS.spawn("reload", self.follow_file(Arc::clone(&server), logger));
+        LIVENESS.spawn_finite("reload", self.follow_file(Arc::clone(&server), logger));
         let mut serving = tokio::spawn(Arc::clone(&server).serve(listener, admin, stop.clone()));
         tokio::select! {
             outcome = &mut serving => return outcome?,
