@@ -1,5 +1,7 @@
 //! By default no request is sent after its driver has given up, and one that plainly would be is refused at once.
 
+use std::time::{Duration, Instant};
+
 use crate::{exceeded, support::*};
 
 const JAVA: &str = "Apache Cassandra Java Driver";
@@ -26,8 +28,8 @@ fn only_what_can_be_sent_within_the_drivers_timeout_waits_behind_any_rate() {
     let node = Node::start();
     for limit in ["[defaults]", "[global]", "[[rules]]\nname = 'r'"] {
         let logins = [
-            (Login::unnamed_driver("app"), 2),
-            (driver(JAVA), 2),
+            (Login::unnamed_driver("app"), 1),
+            (driver(JAVA), 1),
             (driver("Apache Cassandra Node.js Driver"), 12),
             (driver(JAVA).application("DataStax Bulk Loader LOAD_1"), 99),
             (driver(JAVA).application("Spark-Cassandra-Connector-app-1"), 99),
@@ -103,9 +105,30 @@ fn time_in_an_unread_socket_counts_and_a_write_that_timed_out_there_never_runs()
     let first = service.receive();
     node.resume();
     for reply in service.receive_many(39).iter().chain([&first]) {
-        assert_eq!(reply.overloaded(), exceeded("app", "max_wait (1s); waited N ms"));
+        assert_eq!(reply.overloaded(), exceeded("app", "max_wait (800ms); waited N ms"));
     }
     loader.expect_results(0..2);
     assert_eq!(node.executed().len(), 2);
     service.ask(&Request::write_of(2000, Dialect::V4)).expect_result();
+}
+
+#[test]
+fn a_driver_that_tries_node_after_node_has_no_time_left_for_a_wait_that_would_end_after_its_timeout() {
+    let timeout = Duration::from_secs(2);
+    for on_limit in ["backpressure", "queue"] {
+        let node = Node::start();
+        let proxy =
+            Proxy::start(&node, &format!("defaults = {{ max_in_flight = 1, on_limit = '{on_limit}' }}"));
+        let mut client = driver(JAVA).connect(proxy.listen);
+        node.hold();
+        client.send([9], &Request::read());
+        node.await_in_flight(1);
+
+        let sent = Instant::now();
+        let refusal = client.ask(&Request::read());
+        // So a second try can wait as long, and a third would begin after the driver has given up.
+        assert!(sent.elapsed() * 2 > timeout + timeout / 20, "{:?}", sent.elapsed());
+        assert!(refusal.millis_after("waited") >= 800);
+        assert_eq!(refusal.overloaded(), exceeded("app", "max_in_flight (1); waited N ms"));
+    }
 }

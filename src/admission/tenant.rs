@@ -88,7 +88,7 @@ impl Tenant {
         let by_default = match self.policy.on_limit {
             OnLimit::Backpressure if self.policy.pause_early => PAUSE_EARLY_WAIT,
             OnLimit::Backpressure => options.max_wait,
-            OnLimit::Queue | OnLimit::Reject => ClientOptions::SHORTEST_WAIT,
+            OnLimit::Queue | OnLimit::Reject => options.max_wait.min(ClientOptions::SHORTEST_WAIT),
         };
         let max_wait = self.policy.max_wait.unwrap_or(by_default);
         let is_overridden = options.reject && self.policy.on_limit != OnLimit::Reject;

@@ -83,10 +83,10 @@ impl Agreement {
         Self { is_java, ..Self::default() }
     }
 
-    /// How long after a request's arrival its answer may be held. `drivers_wait` is half of the driver's default
-    /// timeout, and a `max_wait` above that timeout shows that the application has raised it.
-    pub fn longest_hold(&self, drivers_wait: Duration, max_wait: Duration) -> Duration {
-        let timeout = (drivers_wait * 2).max(max_wait);
+    /// How long after a request's arrival its answer may be held. A `max_wait` above the driver's default timeout shows
+    /// that the application has raised it.
+    pub fn longest_hold(&self, default_timeout: Duration, max_wait: Duration) -> Duration {
+        let timeout = default_timeout.max(max_wait);
         let to_read_schema = if self.is_java { JAVAS_OWN_TIME } else { timeout / 4 };
         timeout.saturating_sub(to_read_schema).min(LONGEST_WAIT)
     }

@@ -292,6 +292,7 @@ impl Session {
         {
             self.intake = intake;
         }
+        self.wires.release_delayed(now);
         self.remind_of_nodes();
         self.follow_stop_plan(now);
         // A message or segment that has begun is given room for all of it, or waits.

@@ -1,28 +1,70 @@
 //! How long a connection's requests may wait, so that none is sent after its driver has given up on it.
+//!
+//! Some drivers send a refused request to one node after another, all within one timeout, and no proxy knows how long it
+//! has waited at the others. So the refusal of a request that has waited in vain is timed to take an exact part of that
+//! timeout: a half, say. The next try then either has time for a whole wait, or does not begin, on a ring of any size.
 
 use std::time::Duration;
 
-use crate::{
-    admission::ClientOptions,
-    protocol::{
-        Opcode, Version,
-        envelope::Envelope,
-        handshake::Startup,
-        request::{self, message},
-    },
+use crate::protocol::{
+    Opcode, Version,
+    envelope::Envelope,
+    handshake::Startup,
+    request::{self, message},
 };
 
-/// By the start of `APPLICATION_NAME`. These fail on Overloaded, so they wait for most of their timeouts of 300 and 120 s.
-const BULK_JOBS: [(&str, u64); 2] = [("DataStax Bulk Loader", 280), ("Spark-Cassandra-Connector", 110)];
-/// By a part of `DRIVER_NAME`, in lower case: half of its timeout, which leaves time for the node and for a retry.
-/// Python gets under a third, because it tries every node within one timeout, and may wait at each.
-const DRIVERS: [(&str, u64); 5] =
-    [(PYTHON, 3), ("node.js", 6), ("gocql", 5), ("scylladb rust", 15), ("cdrs", 15)];
+/// A driver notices its timeout up to this late, and may begin another try until then.
+const TIMER_SLACK: Duration = Duration::from_millis(200);
+
+/// What is left of the timeout when the last try is sent at the end of its wait.
+const MARGIN: Duration = Duration::from_millis(100);
+
+/// A driver's default timeout, and the wait that it leaves time for.
+#[derive(Clone, Copy, Debug)]
+struct Times {
+    timeout: Duration,
+    max_wait: Duration,
+    /// Whether a request's tries on all nodes count against one timeout.
+    is_shared: bool,
+}
+
+impl Times {
+    const fn in_all(timeout_secs: u64, max_wait_millis: u64) -> Self {
+        Self {
+            timeout: Duration::from_secs(timeout_secs),
+            max_wait: Duration::from_millis(max_wait_millis),
+            is_shared: true,
+        }
+    }
+
+    const fn per_try(timeout_secs: u64, max_wait_millis: u64) -> Self {
+        Self { is_shared: false, ..Self::in_all(timeout_secs, max_wait_millis) }
+    }
+}
+
+/// The shortest of all, which is assumed for a driver that is not known. There is time for two tries.
+const JAVA_4: Times = Times::in_all(2, 800);
+/// Every name of version 4 differs from this.
+const JAVA_3_NAME: &str = "DataStax Java Driver";
+const JAVA_3: Times = Times::per_try(12, 6000);
+/// By the start of `APPLICATION_NAME`. These fail on Overloaded, so they wait for most of their timeouts.
+const BULK_JOBS: [(&str, Times); 2] = [
+    ("DataStax Bulk Loader", Times::in_all(300, 280_000)),
+    ("Spark-Cassandra-Connector", Times::in_all(120, 110_000)),
+];
+/// By a part of `DRIVER_NAME`, in lower case.
+const DRIVERS: [(&str, Times); 5] = [
+    // It retries every statement. With time for four tries, it hears the refusals of three replicas.
+    (PYTHON, Times::in_all(10, 2000)),
+    ("node.js", Times::per_try(12, 6000)),
+    ("gocql", Times::per_try(11, 5000)),
+    ("scylladb rust", Times::in_all(30, 14_500)),
+    // It has no timeout, so it gets that of the other Rust driver.
+    ("cdrs", Times::per_try(30, 15_000)),
+];
 const PYTHON: &str = "python";
-/// Version 3 waits 12 s. Every name of version 4, which waits 2 s, differs from it.
-const JAVA_3: (&str, u64) = ("DataStax Java Driver", 6);
-/// Of the 60 s that cqlsh's `COPY FROM` waits.
-const COPY_FROM: Duration = Duration::from_secs(55);
+/// cqlsh's `COPY FROM` ends if it has had no result for its timeout.
+const COPY_FROM: Times = Times::per_try(60, 55_000);
 
 const UNLOGGED: u8 = 1;
 const CONSISTENCY_ONE: u16 = 1;
@@ -39,7 +81,7 @@ enum Likeness {
 
 #[derive(Debug)]
 pub(super) struct Patience {
-    by_name: Duration,
+    by_name: Times,
     likeness: Likeness,
 }
 
@@ -52,10 +94,11 @@ impl Patience {
             .into_iter()
             .find(|(start, _)| application.starts_with(start))
             .or(DRIVERS.into_iter().find(|(part, _)| lower.contains(part)))
-            .or((name == JAVA_3.0).then_some(JAVA_3));
+            .map(|(_, times)| times)
+            .or((name == JAVA_3_NAME).then_some(JAVA_3));
         let may_be_copy = lower.contains(PYTHON) && startup.codec.is_none();
         Self {
-            by_name: known.map_or(ClientOptions::SHORTEST_WAIT, |(_, seconds)| Duration::from_secs(seconds)),
+            by_name: known.unwrap_or(JAVA_4),
             likeness: if may_be_copy { Likeness::Copy } else { Likeness::Other },
         }
     }
@@ -76,8 +119,29 @@ impl Patience {
         self.likeness = self.likeness.max(likeness);
     }
 
-    pub fn max_wait(&self) -> Duration {
+    fn times(&self) -> Times {
         if self.likeness == Likeness::Copy { COPY_FROM } else { self.by_name }
+    }
+
+    /// The driver's own, by default.
+    pub fn timeout(&self) -> Duration {
+        self.times().timeout
+    }
+
+    pub fn max_wait(&self) -> Duration {
+        self.times().max_wait
+    }
+
+    /// How long to hold back the refusal of a request that has `waited`, where requests may wait for `max_wait`.
+    pub fn refusal_delay(&self, waited: Duration, max_wait: Duration) -> Duration {
+        let Times { timeout, is_shared, .. } = self.times();
+        if !is_shared || waited < max_wait {
+            return Duration::ZERO;
+        }
+        let in_all = timeout + TIMER_SLACK;
+        let tries = in_all.as_millis() / (max_wait + TIMER_SLACK + MARGIN).as_millis();
+        let each = in_all.checked_div(tries.try_into().unwrap_or(u32::MAX));
+        each.unwrap_or_default().saturating_sub(waited)
     }
 
     /// What to add to a refusal, if it may go to a `COPY FROM`.
@@ -106,18 +170,37 @@ mod tests {
     #[test]
     fn each_driver_waits_for_less_than_its_timeout_and_an_unknown_one_as_the_shortest_does() {
         let java = "Apache Cassandra Java Driver";
-        for (driver, application, seconds) in [
-            (java, "shop", 1),
-            ("DataStax Java driver for Apache Cassandra(R)", "", 1),
-            ("DataStax Java Driver", "", 6),
-            ("Apache Cassandra Node.js Driver", "", 6),
-            ("github.com/apache/cassandra-gocql-driver/v2", "", 5),
-            ("ScyllaDB Rust Driver", "", 15),
-            (java, "DataStax Bulk Loader LOAD_20261229", 280),
-            (java, "Spark-Cassandra-Connector-app-7", 110),
-            ("", "", 1),
+        for (driver, application, millis) in [
+            (java, "shop", 800),
+            ("DataStax Java driver for Apache Cassandra(R)", "", 800),
+            ("DataStax Java Driver", "", 6000),
+            ("Apache Cassandra Node.js Driver", "", 6000),
+            ("github.com/apache/cassandra-gocql-driver/v2", "", 5000),
+            ("ScyllaDB Rust Driver", "", 14_500),
+            (java, "DataStax Bulk Loader LOAD_20261229", 280_000),
+            (java, "Spark-Cassandra-Connector-app-7", 110_000),
+            ("", "", 800),
         ] {
-            assert_eq!(patience(driver, application).max_wait().as_secs(), seconds, "{driver} {application}");
+            assert_eq!(
+                patience(driver, application).max_wait().as_millis(),
+                millis,
+                "{driver} {application}"
+            );
+        }
+    }
+
+    #[test]
+    fn the_waits_at_any_number_of_nodes_end_within_a_timeout_that_they_share() {
+        let all = DRIVERS.iter().chain(&BULK_JOBS).map(|(_, times)| *times).chain([JAVA_4]);
+        for times in all.filter(|times| times.is_shared) {
+            let patience = Patience { by_name: times, likeness: Likeness::Other };
+            for max_wait in [times.max_wait, times.max_wait.min(Duration::from_secs(1))] {
+                let refused_after = max_wait + patience.refusal_delay(max_wait, max_wait);
+                let starts = (0..1000).map(|earlier_tries| refused_after * earlier_tries);
+                let last =
+                    starts.take_while(|start| *start + MARGIN < times.timeout + TIMER_SLACK).last().unwrap();
+                assert!(last + max_wait + MARGIN <= times.timeout, "{times:?} {max_wait:?}");
+            }
         }
     }
 
@@ -131,7 +214,7 @@ mod tests {
                 patience.on_work(request, Version::V4, true);
                 patience.max_wait().as_secs()
             });
-            assert_eq!((waits, patience.advice().is_some()), ([55, 3, 3], is_advised));
+            assert_eq!((waits, patience.advice().is_some()), ([55, 2, 2], is_advised));
         }
     }
 }

@@ -116,10 +116,18 @@ impl Session {
         let retry = (self.intake == Intake::Paused(Limit::Memory) && self.client == ClientSide::Open)
             .then(|| now + MEMORY_RETRY);
         let recheck = (unread > 0).then(|| now + UNREAD_RECHECK);
-        [self.clocks.next_tick, self.next_try_to_move(), waits, retry, recheck, closes.filter(|at| *at > now)]
-            .into_iter()
-            .flatten()
-            .min()
+        [
+            self.clocks.next_tick,
+            self.next_try_to_move(),
+            self.wires.next_delayed(),
+            waits,
+            retry,
+            recheck,
+            closes.filter(|at| *at > now),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     fn overdue(&self, now: Moment) -> Option<Ending> {
@@ -152,7 +160,10 @@ impl Session {
     }
 
     pub(super) fn is_between_requests(&self) -> bool {
-        self.is_quiet() && self.intake == Intake::Hungry && !self.wires.from_client.is_partway()
+        self.is_quiet()
+            && self.wires.next_delayed().is_none()
+            && self.intake == Intake::Hungry
+            && !self.wires.from_client.is_partway()
     }
 
     fn is_idle(&self) -> bool {

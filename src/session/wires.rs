@@ -1,11 +1,12 @@
 //! The four byte streams of a connection pair, and the dialect that they share.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, collections::BTreeMap, time::Duration};
 
 use bytes::Bytes;
 use cassandra_protocol::frame::message_error::ErrorType;
 
 use super::ending::{NodeFault, Violation};
+use crate::moment::Moment;
 use crate::protocol::{
     Framing, Malformed, Opcode, Version,
     compression::{Codec, Unreadable, plain_body},
@@ -14,6 +15,9 @@ use crate::protocol::{
     envelope::{Envelope, Header},
     handshake, response,
 };
+
+/// About what a delayed error holds, with its place in the map.
+const DELAYED_ERROR: usize = 256;
 
 #[derive(Debug)]
 pub(super) struct Wires {
@@ -27,6 +31,8 @@ pub(super) struct Wires {
     pub codec: Option<Codec>,
     /// `Some` while an answer passes in pieces: the answers that must wait for its end, and their length.
     deferred: Option<(Vec<Bytes>, usize)>,
+    /// Errors that the client is to get later, by their time and stream.
+    delayed: BTreeMap<(Moment, i16), Bytes>,
     /// Whether the client is to get nothing more.
     muted: bool,
 }
@@ -41,6 +47,7 @@ impl Wires {
             version: Version::V4,
             codec: None,
             deferred: None,
+            delayed: BTreeMap::new(),
             muted: false,
         }
     }
@@ -87,6 +94,27 @@ impl Wires {
         }
     }
 
+    pub fn answer_after(&mut self, delay: Duration, stream: i16, error: &Bytes, now: Moment) {
+        if delay.is_zero() || self.muted {
+            self.answer(error);
+        } else {
+            self.delayed.insert((now + delay, stream), error.clone());
+        }
+    }
+
+    /// When the first delayed answer is due.
+    pub fn next_delayed(&self) -> Option<Moment> {
+        self.delayed.first_key_value().map(|((due, _), _)| *due)
+    }
+
+    pub fn release_delayed(&mut self, now: Moment) {
+        while self.next_delayed().is_some_and(|due| due <= now)
+            && let Some((_, error)) = self.delayed.pop_first()
+        {
+            self.answer(&error);
+        }
+    }
+
     pub fn answer_piece(&mut self, piece: &Bytes, first: bool, last: bool) {
         if self.muted || (first && last) {
             return self.answer(piece);
@@ -122,6 +150,8 @@ impl Wires {
 
     /// Drops what the client has sent, and all answers that are not yet on their way to it.
     pub fn mute(&mut self) {
+        // These tell the client that a request was not executed, which a closed connection would not.
+        self.release_delayed(Moment(u64::MAX));
         (self.muted, self.deferred, self.from_client) = (true, None, Decoder::default());
     }
 
@@ -137,6 +167,7 @@ impl Wires {
             + self.from_node.held()
             + self.to_client.held()
             + self.deferred_len()
+            + self.delayed.len() * DELAYED_ERROR
     }
 
     /// Frees the buffers that are empty.

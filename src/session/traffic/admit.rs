@@ -183,7 +183,14 @@ impl Traffic {
                         (refusal, response::error(wires.version, stream, ErrorType::Overloaded, text))
                     });
                     *error = with_stream(mem::take(error), stream);
-                    wires.answer(error);
+                    let terms = &self.membership.terms;
+                    let waited = refusal.waited.filter(|_| terms.follows_driver).unwrap_or_default();
+                    wires.answer_after(
+                        self.patience.refusal_delay(waited, terms.max_wait),
+                        stream,
+                        error,
+                        now,
+                    );
                 }
             }
         }

@@ -168,7 +168,7 @@ impl Traffic {
             {
                 let arrived = if let Expect::Schema(arrived) = expect { arrived } else { at.now };
                 let longest =
-                    self.agreement.longest_hold(self.patience.max_wait(), self.membership.terms.max_wait);
+                    self.agreement.longest_hold(self.patience.timeout(), self.membership.terms.max_wait);
                 self.agreement.hold(answer, arrived + longest);
                 return Ok(false);
             }
