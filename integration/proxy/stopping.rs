@@ -89,3 +89,62 @@ fn a_second_process_shares_the_ports_only_if_it_is_to_take_over() {
     await_eq("/ready", 200, || new.get("/ready").0);
     new.client("app").read();
 }
+
+const NODE_JS: &str = "Apache Cassandra Node.js Driver";
+const GOCQL: &str = "github.com/apache/cassandra-gocql-driver/v2";
+
+/// Has one request under way at a time until the proxy, which is told to stop, closes the connection. Gives the last reply.
+fn last_reply_to(driver: &str, topology: &str) -> Reply {
+    let node = Node::start();
+    let proxy = Proxy::start(&node, &format!("cassandra.topology = '{topology}'\nshutdown.drain = '1h'"));
+    let mut client = Login::unnamed_driver("app").option("DRIVER_NAME", driver).connect(proxy.listen);
+    let mut replies = vec![client.ask(&Request::read())];
+    proxy.signal("TERM");
+    loop {
+        client.send([0], &Request::read());
+        let Some(reply) = client.receiver.next() else { break };
+        replies.push(reply);
+    }
+    assert_eq!(node.executed().len(), replies.iter().filter(|reply| reply.is_result()).count());
+    let last = replies.pop().unwrap();
+    assert!(replies.iter().all(Reply::is_result));
+    last
+}
+
+#[test]
+fn a_driver_is_turned_away_only_with_an_error_that_sends_it_to_another_node() {
+    thread::scope(|scope| {
+        for (driver, code) in
+            [("Apache Cassandra Java Driver", code::IS_BOOTSTRAPPING), (NODE_JS, code::UNAVAILABLE)]
+        {
+            scope.spawn(move || {
+                assert!(last_reply_to(driver, "colocated").error(code).ends_with("not executed"))
+            });
+        }
+        for (driver, topology) in [(GOCQL, "colocated"), (NODE_JS, "gateway")] {
+            scope.spawn(move || assert!(last_reply_to(driver, topology).is_result()));
+        }
+    });
+}
+
+#[test]
+fn a_driver_that_retries_nothing_is_served_for_as_long_as_its_connection_is_busy() {
+    let node = Node::start();
+    let proxy = Proxy::start(&node, "shutdown.drain = '1h'");
+    let login = Login::unnamed_driver("app").option("DRIVER_NAME", GOCQL);
+    let mut busy = login.connect(proxy.listen);
+    // A control connection's turn comes first.
+    busy.register();
+    let mut idle = login.connect(proxy.listen);
+    node.hold();
+    busy.send([0], &Request::read());
+    node.await_in_flight(1);
+    proxy.signal("TERM");
+    idle.expect_closed();
+
+    busy.send([1], &Request::read());
+    node.await_in_flight(2);
+    node.resume();
+    busy.expect_results(0..2);
+    busy.expect_closed();
+}

@@ -86,6 +86,7 @@ impl Relay<'_> {
         if self.session.take_ring_change() {
             self.visitor.proxy.bind_homes();
         }
+        super::stop::close_if_ready(self.session, self.client.as_ref(), cx);
         let failed = self.write(cx);
         let deadline = self.session.settle();
         self.visitor.proxy.offer(self.session, self.visitor.peer, [&self.client, &self.node]);

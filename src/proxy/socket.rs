@@ -2,12 +2,13 @@
 
 use std::{
     io::{self, IoSlice},
-    mem,
+    mem::{self, MaybeUninit},
     pin::Pin,
     task::{Context, Poll, Waker, ready},
 };
 
 use bytes::BytesMut;
+use socket2::SockRef;
 use tokio::{io::AsyncWrite, net::TcpStream};
 use tokio_rustls::TlsStream;
 use tokio_util::io::poll_read_buf;
@@ -55,6 +56,17 @@ impl Socket {
     pub fn is_readable(&self, cx: &mut Context<'_>) -> bool {
         matches!(self, Self::Tls(secured) if !secured.stream.get_ref().1.wants_read())
             || self.tcp().poll_read_ready(cx).is_ready()
+    }
+
+    /// Whether nothing is left to read. This asks the system too, since the runtime hears of new bytes only between tasks.
+    pub fn is_drained(&self, cx: &mut Context<'_>) -> bool {
+        !self.is_readable(cx) && SockRef::from(self.tcp()).peek(&mut [MaybeUninit::uninit()]).is_err()
+    }
+
+    /// Holds back what is written until the socket is shut down, where the system can.
+    pub fn cork(&self) {
+        #[cfg(target_os = "linux")]
+        let _ = SockRef::from(self.tcp()).set_tcp_cork(true);
     }
 
     pub fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut BytesMut) -> Poll<io::Result<usize>> {

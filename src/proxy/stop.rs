@@ -1,11 +1,11 @@
 //! Stopping without failing a request.
 
-use std::{sync::atomic::Ordering::Relaxed, time::Duration};
+use std::{sync::atomic::Ordering::Relaxed, task::Context, time::Duration};
 
 use tokio::time::{sleep, timeout};
 
-use super::Proxy;
-use crate::session::StopPlan;
+use super::{Proxy, socket::Socket};
+use crate::session::{Session, StopPlan};
 
 /// Connections close this far apart on average, if there is time. A driver waits about a second to reconnect, and
 /// needs its other connections meanwhile.
@@ -38,6 +38,7 @@ impl Proxy {
             from,
             span,
             nodes,
+            last_call: from + limit / 8 * 7,
             move_until: hands_over.then(|| from + longest),
         });
         self.context.admission.lock().wake_connections(from);
@@ -50,5 +51,14 @@ impl Proxy {
         if emptied.await.is_err() && open() > 0 {
             tracing::warn!(connections = open(), "shutdown.drain is over; cutting off the last connections");
         }
+    }
+}
+
+/// Ends a session whose moment has come. Its last answers and the close leave in one packet, so that a driver cannot
+/// act on the first before it could know of the second.
+pub(super) fn close_if_ready(session: &mut Session, client: Option<&Socket>, cx: &mut Context<'_>) {
+    if let Some(client) = client.filter(|client| session.is_ready_to_stop() && client.is_drained(cx)) {
+        client.cork();
+        session.stop();
     }
 }

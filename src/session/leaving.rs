@@ -7,7 +7,11 @@ use std::{net::IpAddr, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{ClientSide, Ending, Phase, Session, login::Accepted};
+use super::{
+    ClientSide, Ending, Phase, Session,
+    closing::{Closing, RetriesOn},
+    login::Accepted,
+};
 use crate::{
     moment::Moment,
     protocol::{
@@ -15,7 +19,7 @@ use crate::{
         envelope::{Envelope, Header, RESPONSE, flag},
         handshake::Startup,
     },
-    topology::NodeKey,
+    topology::{NodeKey, settings::Mode},
 };
 
 /// A client is left unread while answers keep coming. After this long without one it is read for as long again, so
@@ -35,6 +39,8 @@ pub struct StopPlan {
     pub nodes: Vec<NodeKey>,
     /// If another process takes sessions: when those that have not moved are closed after all.
     pub move_until: Option<Moment>,
+    /// When the connections that have had no idle moment take no more requests.
+    pub last_call: Moment,
 }
 
 impl StopPlan {
@@ -62,6 +68,7 @@ pub(super) struct Leaving {
     /// `None` if the session cannot move. TLS keeps state that cannot be handed over.
     login: Option<Box<Handover>>,
     pause: Option<Pause>,
+    retries_on: RetriesOn,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -84,7 +91,7 @@ impl Pause {
 }
 
 impl Leaving {
-    pub fn new(accepted: &Accepted, is_plain: bool) -> Self {
+    pub fn new(accepted: &Accepted, is_plain: bool, mode: Mode) -> Self {
         let login = Handover {
             version: accepted.answer.header.protocol(),
             is_beta: accepted.answer.header.has(flag::BETA),
@@ -93,7 +100,11 @@ impl Leaving {
             keyspace: None,
             registered: false,
         };
-        Self { login: is_plain.then(|| login.into()), pause: None }
+        Self {
+            login: is_plain.then(|| login.into()),
+            pause: None,
+            retries_on: RetriesOn::new(&accepted.startup, mode),
+        }
     }
 
     /// Bytes of memory held.
@@ -144,9 +155,10 @@ impl Session {
 
     /// The next process cannot take it, so it closes like the others.
     pub fn note_not_moved(&mut self) {
-        self.leaving = Leaving::default();
+        self.leaving.login = None;
+        self.leaving.pause = None;
         if let Phase::Traffic(traffic) = &mut self.phase {
-            traffic.closes = None;
+            traffic.closing = None;
         }
         self.waker.wake_by_ref();
     }
@@ -158,7 +170,9 @@ impl Session {
         let move_until = plan.move_until.filter(|_| self.leaving.login.is_some());
         // A driver's control connection goes first, since it hears of changes to the ring for the others.
         let turn = || if traffic.interpreter.registered { plan.from } else { plan.turn(self.ends.link.node) };
-        traffic.closes = traffic.closes.or(move_until).or_else(|| Some(turn()));
+        let closing =
+            || Closing::new(move_until.unwrap_or_else(turn), plan.last_call, self.leaving.retries_on);
+        traffic.closing = Some(traffic.closing.unwrap_or_else(closing));
         // The next process would not know how long requests have lain in the socket, so the reading catches up first.
         if move_until.is_some_and(|until| now < until) && !traffic.arrivals.is_behind() {
             let first = Pause { is_on: false, until: now, unanswered: 0 };
@@ -169,15 +183,19 @@ impl Session {
     }
 
     /// A message that has begun is read to its end all the same.
-    pub(super) fn pauses_to_move(&self) -> bool {
-        self.leaving.pause.is_some_and(|pause| pause.is_on) && !self.wires.from_client.is_partway()
+    pub(super) fn pauses_to_leave(&self) -> bool {
+        let to_move = self.leaving.pause.is_some_and(|pause| pause.is_on);
+        let to_close = self.closing().is_some_and(|closing| closing.pauses(self.clocks.now));
+        (to_move || to_close) && !self.wires.from_client.is_partway()
     }
 
-    pub(super) fn next_try_to_move(&self) -> Option<Moment> {
+    pub(super) fn next_try_to_leave(&self) -> Option<Moment> {
         if self.can_move() {
             return Some(self.clocks.now + OFFER_EVERY);
         }
-        self.leaving.pause.map(|pause| pause.until)
+        let to_move = self.leaving.pause.map(|pause| pause.until);
+        let to_close = self.closing().and_then(|closing| closing.deadline(self.clocks.now));
+        to_move.into_iter().chain(to_close).min()
     }
 
     fn can_move(&self) -> bool {

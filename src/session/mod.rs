@@ -9,6 +9,7 @@ mod allowance;
 mod arrivals;
 mod barrier;
 mod certificate;
+mod closing;
 mod context;
 mod ending;
 mod interpreter;
@@ -169,7 +170,7 @@ impl Session {
 
     pub fn wants_client_bytes(&self) -> bool {
         self.client == ClientSide::Closing
-            || (self.client == ClientSide::Open && self.intake == Intake::Hungry && !self.pauses_to_move())
+            || (self.client == ClientSide::Open && self.intake == Intake::Hungry && !self.pauses_to_leave())
     }
 
     /// Unread answers pile up in a node's heap, so it is read unless they would outgrow the proxy's memory. That takes
@@ -357,7 +358,7 @@ impl Session {
         let membership = joined.map_err(|exceeded| Ending::Refused(exceeded.limit))?;
         self.memory.move_to(membership.terms.memory.clone());
         self.ends.link.is_gocql = reminder::is_gocql(&accepted.startup);
-        self.leaving = Leaving::new(accepted, self.ends.is_plain);
+        self.leaving = Leaving::new(accepted, self.ends.is_plain, self.context.ring.lock().mode());
         let mut traffic = Traffic::new(membership, patience, &self.ends);
         traffic.agreement = agreement::Agreement::new(&accepted.startup);
         self.phase = Phase::Traffic(traffic);

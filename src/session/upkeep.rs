@@ -75,13 +75,8 @@ impl Session {
         let has_stalled =
             self.clocks.is_node_paused && self.clocks.unread_since.is_some_and(|since| now - since >= STALL);
         let outgrown = (has_stalled || self.memory.is_outgrown_by(unread)).then_some(Ending::UnreadAnswers);
-        let closes = match &self.phase {
-            Phase::Traffic(traffic) if self.client == ClientSide::Open => traffic.closes_at(),
-            _ => None,
-        };
-        let stops = closes.is_some_and(|at| at <= now) && self.is_between_requests();
         let overdue = || if ticks { self.overdue(now) } else { None };
-        if let Some(ending) = outgrown.or_else(overdue).or(stops.then_some(Ending::Stopping)) {
+        if let Some(ending) = outgrown.or_else(overdue) {
             self.end(ending);
             self.count_memory();
             // Admission has to hear of it.
@@ -116,18 +111,10 @@ impl Session {
         let retry = (self.intake == Intake::Paused(Limit::Memory) && self.client == ClientSide::Open)
             .then(|| now + MEMORY_RETRY);
         let recheck = (unread > 0).then(|| now + UNREAD_RECHECK);
-        [
-            self.clocks.next_tick,
-            self.next_try_to_move(),
-            self.wires.next_delayed(),
-            waits,
-            retry,
-            recheck,
-            closes.filter(|at| *at > now),
-        ]
-        .into_iter()
-        .flatten()
-        .min()
+        [self.clocks.next_tick, self.next_try_to_leave(), self.wires.next_delayed(), waits, retry, recheck]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     fn overdue(&self, now: Moment) -> Option<Ending> {

@@ -31,7 +31,7 @@ impl Traffic {
             || self.queued > 0
             || self.arrivals.is_behind()
             || !self.barrier.is_clear()
-            || self.closes_at().is_some()
+            || self.closing.is_some()
         {
             return Ok(0);
         }

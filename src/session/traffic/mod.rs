@@ -12,8 +12,8 @@ use std::collections::VecDeque;
 
 use self::{answers::Passing, watched::Watched};
 use super::{
-    Context, Ends, agreement::Agreement, arrivals::Arrivals, barrier::Barrier, interpreter::Interpreter,
-    patience::Patience, streams::Streams,
+    Context, Ends, agreement::Agreement, arrivals::Arrivals, barrier::Barrier, closing::Closing,
+    interpreter::Interpreter, patience::Patience, streams::Streams,
 };
 use crate::{
     admission::{Answer, Ask, ConnectionHandle, Mail, Permit},
@@ -27,7 +27,8 @@ pub(super) struct Traffic {
     pub streams: Streams,
     pub interpreter: Interpreter,
     pub agreement: Agreement,
-    pub closes: Option<Moment>,
+    /// How it is to close, once the proxy is stopping.
+    pub closing: Option<Closing>,
     barrier: Barrier,
     patience: Patience,
     pub arrivals: Arrivals,
@@ -66,7 +67,7 @@ impl Traffic {
         Self {
             interpreter: Interpreter::new(ends),
             agreement: Agreement::default(),
-            closes: None,
+            closing: None,
             watched: Watched::default(),
             membership,
             streams: Streams::default(),
@@ -132,11 +133,6 @@ impl Traffic {
     pub fn deadline(&self) -> Option<Moment> {
         let (_, demand) = self.pending.front()?;
         Some(demand.as_ref()?.arrived? + self.membership.terms.max_wait)
-    }
-
-    /// When it is to close, once the proxy is stopping.
-    pub fn closes_at(&self) -> Option<Moment> {
-        self.closes
     }
 
     /// Whether requests that are not yet submitted lie in the read buffer.

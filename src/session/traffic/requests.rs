@@ -1,7 +1,5 @@
 //! Takes requests from the client's bytes, a batch at a time.
 
-use std::time::Duration;
-
 use cassandra_protocol::frame::message_error::ErrorType;
 
 use super::Traffic;
@@ -30,11 +28,6 @@ const BATCH: usize = 256;
 
 /// A client is not read while it has this many bytes of answers to take.
 const MAX_UNREAD: usize = 1 << 20;
-
-/// How long a connection that is to close may wait for a moment with nothing in flight. After that its new
-/// requests are turned away.
-const PATIENCE: Duration = Duration::from_millis(500);
-const STOPPING: &str = "cql-throttle: this proxy is stopping; the request was not executed";
 
 impl Traffic {
     /// How many more requests may be read, for their answers to fit beside those that wait and are expected.
@@ -131,12 +124,14 @@ impl Traffic {
             self.barrier.wait_for_key(envelope, sent);
             return Ok(());
         }
+        if let (Ok(Parsed { demand: Some(_), .. }), Some(closing)) = (&request, self.closing)
+            && closing.turns_away(now)
+        {
+            self.streams.check_free(stream)?;
+            closing.turn_away(stream, wires);
+            return Ok(());
+        }
         match request {
-            Ok(Parsed { demand: Some(_), .. }) if self.closes_at().is_some_and(|at| now >= at + PATIENCE) => {
-                self.streams.check_free(stream)?;
-                // The one error after which drivers send any statement to another node.
-                wires.error(stream, ErrorType::IsBootstrapping, STOPPING.into());
-            }
             Ok(Parsed { bytes, demand, expect: Expect::Use, .. }) => {
                 self.streams.open(stream, bytes, 0, Expect::Use)?;
                 self.streams.keep(stream);
