@@ -5,18 +5,20 @@ set -euo pipefail
 usage() {
   cat >&2 <<'END'
 Usage:
-  cassandra.sh start DIR [--version 5.0|4.1] [--nodes N] [--subnet 127.0.10] [--set 'yaml_key: value']...
+  cassandra.sh start DIR [--version VERSION] [--nodes N] [--subnet 127.0.10] [--set 'yaml_key: value']...
   cassandra.sh stop DIR
   cassandra.sh stop-node DIR N
   cassandra.sh start-node DIR N
-  cassandra.sh fetch [5.0|4.1]
+  cassandra.sh fetch [VERSION]
 
+VERSION is 5.0, which is the default, 4.1, 4.0 or 3.11.
 Node N serves CQL at SUBNET.N:9042 (user and password: cassandra) and logs to DIR/nodeN/cassandra.log.
 `start` discards the data of an earlier cluster in DIR.
 
 Environment:
   CQL_THROTTLE_CACHE        where downloads are kept (default: .cache in the checkout)
-  JAVA11_HOME, JAVA17_HOME  the JDK for Cassandra 4.1 and 5.0 (default: `java` if it fits, else conda-forge's)
+  JAVA8_HOME, JAVA11_HOME, JAVA17_HOME
+                            the JDK for Cassandra 3.11, 4 and 5.0 (default: `java` if it fits, else conda-forge's)
   CASSANDRA_NAMESPACE       node N runs in the network namespace of this name and N; see namespaces.sh
   CASSANDRA_JVM_OPTS        more JVM options
 END
@@ -32,13 +34,15 @@ die() {
   exit 1
 }
 
-# Sets $lib and $java for a Cassandra series, downloading what is missing.
+# Sets $lib, $java and $jdk for a Cassandra series, downloading what is missing.
 fetch() {
-  local release jdk jdk_home
+  local release jdk_home fitting
   case $1 in
-    5.0) release=5.0.9 jdk=17 jdk_home=${JAVA17_HOME:-} ;;
-    4.1) release=4.1.10 jdk=11 jdk_home=${JAVA11_HOME:-} ;;
-    *) die "unknown version '$1': use 5.0 or 4.1" ;;
+    5.0) release=5.0.9 jdk=17 fitting='11|17' jdk_home=${JAVA17_HOME:-} ;;
+    4.1) release=4.1.10 jdk=11 fitting=11 jdk_home=${JAVA11_HOME:-} ;;
+    4.0) release=4.0.19 jdk=11 fitting=11 jdk_home=${JAVA11_HOME:-} ;;
+    3.11) release=3.11.19 jdk=8 fitting=1.8 jdk_home=${JAVA8_HOME:-} ;;
+    *) die "unknown version '$1': use 5.0, 4.1, 4.0 or 3.11" ;;
   esac
   mkdir -p "$cache"
   cache=$(cd "$cache" && pwd)
@@ -54,7 +58,7 @@ fetch() {
 
   if [[ -n $jdk_home ]]; then
     java=$jdk_home/bin/java
-  elif [[ $(java -version 2>&1) =~ version\ \"(11|$jdk)[.\"] ]]; then
+  elif [[ $(java -version 2>&1) =~ version\ \"($fitting)[.\"] ]]; then
     java=$(command -v java)
   else
     "$here/conda-install.sh" "$cache/jdk$jdk" "openjdk=$jdk" "set JAVA${jdk}_HOME"
@@ -77,7 +81,7 @@ configure() {
     cat <<END
 seed_provider:
   - class_name: org.apache.cassandra.locator.SimpleSeedProvider
-    parameters: [{seeds: "$subnet.1:7000"}]
+    parameters: [{seeds: "$subnet.1"}]
 listen_address: $subnet.$n
 rpc_address: $subnet.$n
 initial_token: "$(((2 * (n - 1) - nodes) * (9223372036854775807 / nodes)))"
@@ -99,7 +103,7 @@ launch() {
     java.base/java.{io,nio,util,lang,lang.{ref,reflect,module}} \
     java.management.rmi/com.sun.jmx.remote.internal.rmi java.management/com.sun.jmx.remote.security \
     java.rmi/sun.rmi.{registry,server} java.sql/java.sql jdk.management/com.sun.management.internal; do
-    options+=(--add-opens "$package=ALL-UNNAMED")
+    ((jdk == 8)) || options+=(--add-opens "$package=ALL-UNNAMED")
   done
   # Emptied here, so that no wait can match a line from the node's previous run.
   : >"$node/cassandra.log"
@@ -114,10 +118,10 @@ launch() {
   echo $! >"$node/pid"
 }
 
-# await_log N TEXT
+# await_log N PATTERN
 await_log() {
   local log=$dir/node$1/cassandra.log deadline=$((SECONDS + START_SECONDS))
-  until grep -qF "$2" "$log"; do
+  until grep -qE "$2" "$log"; do
     sleep 0.2
     if ! is_running "$1" || ((SECONDS > deadline)); then
       tail -n 30 "$log" >&2
@@ -132,7 +136,7 @@ await_ready() {
   await_log "$1" "Starting listening for CQL clients"
   for ((peer = 1; peer <= nodes; peer++)); do
     if ((peer != $1)) && is_running "$peer"; then
-      await_log "$1" "/$subnet.$peer:7000 is now UP"
+      await_log "$1" "/$subnet.$peer(:7000)? is now UP"
     fi
   done
 }

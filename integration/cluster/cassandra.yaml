@@ -3,8 +3,10 @@ cluster_name: test
 partitioner: org.apache.cassandra.dht.Murmur3Partitioner
 endpoint_snitch: SimpleSnitch
 commitlog_sync: periodic
-commitlog_sync_period: 10000ms
-commitlog_total_space: 256MiB
+# Every version takes the names from before 4.1.
+commitlog_sync_period_in_ms: 10000
+commitlog_total_space_in_mb: 256
+start_native_transport: true
 num_tokens: 1
 auto_bootstrap: false
 auto_snapshot: false

@@ -1,4 +1,4 @@
-"""Fixtures, and the choice of tests when CASSANDRA_NODES names an existing cluster."""
+"""Fixtures, and the choice of tests that the cluster allows."""
 
 import signal
 import socket
@@ -9,14 +9,15 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness.ring import Ring, existing_nodes, existing_ring, own_ring  # noqa: E402
+from harness.pki import Authority  # noqa: E402
+from harness.ring import IS_BEFORE_4, VERSION, Ring, existing_nodes, existing_ring, own_ring  # noqa: E402
 from harness.stage import Stage  # noqa: E402
 
 
 def unavailable_markers() -> list[str]:
     nodes = existing_nodes()
     if not nodes:
-        return []
+        return ["since_4"] if IS_BEFORE_4 else []
     local = all(ip_address(socket.gethostbyname(node.host)).is_loopback for node in nodes)
     return ["own_cluster"] if local else ["own_cluster", "local_nodes"]
 
@@ -28,7 +29,7 @@ def pytest_configure() -> None:
 
 
 def pytest_report_header() -> list[str]:
-    return [f"CASSANDRA_NODES is set: deselecting tests marked {marker}" for marker in unavailable_markers()]
+    return [f"for this cluster, deselecting tests marked {marker}" for marker in unavailable_markers()]
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
@@ -40,13 +41,18 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 
 @pytest.fixture(scope="session")
 def ring(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Ring]:
-    """Three nodes of Cassandra 5.0, or the existing cluster."""
+    """Three nodes of Cassandra, or the existing cluster."""
     if existing_nodes():
         context = existing_ring(3).prepared()
     else:
-        context = own_ring(tmp_path_factory.mktemp("cassandra-5.0-"), "5.0", 3, "127.0.10")
+        context = own_ring(tmp_path_factory.mktemp(f"cassandra-{VERSION}-"), VERSION, 3, "127.0.10")
     with context as ring:
         yield ring
+
+
+@pytest.fixture(scope="module")
+def authority(tmp_path_factory: pytest.TempPathFactory) -> Authority:
+    return Authority(tmp_path_factory.mktemp("pki"))
 
 
 @pytest.fixture

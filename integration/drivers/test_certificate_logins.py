@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import pytest
 from cassandra.cluster import NoHostAvailable
 
-from harness.pki import STORE_PASSWORD, Authority
+from harness.pki import Authority
 from harness.ring import USERS, Ring, own_ring
 from harness.stage import Stage
 
@@ -17,28 +17,13 @@ ROLE = USERS["java"]
 
 
 @pytest.fixture(scope="module")
-def authority(tmp_path_factory: pytest.TempPathFactory) -> Authority:
-    return Authority(tmp_path_factory.mktemp("pki"))
-
-
-@pytest.fixture(scope="module")
 def ring(authority: Authority, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Ring]:
     """Clients in plain text log in by password."""
-    encryption = {
-        "enabled": True,
-        "optional": True,
-        "require_client_auth": True,
-        "store_type": "PKCS12",
-        "keystore": f"{authority.issue('node', 'db.test')}.p12",
-        "truststore": f"{authority.directory}/ca.p12",
-        "keystore_password": STORE_PASSWORD,
-        "truststore_password": STORE_PASSWORD,
-    }
     authenticator = {
         "class_name": "org.apache.cassandra.auth.MutualTlsWithPasswordFallbackAuthenticator",
         "parameters": {"validator_class_name": "org.apache.cassandra.auth.SpiffeCertificateValidator"},
     }
-    options = ["--set", f"client_encryption_options: {json.dumps(encryption)}"]
+    options = ["--set", authority.node_encryption(optional=True)]
     options += ["--set", f"authenticator: {json.dumps(authenticator)}"]
     with own_ring(tmp_path_factory.mktemp("cassandra-mtls-"), "5.0", 1, "127.0.16", *options) as ring:
         ring.execute(f"ADD IDENTITY '{IDENTITY}' TO ROLE '{ROLE}'")

@@ -7,16 +7,17 @@ import pytest
 
 from harness.checks import (
     assert_everyday_operations_work,
+    assert_logins_use,
     assert_only_proxies_reach_nodes,
     assert_uses_nodes,
     digest,
     large_value,
 )
 from harness.client import DriverError
-from harness.ring import DRIVERS, REPLICATED, SINGLE, USERS, Ring
+from harness.ring import DRIVERS, IS_BEFORE_4, REPLICATED, SINGLE, USERS, Ring
 from harness.stage import Stage
 
-NEWEST_PROTOCOL = {"python": 5, "java": 5, "node": 4, "gocql": 5, "scylla": 4}
+WITHOUT_V5 = ("node", "scylla")
 OVERLOADED = {
     "python": "NoHostAvailable",
     "java": "OverloadedException",
@@ -45,7 +46,7 @@ def test_driver_works_and_reaches_every_node_through_the_proxy(stage: Stage, rin
     assert {node.port for node in nodes} == {proxy.address.port}
     assert_uses_nodes(client, 3)
     assert_only_proxies_reach_nodes(ring, [proxy], {client.user})
-    assert {row.protocol_version for _, row in ring.clients() if row.username} == {NEWEST_PROTOCOL[driver]}
+    assert_logins_use(ring, 4 if driver in WITHOUT_V5 else 5)
 
 
 @pytest.mark.parametrize("driver", DRIVERS)
@@ -79,7 +80,8 @@ def test_prepared_and_paged_read_of_peers_gives_proxy_addresses(stage: Stage, dr
     client = stage.client(driver, proxy)
     advertised = {node.host for node in client.nodes()}
 
-    for cql in ("SELECT rpc_address FROM system.peers", "SELECT native_address AS a FROM system.peers_v2"):
+    aliased = "rpc_address AS a FROM system.peers" if IS_BEFORE_4 else "native_address AS a FROM system.peers_v2"
+    for cql in ("SELECT rpc_address FROM system.peers", f"SELECT {aliased}"):
         whole = set(client.execute(cql))
         assert len(whole) == 2
         assert whole < advertised
@@ -95,7 +97,7 @@ def test_cqlsh_works_through_the_proxy(stage: Stage, ring: Ring, tmp_path: Path)
     proxy = stage.proxy()
     shell = stage.cqlsh(proxy)
     assert_only_proxies_reach_nodes(ring, [proxy], {shell.user})
-    assert {row.protocol_version for _, row in ring.clients() if row.username} == {5}
+    assert_logins_use(ring, 5)
 
     table, large = f"{SINGLE}.cqlsh", large_value()
     ring.execute(f"INSERT INTO {SINGLE}.kv (k, v) VALUES ('large', '{large}')")

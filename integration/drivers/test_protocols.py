@@ -6,7 +6,7 @@ from cassandra.cluster import NoHostAvailable, Session
 from cassandra.query import SimpleStatement
 
 from harness.checks import assert_python_suite_passes
-from harness.matrix import TOPOLOGIES, WIRE_FORMATS, WIRE_FORMATS_SINCE_V4
+from harness.matrix import NEWEST_PROTOCOL, TOPOLOGIES, WIRE_FORMATS, WIRE_FORMATS_SINCE_V4
 from harness.proxy import Proxy
 from harness.ring import SINGLE, Ring
 from harness.stage import Stage
@@ -51,6 +51,7 @@ def test_warnings_pass_through(session: Session) -> None:
 
 
 @pytest.mark.own_cluster
+@pytest.mark.since_4
 @on(WIRE_FORMATS_SINCE_V4)
 def test_custom_payloads_pass_both_ways_also_around_rewritten_rows(session: Session, proxy: Proxy) -> None:
     payload = {"customer": b"\x00\xffacme", "empty": b""}
@@ -72,7 +73,7 @@ def test_schema_events_pass_through(stage: Stage, ring: Ring, topology: str) -> 
             proxy.address,
             "SCHEMA_CHANGE",
         )
-        for protocol, compression in ((3, "snappy"), (4, "none"), (5, "lz4"))
+        for protocol, compression in ((3, "snappy"), (4, "none"), (NEWEST_PROTOCOL, "lz4"))
     ]
 
     ring.execute(f"CREATE TYPE {SINGLE}.announced_{topology} (field int)")

@@ -1,16 +1,13 @@
 """Mutual TLS from drivers to the proxy, and from the proxy to nodes that require it."""
 
-import json
-import re
-import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
 
 from harness.checks import assert_only_proxies_reach_nodes, assert_reads_and_writes, assert_uses_nodes, large_value
-from harness.pki import STORE_PASSWORD, Authority
-from harness.proxy import BINARY
+from harness.pki import Authority
+from harness.proxy import proxy_hosts
 from harness.ring import SINGLE, Ring, own_ring
 from harness.stage import Stage
 from harness.waiting import eventually
@@ -19,24 +16,8 @@ pytestmark = pytest.mark.own_cluster
 
 
 @pytest.fixture(scope="module")
-def authority(tmp_path_factory: pytest.TempPathFactory) -> Authority:
-    return Authority(tmp_path_factory.mktemp("pki"))
-
-
-@pytest.fixture(scope="module")
 def ring(authority: Authority, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Ring]:
-    """The nodes' certificate has a DNS name and no address."""
-    options = {
-        "enabled": True,
-        "optional": False,
-        "require_client_auth": True,
-        "store_type": "PKCS12",
-        "keystore": f"{authority.issue('node', 'db.test')}.p12",
-        "truststore": f"{authority.directory}/ca.p12",
-        "keystore_password": STORE_PASSWORD,
-        "truststore_password": STORE_PASSWORD,
-    }
-    setting = f"client_encryption_options: {json.dumps(options)}"
+    setting = authority.node_encryption(optional=False)
     directory = tmp_path_factory.mktemp("cassandra-tls-")
     with own_ring(directory, "5.0", 3, "127.0.14", "--set", setting, tls=authority.context("admin")) as ring:
         yield ring
@@ -51,20 +32,10 @@ def tls_settings(authority: Authority, hosts: list[str]) -> str:
     """
 
 
-def sidecar_hosts(ring: Ring) -> list[str]:
-    """The addresses that `check` prints for each node, as docs/tls.md has it."""
-    hosts = ["localhost"]
-    for first in ring.nodes[:2]:
-        nodes = [f"--node={node}" for node in (first, *(node for node in ring.nodes if node != first))]
-        printed = subprocess.run([BINARY, "check", *nodes], check=True, stdout=subprocess.PIPE, text=True).stdout
-        hosts += re.findall(r"^# +([0-9.]+):", printed, re.MULTILINE)
-    return sorted(set(hosts))
-
-
 @pytest.mark.parametrize("topology", ["sidecar", "colocated"])
 def test_drivers_that_check_host_names_use_every_node(stage: Stage, authority: Authority, topology: str) -> None:
     ring = stage.ring
-    hosts = sidecar_hosts(ring) if topology == "sidecar" else [node.host for node in ring.nodes]
+    hosts = proxy_hosts(ring, topology)
     proxies = stage.topology(topology, settings=tls_settings(authority, hosts), identify_by=("certificate",))
     clients = [stage.client(name, proxies[0], tls=authority.issue(f"{name}-app")) for name in ("python", "java")]
 

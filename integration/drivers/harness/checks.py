@@ -5,9 +5,12 @@ import hashlib
 import random
 import uuid
 
+import psutil
+
+from .address import sockets_of
 from .client import Client, DriverError
 from .proxy import Proxy
-from .ring import SINGLE, Ring
+from .ring import IS_BEFORE_4, SINGLE, Ring
 from .stage import Stage
 from .waiting import eventually
 
@@ -74,7 +77,26 @@ def assert_only_proxies_reach_nodes(ring: Ring, proxies: list[Proxy], users: set
         assert {row.username for _, row in clients} == users
         assert {(row.port, node) for node, row in clients} <= owned
 
-    eventually(check)
+    def check_by_sockets() -> None:
+        """For a node that has no list of clients. The drivers are the other children of this process."""
+        reached = {each.pid for each in psutil.Process().children() if _is_connected(each.pid, ring)}
+        assert reached
+        assert reached <= {proxy.pid for proxy in proxies}
+
+    eventually(check_by_sockets if IS_BEFORE_4 else check)
+
+
+def _is_connected(pid: int, ring: Ring) -> bool:
+    return any(remote in ring.nodes for _, remote in sockets_of(pid))
+
+
+def assert_logins_use(ring: Ring, protocol: int, compression: str | None = None) -> None:
+    """As the nodes report it, which they do since 4.0, and the compression since 4.1."""
+    for _, row in [] if IS_BEFORE_4 else ring.clients():
+        if row.username:
+            assert row.protocol_version == protocol
+            if compression and hasattr(row, "client_options"):
+                assert row.client_options.get("COMPRESSION", "none") == compression
 
 
 def assert_python_suite_passes(stage: Stage, topology: str, protocol: int, compression: str) -> None:
@@ -92,6 +114,4 @@ def assert_python_suite_passes(stage: Stage, topology: str, protocol: int, compr
         assert client.nodes() == [proxy.address for proxy in proxies]
 
     assert_only_proxies_reach_nodes(ring, proxies, {client.user})
-    logins = [row for _, row in ring.clients() if row.username]
-    negotiated = {(row.protocol_version, row.client_options.get("COMPRESSION", "none")) for row in logins}
-    assert negotiated == {(protocol, compression)}
+    assert_logins_use(ring, protocol, compression)

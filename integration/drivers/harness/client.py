@@ -87,7 +87,7 @@ class Client:
 
     def coordinators(self, queries: int = 60) -> set[str]:
         """Asks whichever nodes the driver picks for their own address."""
-        cql = "SELECT value FROM system_views.settings WHERE name = 'listen_address'"
+        cql = "SELECT CAST(listen_address AS text) FROM system.local"
         return {self.query(cql)[0] for _ in range(queries)}
 
     def _call(self, **command: object) -> dict[str, Any]:

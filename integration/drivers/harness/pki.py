@@ -1,5 +1,6 @@
 """A certificate authority whose certificates Cassandra, the proxy and the drivers can all read."""
 
+import json
 import ssl
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
@@ -48,6 +49,20 @@ class Authority:
         context.load_cert_chain(stem.with_suffix(".pem"), stem.with_suffix(".key"))
         context.check_hostname = False
         return context
+
+    def node_encryption(self, optional: bool) -> str:
+        """The line of cassandra.yaml for a node that asks for certificates. Its own has a DNS name and no address."""
+        options = {
+            "enabled": True,
+            "optional": optional,
+            "require_client_auth": True,
+            "store_type": "PKCS12",
+            "keystore": f"{self.issue('node', 'db.test')}.p12",
+            "truststore": f"{self.directory}/ca.p12",
+            "keystore_password": STORE_PASSWORD,
+            "truststore_password": STORE_PASSWORD,
+        }
+        return f"client_encryption_options: {json.dumps(options)}"
 
     def _sign(self, name: str, key: ec.EllipticCurvePrivateKey, extension: x509.ExtensionType) -> x509.Certificate:
         subject, issuer = (x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, each)]) for each in (name, "ca"))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -11,6 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from . import CHECKOUT
 from .address import Address, sockets_of
+from .ring import Ring
 from .tools import get
 from .waiting import eventually
 
@@ -91,9 +93,13 @@ class Proxy:
         command = [str(self._binary), *arguments, "--admin", self.admin, "--json"]
         return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
-    def sockets(self) -> set[tuple[Address, Address]]:
+    @property
+    def pid(self) -> int:
         assert self._process
-        return sockets_of(self._process.pid)
+        return self._process.pid
+
+    def sockets(self) -> set[tuple[Address, Address]]:
+        return sockets_of(self.pid)
 
     def metric(self, name: str, **labels: str) -> float:
         """The sum of the samples of cql_throttle_NAME that carry these labels."""
@@ -104,6 +110,18 @@ class Proxy:
             for sample in family.samples
             if sample.name == f"cql_throttle_{name}" and labels.items() <= sample.labels.items()
         )
+
+
+def proxy_hosts(ring: Ring, topology: str) -> list[str]:
+    """What a proxy's certificate must name. For a sidecar `check` prints each node's address, as docs/tls.md has it."""
+    if topology == "colocated":
+        return [node.host for node in ring.nodes]
+    hosts = ["localhost"]
+    for first in ring.nodes[:2]:
+        nodes = [f"--node={node}" for node in (first, *(node for node in ring.nodes if node != first))]
+        printed = subprocess.run([BINARY, "check", *nodes], check=True, stdout=subprocess.PIPE, text=True).stdout
+        hosts += re.findall(r"^# +([0-9.]+):", printed, re.MULTILINE)
+    return sorted(set(hosts))
 
 
 def _end(process: subprocess.Popen[bytes], how: signal.Signals, log: Path) -> None:

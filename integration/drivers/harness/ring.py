@@ -27,6 +27,10 @@ PASSWORD = secrets.token_hex(8)
 SINGLE = PREFIX + "single"
 REPLICATED = PREFIX + "replicated"
 
+VERSION = os.environ.get("CASSANDRA_VERSION", "5.0")
+# 4.0 brought protocol v5, system.peers_v2 and the list of clients.
+IS_BEFORE_4 = VERSION == "3.11"
+
 SCRIPT = CHECKOUT / "integration/cluster/cassandra.sh"
 JVM_OPTIONS = (
     # The nodes live for minutes, so starting quickly matters more than peak speed.
@@ -148,8 +152,8 @@ def _assert_whole(session: Session, size: int) -> None:
     hosts = session.cluster.metadata.all_hosts()
     assert len(hosts) == size, f"the tests need a cluster of {size} nodes"
     for host in hosts:
-        peers = session.execute("SELECT * FROM system.peers_v2", host=host)
-        known = [peer for peer in peers if peer.tokens and peer.host_id and peer.native_address and peer.rack]
+        peers = session.execute("SELECT * FROM system.peers", host=host)
+        known = [peer for peer in peers if peer.tokens and peer.host_id and peer.rpc_address and peer.rack]
         assert len(known) == size - 1, f"{host} does not know all its peers"
 
 

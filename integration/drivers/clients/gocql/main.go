@@ -8,6 +8,7 @@ import (
 	"io"
 	"log"
 	"os"
+	"path/filepath"
 	"reflect"
 	"strconv"
 	"sync"
@@ -114,6 +115,14 @@ func serve(host, port, user, password string) (err error) {
 		return err
 	}
 	cluster.Authenticator = gocql.PasswordAuthenticator{Username: user, Password: password}
+	if stem := os.Getenv("CQL_TLS"); stem != "" {
+		cluster.SslOpts = &gocql.SslOptions{
+			CaPath:                 filepath.Join(filepath.Dir(stem), "ca.pem"),
+			CertPath:               stem + ".pem",
+			KeyPath:                stem + ".key",
+			EnableHostVerification: true,
+		}
+	}
 	session, err := cluster.CreateSession()
 	if err != nil {
 		return err

@@ -1,6 +1,8 @@
 // The Node.js driver behind the protocol of ../README.md.
 'use strict';
 
+const fs = require('node:fs');
+const path = require('node:path');
 const readline = require('node:readline');
 const timers = require('node:timers/promises');
 const cassandra = require('cassandra-driver');
@@ -58,6 +60,15 @@ async function run(client, command) {
   }
 }
 
+function sslOptions(stem) {
+  return {
+    ca: fs.readFileSync(path.join(path.dirname(stem), 'ca.pem')),
+    cert: fs.readFileSync(`${stem}.pem`),
+    key: fs.readFileSync(`${stem}.key`),
+    rejectUnauthorized: true,
+  };
+}
+
 async function main() {
   const [host, port, username, password, localDataCenter] = process.argv.slice(2);
   const client = new cassandra.Client({
@@ -66,6 +77,7 @@ async function main() {
     credentials: { username, password },
     localDataCenter,
     applicationName: process.env.CQL_APPLICATION,
+    sslOptions: process.env.CQL_TLS && sslOptions(process.env.CQL_TLS),
   });
   await client.connect();
   console.log('{}');
