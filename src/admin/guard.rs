@@ -10,7 +10,7 @@ use axum::http::{
 use subtle::ConstantTimeEq;
 
 use super::Refusal;
-use crate::config::Secret;
+use crate::tls::Secret;
 
 /// With a token configured, it is needed at any address. With none, only a loopback address is trusted.
 pub(super) fn check(headers: &HeaderMap, token: Option<&Secret>, is_loopback: bool) -> Result<(), Refusal> {

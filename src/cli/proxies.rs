@@ -29,8 +29,8 @@ use self::https::Https;
 use super::{Failure, table::plain};
 use crate::{
     admin::INSTANCE,
-    config::{self, DEFAULT_ADMIN_LISTEN, Secret},
-    tls,
+    config::{self, ADMIN_PORT},
+    tls::{self, Secret},
     topology::settings::Contact,
 };
 
@@ -61,8 +61,7 @@ struct Address {
 fn parse_address(text: &str) -> Result<Address, String> {
     let text = text.trim().trim_end_matches('/');
     let secure = text.strip_prefix("https://");
-    let contact =
-        config::server(secure.unwrap_or(text.trim_start_matches("http://")), DEFAULT_ADMIN_LISTEN.1)?;
+    let contact = config::server(secure.unwrap_or(text.trim_start_matches("http://")), ADMIN_PORT)?;
     Ok(Address { contact, is_secure: secure.is_some() })
 }
 

@@ -1,81 +1,182 @@
-//! A parsed TOML document whose tables and values know where they were written.
+//! A parsed TOML document, and the [`Deserializer`] that hands it to the types in [`super::file`].
+//!
+//! Every declared key is handed over, written or not, as an [`Item`] that knows its place. So an error can give its
+//! line whenever it is found, which TOML's own deserializer cannot do for flattened tables or missing keys.
 
-use std::{
-    borrow::Cow,
-    num::NonZeroU64,
-    path::{self, Path, PathBuf},
+use std::{fmt, path::Path};
+
+use serde::{
+    Deserialize, Deserializer, Serialize,
+    de::{
+        self, IntoDeserializer, Visitor,
+        value::{MapDeserializer, SeqDeserializer},
+    },
 };
-
 use toml::{
     Spanned,
     de::{DeTable, DeValue},
 };
 
 use super::{
-    ConfigError, Flags,
-    keys::{self, Section},
-    units, variables,
+    ConfigError,
+    schema::{Shape, TOP},
+    variables,
 };
 
-/// Where the settings came from, which decides how an error names its place.
+/// The flags of `run` that stand in for a file, each after its key.
+pub(super) const FLAGS: [(&str, &str); 5] = [
+    ("cassandra.nodes", "--node"),
+    ("listen", "--listen"),
+    ("cassandra.topology", "--topology"),
+    ("global.rate", "--rate"),
+    ("admin.listen", "--admin"),
+];
+
+/// Where a key is, or would go.
+#[derive(Clone, Default, Deserialize, Serialize)]
+pub(super) struct Place {
+    /// `None` if the settings came from flags.
+    file: Option<String>,
+    /// For a key that was left out, the line of its table.
+    pub line: Option<usize>,
+    pub path: String,
+}
+
+impl Place {
+    pub fn error(&self, problem: impl fmt::Display) -> ConfigError {
+        ConfigError::new(self, problem)
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.file.as_ref().and_then(|file| Path::new(file).parent()).unwrap_or(Path::new(""))
+    }
+
+    /// How to give the key this value: as a flag, or as a line of its table.
+    pub fn how_to_set(&self, value: &str) -> String {
+        match (&self.file, self.path.rsplit_once('.')) {
+            (None, _) => format!("{self} {value}"),
+            (Some(_), Some((table, key))) => format!("{key} = {value:?} under [{table}]"),
+            (Some(_), None) => format!("{} = {value:?}", self.path),
+        }
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let path = self.path.as_str();
+        match (&self.file, self.line) {
+            (Some(file), Some(line)) => write!(f, "{file}:{line}: {path}"),
+            (Some(file), None) => write!(f, "{file}: {path}"),
+            (None, _) => {
+                f.write_str(FLAGS.iter().find(|(key, _)| *key == path).map_or(path, |found| found.1))
+            }
+        }
+    }
+}
+
+/// The value of one key, or one item of its list.
+#[derive(Clone, Default, Deserialize, Serialize)]
+pub(super) struct Item {
+    pub place: Place,
+    /// `None` if the key was left out.
+    pub value: Option<Written>,
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+pub(super) enum Written {
+    Text(String),
+    /// Text whose variables have been replaced.
+    Expanded(String),
+    Number(String),
+    Boolean(bool),
+    Date(String),
+    List(Vec<Item>),
+    Table,
+}
+
+impl Item {
+    pub fn wrong_type(&self, form: &str) -> ConfigError {
+        let found = match self.value {
+            Some(Written::Text(_) | Written::Expanded(_)) => "text in quotes",
+            Some(Written::Number(_)) => "a number",
+            Some(Written::Boolean(_)) => "true or false",
+            Some(Written::Date(_)) => "a date or time",
+            Some(Written::List(_)) => "a list",
+            Some(Written::Table) | None => "a table",
+        };
+        self.place.error(format!("{found} does not fit here; write {form}"))
+    }
+
+    /// Hands a single value to `parse` as text, whatever its TOML type, since `parse` knows best what to say about,
+    /// for instance, a number that lacks its unit.
+    pub fn parse<T>(&self, parse: impl FnOnce(&str) -> Result<T, String>) -> Result<T, ConfigError> {
+        use Written::{Boolean, Date, Expanded, Number, Text};
+        let parsed = match &self.value {
+            Some(Text(text) | Expanded(text) | Number(text) | Date(text)) => parse(text),
+            Some(Boolean(flag)) => parse(&flag.to_string()),
+            _ => return Err(self.wrong_type("a single value")),
+        };
+        parsed.map_err(|problem| self.place.error(problem))
+    }
+}
+
 #[derive(Clone, Copy)]
-pub(super) enum Source<'a> {
-    File {
-        name: &'a str,
-        text: &'a str,
-    },
+pub(super) enum Origin<'a> {
+    File(&'a str),
     /// A policy for many proxies, whose environments it must not read.
-    Published {
-        name: &'a str,
-        text: &'a str,
-    },
+    Published(&'a str),
     Flags,
 }
 
-impl Source<'_> {
-    /// The line, counted from 1, of the byte at `offset`.
-    fn line(self, offset: usize) -> usize {
-        match self {
-            Self::File { text, .. } | Self::Published { text, .. } => {
-                1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
-            }
-            Self::Flags => 1,
-        }
+/// It holds only declared keys, and tables where tables belong.
+pub(super) struct Document<'a> {
+    origin: Origin<'a>,
+    /// The offset of each line feed.
+    line_ends: Vec<usize>,
+    root: DeValue<'a>,
+}
+
+impl<'a> Document<'a> {
+    pub fn parse(origin: Origin<'a>, text: &'a str) -> Result<Self, ConfigError> {
+        let line_ends = text.match_indices('\n').map(|(offset, _)| offset).collect();
+        let mut document = Self { origin, line_ends, root: DeValue::Table(DeTable::new()) };
+        let root = DeTable::parse(text).map_err(|error| document.syntax_error(text, &error))?;
+        document.root = DeValue::Table(root.into_inner());
+        document.top().check()?;
+        Ok(document)
     }
 
-    fn error(self, offset: Option<usize>, path: &str, problem: impl Into<String>) -> ConfigError {
-        let place = match (self, offset) {
-            (Self::File { name, .. } | Self::Published { name, .. }, Some(offset)) => {
-                format!("{name}:{}: {path}", self.line(offset))
-            }
-            (Self::File { name, .. } | Self::Published { name, .. }, None) => format!("{name}: {path}"),
-            (Self::Flags, _) => flag_for(path).to_owned(),
-        };
-        ConfigError::new(place, problem)
+    pub fn top(&self) -> Node<'_> {
+        Node { document: self, shape: &TOP, path: String::new(), offset: None, value: Some(&self.root) }
     }
 
-    /// Parses its text, and hands the top table to `read`.
-    pub(super) fn read<T>(
-        self,
-        read: impl FnOnce(&Table<'_>) -> Result<T, ConfigError>,
-    ) -> Result<T, ConfigError> {
-        let (Self::File { text, .. } | Self::Published { text, .. }) = self else {
-            return read(&Table::top(self, &DeTable::new())?);
+    /// The keys of its top table.
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.root.as_table().into_iter().flat_map(DeTable::keys).map(|key| key.get_ref().as_ref())
+    }
+
+    pub fn allow_only(&self, allowed: &[&str], problem: &str) -> Result<(), ConfigError> {
+        let Some(other) = self.keys().find(|key| !allowed.contains(key)) else { return Ok(()) };
+        Err(self
+            .top()
+            .child(other)
+            .place()
+            .error(format!("{problem}; it may hold only {}", allowed.join(", "))))
+    }
+
+    fn place(&self, offset: Option<usize>, path: &str) -> Place {
+        let file = match self.origin {
+            Origin::File(name) | Origin::Published(name) => Some(name.into()),
+            Origin::Flags => None,
         };
-        let document = DeTable::parse(text).map_err(|error| self.syntax_error(&error))?;
-        read(&Table::top(self, document.get_ref())?)
+        let line = offset.map(|offset| 1 + self.line_ends.partition_point(|end| *end < offset));
+        Place { file, line, path: path.into() }
     }
 
     /// Quotes the line, since a broken one has no key to name.
-    fn syntax_error(self, error: &toml::de::Error) -> ConfigError {
-        let offset = error.span().map(|span| span.start);
-        let line = match (self, offset) {
-            (Self::File { text, .. } | Self::Published { text, .. }, Some(offset)) => {
-                text.lines().nth(self.line(offset) - 1)
-            }
-            _ => None,
-        };
-        let line = line.unwrap_or_default().trim();
+    fn syntax_error(&self, text: &str, error: &toml::de::Error) -> ConfigError {
+        let place = self.place(error.span().map(|span| span.start), "not valid TOML");
+        let line = place.line.and_then(|line| text.lines().nth(line - 1)).unwrap_or_default().trim();
         let mut problem = error.message().to_owned();
         if line.contains(['“', '”', '‘', '’']) {
             problem.push_str("; replace the curly quotes with straight ones (\")");
@@ -86,278 +187,121 @@ impl Source<'_> {
             problem.push_str("\n    ");
             problem.extend(line.chars().take(120).map(|c| if c.is_control() { ' ' } else { c }));
         }
-        self.error(offset, "not valid TOML", problem)
+        place.error(problem)
     }
 }
 
-fn flag_for(path: &str) -> &str {
-    match path {
-        "listen" => "--listen",
-        "cassandra.nodes" => "--node",
-        "cassandra.topology" => "--topology",
-        "global.rate" => "--rate",
-        "admin.listen" => "--admin",
-        other => other,
-    }
-}
-
-/// The document that says what the flags say.
-pub(super) fn of_flags(flags: &Flags) -> DeTable<'_> {
-    fn nowhere<T>(value: T) -> Spanned<T> {
-        Spanned::new(0..0, value)
-    }
-    fn string(text: &str) -> DeValue<'_> {
-        DeValue::String(text.into())
-    }
-    fn table<'a, const N: usize>(entries: [(&'a str, Option<DeValue<'a>>); N]) -> DeTable<'a> {
-        entries.into_iter().filter_map(|(key, value)| Some((nowhere(key.into()), nowhere(value?)))).collect()
-    }
-    let nodes = (!flags.nodes.is_empty())
-        .then(|| DeValue::Array(flags.nodes.iter().map(|node| nowhere(string(node))).collect()));
-    let cassandra = table([("nodes", nodes), ("topology", flags.topology.as_deref().map(string))]);
-    table([
-        ("listen", flags.listen.as_deref().map(string)),
-        ("cassandra", Some(DeValue::Table(cassandra))),
-        ("global", Some(DeValue::Table(table([("rate", flags.rate.as_deref().map(string))])))),
-        ("admin", Some(DeValue::Table(table([("listen", flags.admin.as_deref().map(string))])))),
-    ])
-}
-
-/// A table that holds only keys that its section takes. One that was left out reads as empty.
-pub(super) struct Table<'a> {
-    source: Source<'a>,
-    section: &'static Section,
+/// A key of the document, with what is declared about it.
+#[derive(Clone)]
+pub(super) struct Node<'a> {
+    document: &'a Document<'a>,
+    shape: &'static Shape,
+    path: String,
     offset: Option<usize>,
-    entries: Option<&'a DeTable<'a>>,
+    value: Option<&'a DeValue<'a>>,
 }
 
-impl<'a> Table<'a> {
-    /// Checks the keys of every section at once, so that a misplaced key is not reported as missing.
-    pub(super) fn top(source: Source<'a>, entries: &'a DeTable<'a>) -> Result<Self, ConfigError> {
-        let top = Self { source, section: &keys::TOP, offset: None, entries: Some(entries) }.checked()?;
-        for section in keys::SECTIONS {
-            if [keys::TENANTS.path, keys::RULES.path].contains(&section.path) {
-                top.repeated(section)?;
-            } else if keys::TOP.has(section.path) {
-                top.section(section)?;
-            }
-        }
-        Ok(top)
-    }
-
-    fn checked(self) -> Result<Self, ConfigError> {
-        let unknown =
-            self.entries.into_iter().flat_map(DeTable::keys).filter(|key| !self.section.has(key.get_ref()));
-        match unknown.min_by_key(|key| key.span().start) {
-            None => Ok(self),
-            Some(key) => Err(self.source.error(
-                Some(key.span().start),
-                &self.section.path_of(&key.get_ref().escape_debug().to_string()),
-                self.section.explain_unknown(key.get_ref()),
-            )),
+impl<'a> Node<'a> {
+    pub fn child(&self, key: &str) -> Self {
+        let value = self.value.and_then(|table| table.get(key));
+        Self {
+            document: self.document,
+            shape: self.shape.child(key),
+            path: if self.path.is_empty() { key.into() } else { format!("{}.{key}", self.path) },
+            offset: value.map(|value| value.span().start).or(self.offset),
+            value: value.map(Spanned::get_ref),
         }
     }
 
-    /// Refuses the keys that are not `allowed`.
-    pub(super) fn allow_only(&self, allowed: &[&str], problem: &str) -> Result<(), ConfigError> {
-        let other = self.section.keys().find(|key| !allowed.contains(key) && self.get(key).is_some());
-        other.map_or(Ok(()), |key| {
-            Err(self.error(key, format!("{problem}; it may hold only {}", allowed.join(", "))))
+    /// The items of its list.
+    fn items(&self) -> impl Iterator<Item = Self> {
+        self.value.and_then(DeValue::as_array).into_iter().flatten().map(|item| Self {
+            shape: self.shape.table(),
+            offset: Some(item.span().start),
+            value: Some(item.get_ref()),
+            ..self.clone()
         })
     }
 
-    /// Whether its heading is in the file.
-    pub(super) fn is_written(&self) -> bool {
-        self.entries.is_some()
+    fn place(&self) -> Place {
+        self.document.place(self.offset, &self.path)
     }
 
-    pub(super) fn get(&self, key: &'static str) -> Option<Entry<'a>> {
-        let value = self.entries?.get(key)?;
-        Some(Entry { source: self.source, section: self.section, key, value })
-    }
-
-    /// The `[section]` in this table.
-    pub(super) fn section(&self, section: &'static Section) -> Result<Self, ConfigError> {
-        match section.path.rsplit('.').next().and_then(|key| self.get(key)) {
-            Some(entry) => {
-                entry.table(section, &format!("a heading, [{}], with keys below it", section.path))
+    fn check(&self) -> Result<(), ConfigError> {
+        match self.value {
+            _ if self.shape.table().keys.is_empty() => Ok(()),
+            Some(DeValue::Array(items))
+                if self.shape.is_repeated() && items.iter().all(|item| item.get_ref().is_table()) =>
+            {
+                self.items().try_for_each(|item| item.check())
             }
-            None => Ok(Self { source: self.source, section, offset: None, entries: None }),
-        }
-    }
-
-    /// Each `[[section]]` of the top table.
-    pub(super) fn repeated(&self, section: &'static Section) -> Result<Vec<Self>, ConfigError> {
-        let Some(entry) = self.get(section.path) else { return Ok(Vec::new()) };
-        let form = format!("[[{}]], with double brackets, above each entry", section.path);
-        match entry.value.get_ref() {
-            DeValue::Array(items) => {
-                items.iter().map(|value| Entry { value, ..entry }.table(section, &form)).collect()
-            }
-            _ => Err(entry.wrong_type(&form)),
-        }
-    }
-
-    pub(super) fn read<T>(
-        &self,
-        key: &'static str,
-        read: impl FnOnce(Entry<'a>) -> Result<T, ConfigError>,
-    ) -> Result<Option<T>, ConfigError> {
-        self.get(key).map(read).transpose()
-    }
-
-    pub(super) fn text<T>(
-        &self,
-        key: &'static str,
-        parse: impl FnOnce(&str) -> Result<T, String>,
-    ) -> Result<Option<T>, ConfigError> {
-        self.read(key, |entry| entry.text(parse))
-    }
-
-    /// An error at the key's line, or at the table's if the key was left out.
-    pub(super) fn error(&self, key: &'static str, problem: impl Into<String>) -> ConfigError {
-        match self.get(key) {
-            Some(entry) => entry.error(problem),
-            None => self.source.error(self.offset, &self.section.path_of(key), problem),
-        }
-    }
-
-    /// How to give `key` the example value: as a flag, or as a line of this table.
-    pub(super) fn how_to_set(&self, key: &str, example: &str) -> String {
-        match self.source {
-            Source::File { .. } | Source::Published { .. } => {
-                format!("{key} = {example:?} {}", self.section.place)
-            }
-            Source::Flags => format!("{} {example}", flag_for(&self.section.path_of(key))),
-        }
-    }
-
-    pub(super) fn line(&self) -> usize {
-        self.source.line(self.offset.unwrap_or(0))
-    }
-}
-
-/// The value of one key, or one item of its list.
-#[derive(Clone, Copy)]
-pub(super) struct Entry<'a> {
-    source: Source<'a>,
-    section: &'static Section,
-    key: &'static str,
-    value: &'a Spanned<DeValue<'a>>,
-}
-
-impl<'a> Entry<'a> {
-    pub(super) fn error(self, problem: impl Into<String>) -> ConfigError {
-        self.source.error(Some(self.value.span().start), &self.section.path_of(self.key), problem)
-    }
-
-    fn wrong_type(self, form: &str) -> ConfigError {
-        let found = match self.value.get_ref() {
-            DeValue::String(_) => "text in quotes",
-            DeValue::Integer(_) | DeValue::Float(_) => "a number",
-            DeValue::Boolean(_) => "true or false",
-            DeValue::Datetime(_) => "a date or time",
-            DeValue::Array(_) => "a list",
-            DeValue::Table(_) => "a table",
-        };
-        self.error(format!("{found} does not fit here; write {form}"))
-    }
-
-    pub(super) fn table(self, section: &'static Section, form: &str) -> Result<Table<'a>, ConfigError> {
-        let entries = self.value.get_ref().as_table().ok_or_else(|| self.wrong_type(form))?;
-        Table { source: self.source, section, offset: Some(self.value.span().start), entries: Some(entries) }
-            .checked()
-    }
-
-    /// Hands a single value to `parse` as text, whatever its TOML type, since `parse` knows best what to
-    /// say about, for instance, a number that lacks its unit.
-    pub(super) fn text<T>(self, parse: impl FnOnce(&str) -> Result<T, String>) -> Result<T, ConfigError> {
-        let text: Cow<'_, str> = match self.value.get_ref() {
-            DeValue::String(text) => self.expand(text)?,
-            DeValue::Integer(number) => match i128::from_str_radix(number.as_str(), number.radix()) {
-                Ok(number) => number.to_string().into(),
-                Err(_) => number.as_str().into(),
-            },
-            DeValue::Float(number) => number.as_str().into(),
-            DeValue::Boolean(flag) => flag.to_string().into(),
-            DeValue::Datetime(time) => time.to_string().into(),
-            DeValue::Array(_) | DeValue::Table(_) => return Err(self.wrong_type("a single value")),
-        };
-        parse(&text).map_err(|problem| self.error(problem))
-    }
-
-    fn expand(self, text: &'a str) -> Result<Cow<'a, str>, ConfigError> {
-        if !variables::has_any(text) || !matches!(self.source, Source::File { .. }) {
-            return Ok(text.into());
-        }
-        variables::expand(text).map(Cow::Owned).map_err(|problem| self.error(problem))
-    }
-
-    fn has_variable(self) -> bool {
-        matches!(self.source, Source::File { .. })
-            && self.value.get_ref().as_str().is_some_and(variables::has_any)
-    }
-
-    pub(super) fn boolean(self) -> Result<bool, ConfigError> {
-        if self.has_variable() {
-            let parse = |text: &str| text.trim().to_lowercase().parse();
-            return self.text(|text| parse(text).map_err(|_| format!("{text:?} is neither true nor false")));
-        }
-        self.value.get_ref().as_bool().ok_or_else(|| self.wrong_type("true or false, without quotes"))
-    }
-
-    /// A relative path starts at the folder of the file that gives it.
-    pub(super) fn path(self) -> Result<PathBuf, ConfigError> {
-        let folder = match self.source {
-            Source::File { name, .. } => Path::new(name).parent(),
-            Source::Published { .. } | Source::Flags => None,
-        };
-        self.text(|text| match text.trim() {
-            "" => Err("the path is empty; write one, or remove the key".into()),
-            text => {
-                path::absolute(folder.unwrap_or(Path::new("")).join(text)).map_err(|error| error.to_string())
-            }
-        })
-    }
-
-    /// A whole number from 1 to `max`.
-    pub(super) fn up_to<T: TryFrom<NonZeroU64>>(self, max: u64) -> Result<T, ConfigError> {
-        self.text(|text| {
-            let number = units::count(text).ok().filter(|number| number.get() <= max);
-            number
-                .and_then(|number| number.try_into().ok())
-                .ok_or_else(|| format!("{text} does not fit here; write a whole number from 1 to {max}"))
-        })
-    }
-
-    /// A list with at least one item and none twice. A single value is a list of one, and a variable may
-    /// hold several items with commas between them.
-    pub(super) fn list<T: PartialEq>(
-        self,
-        parse: impl Fn(&str) -> Result<T, String>,
-    ) -> Result<Vec<T>, ConfigError> {
-        let items = match self.value.get_ref() {
-            DeValue::Array(items) => items.as_ref(),
-            _ => std::slice::from_ref(self.value),
-        };
-        if items.is_empty() {
-            return Err(self.error("the list is empty; give it at least one item"));
-        }
-        let mut list = Vec::new();
-        for value in items {
-            let entry = Self { value, ..self };
-            let mut add = |text: &str| match parse(text)? {
-                item if list.contains(&item) => Err(format!("{text:?} is listed twice; remove one")),
-                item => {
-                    list.push(item);
-                    Ok(())
+            Some(DeValue::Table(table)) if !self.shape.is_repeated() => table.keys().try_for_each(|key| {
+                let child = self.child(&key.get_ref().escape_debug().to_string());
+                if self.shape.has(key.get_ref()) {
+                    return child.check();
                 }
-            };
-            entry.text(|text| match entry.has_variable() {
-                true => text.split(',').map(str::trim).try_for_each(add),
-                false => add(text),
-            })?;
+                let place = self.document.place(Some(key.span().start), &child.path);
+                Err(place.error(self.shape.explain_unknown(key.get_ref())))
+            }),
+            _ => Err(self.item()?.wrong_type(&self.shape.how_to_write(&self.path))),
         }
-        Ok(list)
+    }
+
+    fn item(&self) -> Result<Item, ConfigError> {
+        let place = self.place();
+        let Some(value) = self.value else { return Ok(Item { place, value: None }) };
+        let has_environment = matches!(self.document.origin, Origin::File(_));
+        let value = match value {
+            DeValue::String(text) if has_environment && variables::has_any(text) => {
+                Written::Expanded(variables::expand(text).map_err(|problem| place.error(problem))?)
+            }
+            DeValue::String(text) => Written::Text(text.to_string()),
+            DeValue::Integer(number) => {
+                let decimal = i128::from_str_radix(number.as_str(), number.radix());
+                Written::Number(decimal.map_or(number.as_str().into(), |number| number.to_string()))
+            }
+            DeValue::Float(number) => Written::Number(number.as_str().into()),
+            DeValue::Boolean(flag) => Written::Boolean(*flag),
+            DeValue::Datetime(time) => Written::Date(time.to_string()),
+            DeValue::Array(_) => {
+                Written::List(self.items().map(|item| item.item()).collect::<Result<_, _>>()?)
+            }
+            DeValue::Table(_) => Written::Table,
+        };
+        Ok(Item { place, value: Some(value) })
+    }
+}
+
+impl<'de> Deserializer<'de> for Node<'_> {
+    type Error = ConfigError;
+
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ConfigError> {
+        if self.shape.is_repeated() {
+            return visitor.visit_seq(SeqDeserializer::new(self.items()));
+        }
+        if self.shape.keys.is_empty() {
+            return serde_json::json!(self.item()?).deserialize_any(visitor).map_err(de::Error::custom);
+        }
+        // A table's own place goes under the empty key, which no declaration has.
+        let heading = ("", Self { shape: self.shape.child(""), ..self.clone() });
+        let children = self.shape.keys.iter().map(|key| (key.as_str(), self.child(key)));
+        visitor.visit_map(MapDeserializer::new(children.chain([heading])))
+    }
+
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ConfigError> {
+        visitor.visit_some(self)
+    }
+
+    serde::forward_to_deserialize_any! {
+        bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf unit unit_struct newtype_struct
+        seq tuple tuple_struct map struct enum identifier ignored_any
+    }
+}
+
+impl IntoDeserializer<'_, ConfigError> for Node<'_> {
+    type Deserializer = Self;
+
+    fn into_deserializer(self) -> Self {
+        self
     }
 }

@@ -4,14 +4,16 @@ use std::{num::NonZeroU64, time::Duration};
 
 use super::{
     addresses,
-    rules::{digest, table_name},
-    tenants::pattern,
-    units, words,
+    file::{rules::TableName, tenants::Pattern},
+    forms::Form,
+    units,
 };
 use crate::policy::{
     Enforcement, Limits, Per, Quota, QuotaTerms, RateLimit, Rule, RuleId, RuleMatcher, Strategy, Subject,
     TemporaryLimit,
 };
+
+use crate::{policy::OnLimit, statement::Digest};
 
 /// Longer than any name of a tenant or table.
 const MAX_VALUE: usize = 512;
@@ -39,7 +41,7 @@ pub fn seconds(text: &str) -> Result<u64, String> {
 
 /// The digest of a statement, so that its values go no further.
 pub fn statement(text: &str) -> Result<String, String> {
-    digest(text).map(|digest| digest.to_string())
+    Digest::parse(text).map(|digest| digest.to_string())
 }
 
 /// The rule that an order stands for.
@@ -48,8 +50,8 @@ pub fn rule(order: &TemporaryLimit, terms: QuotaTerms) -> Result<Rule, String> {
     let hex =
         |text: &str| text.parse().map_err(|()| "write the 16 hexadecimal digits that `top` shows".to_owned());
     let matcher = RuleMatcher {
-        tenant: read("tenant", tenant.as_deref(), pattern)?.into_iter().collect(),
-        table: read("table", table.as_deref(), table_name)?.into_iter().collect(),
+        tenant: read("tenant", tenant.as_deref(), Pattern::parse)?.into_iter().collect(),
+        table: read("table", table.as_deref(), TableName::parse)?.into_iter().collect(),
         statement: read("statement", statement.as_deref(), hex)?.into_iter().collect(),
         address: read("address", address.as_deref(), addresses::network)?,
         partition: read("partition", partition.as_deref(), hex)?,
@@ -79,7 +81,7 @@ pub fn rule(order: &TemporaryLimit, terms: QuotaTerms) -> Result<Rule, String> {
         per: if matcher.partition.is_some() { Per::Partition } else { Per::Rule },
         matcher,
         limits,
-        on_limit: read("on-limit", order.on_limit.as_deref(), words::parse)?,
+        on_limit: read("on-limit", order.on_limit.as_deref(), OnLimit::parse)?,
         priority: None,
         deny: order.deny,
     })

@@ -1,15 +1,13 @@
 //! The settings of `quota-server`.
 
-use std::{
-    net::{Ipv4Addr, SocketAddr},
-    path::Path,
-};
+use std::{net::SocketAddr, path::Path};
 
 use super::{
-    ConfigError, Log, Traces, addresses,
-    document::{Source, Table},
-    fleet::{self, Fleet, QUOTA_SERVER_PORT, Remote},
-    keys, policy, read_file, read_log, read_traces, secrets,
+    ConfigError, Log, Traces,
+    document::{Document, Origin},
+    file::File,
+    fleet::{Fleet, QUOTA_SERVER_PORT, Remote},
+    read_file,
 };
 use crate::{policy::Policy, tls};
 
@@ -34,41 +32,36 @@ pub struct ServerConfig {
 impl ServerConfig {
     /// With no file, the defaults.
     pub fn load(path: Option<&Path>) -> Result<Self, ConfigError> {
-        let Some(path) = path else { return Source::Flags.read(Self::read) };
-        Source::File { name: &path.display().to_string(), text: &read_file(path)? }.read(Self::read)
+        let Some(path) = path else { return Self::read(&Document::parse(Origin::Flags, "")?) };
+        Self::read(&Document::parse(Origin::File(&path.to_string_lossy()), &read_file(path)?)?)
     }
 
     pub fn store(&self) -> Option<&Remote> {
         self.fleet.as_ref()?.store.as_ref()
     }
 
-    fn read(top: &Table<'_>) -> Result<Self, ConfigError> {
-        top.allow_only(KEYS, "this has no effect in a quota server's file")?;
-        let listen = |section, port| {
-            let address = top.section(section)?.text("listen", |text| addresses::listener(text, port))?;
-            Ok(address.unwrap_or((Ipv4Addr::LOCALHOST, port).into()))
+    fn read(document: &Document<'_>) -> Result<Self, ConfigError> {
+        document.allow_only(KEYS, "this has no effect in a quota server's file")?;
+        let mut file = File::read(document, None)?;
+        let terms = file.fleet.terms();
+        let config = Self {
+            listen: file.quota_server.listen.listener(QUOTA_SERVER_PORT)?,
+            admin_listen: file.admin.listen.listener(ADMIN_PORT)?,
+            admin_tls: file.admin.resolve_tls()?,
+            fleet: file.fleet.resolve()?,
+            policy: file.resolve_policy(terms)?,
+            tls: file.tls.resolve()?,
+            log: file.log.resolve(),
+            traces: file.traces.if_written(|traces| traces.resolve())?,
         };
-        let (fleet, tls) = (fleet::read_fleet(top)?, secrets::read_server(top)?);
-        if fleet.as_ref().and_then(|fleet| fleet.store.as_ref()).is_some_and(|store| store.is_grpc()) {
-            return Err(top.section(&keys::FLEET)?.error(
-                "store",
-                "a quota server's own store is Redis or Valkey; or remove this, for memory",
-            ));
+        if config.store().is_some_and(Remote::is_grpc) {
+            file.fleet
+                .store
+                .refuse("a quota server's own store is Redis or Valkey; or remove this, for memory")?;
         }
-        if tls.as_ref().is_some_and(|tls| tls.optional) {
-            return Err(top
-                .section(&keys::TLS)?
-                .error("optional", "a quota server cannot take plain text too; remove this"));
+        if config.tls.as_ref().is_some_and(|tls| tls.optional) {
+            file.tls.optional.refuse("a quota server cannot take plain text too; remove this")?;
         }
-        Ok(Self {
-            listen: listen(&keys::QUOTA_SERVER, QUOTA_SERVER_PORT)?,
-            admin_listen: listen(&keys::ADMIN, ADMIN_PORT)?,
-            admin_tls: secrets::read_admin(top)?,
-            policy: policy::read(top, top, fleet.as_ref().map(|fleet| fleet.terms))?,
-            fleet,
-            tls,
-            log: read_log(&top.section(&keys::LOG)?)?,
-            traces: read_traces(&top.section(&keys::TRACES)?)?,
-        })
+        Ok(config)
     }
 }

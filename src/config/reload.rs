@@ -1,14 +1,10 @@
 //! Settings for a process that is running. What needs a restart has no effect until then, not even through the
 //! settings that depend on it.
 
-use std::{iter, path::Path};
+use std::path::Path;
 
-use super::{
-    Config, ConfigError, Published,
-    document::{Source, Table},
-    keys, policy, read_tables,
-};
-use crate::policy::{Limits, Policy};
+use super::{Config, ConfigError, Published, document::Origin, file::File, parse, read_file, schema::TOP};
+use crate::policy::{Policy, QuotaTerms};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reload {
@@ -25,66 +21,49 @@ impl Config {
         published: Option<&Published>,
         current: &Policy,
     ) -> Result<Reload, ConfigError> {
-        read_tables(path, published, |top, clients| {
-            let written = Self::read(top, clients)?;
-            let mut needs_restart = self.needs_restart_for(&written);
-            let policy = self.fit_policy(top, clients, current, &mut needs_restart)?;
-            Ok(Reload { config: Self { policy, ..written }, needs_restart })
-        })
+        let text = read_file(path)?;
+        let read = || parse(Origin::File(&path.to_string_lossy()), &text, published);
+        let mut needs_restart = self.needs_restart_for(&read()?.resolve()?);
+        let mut file = read()?;
+        needs_restart.extend(self.fit(&mut file, current));
+        Ok(Reload { config: file.resolve_in_fleet(self.quota_terms())?, needs_restart })
     }
 
-    /// These settings with another policy, as text.
-    pub fn write_saved_policy(&self, policy: &Policy) -> String {
-        Self { policy: policy.clone(), ..self.clone() }.to_string()
-    }
-
-    /// Reads the policy in what [`Self::write_saved_policy`] wrote, for a process that started with these settings.
+    /// Reads the policy in printed settings, for a process that started with these.
     pub fn read_saved_policy(&self, text: &str) -> Result<Policy, ConfigError> {
-        Source::File { name: "the saved policy", text }
-            .read(|top| self.fit_policy(top, top, &self.policy, &mut Vec::new()))
+        let mut file = parse(Origin::File("the saved policy"), text, None)?;
+        self.fit(&mut file, &self.policy);
+        file.resolve_policy(self.quota_terms())
     }
 
-    /// Adds to `waiting` the settings that it leaves out.
-    fn fit_policy(
-        &self,
-        top: &Table<'_>,
-        clients: &Table<'_>,
-        current: &Policy,
-        waiting: &mut Vec<String>,
-    ) -> Result<Policy, ConfigError> {
-        let terms = self.fleet.as_ref().map(|fleet| fleet.terms).unwrap_or_default();
-        let mut policy = policy::read(top, clients, Some(terms))?;
-        policy.in_fleet = self.fleet.is_some();
-        if !policy.in_fleet && drop_quotas(&mut policy) {
+    /// The settings that differ in `other` and that a reload does not change.
+    pub fn needs_restart_for(&self, other: &Self) -> Vec<String> {
+        let [ours, theirs] = [self, other].map(|config| config.printed.parse().map(toml::Value::Table).ok());
+        let find = |top: &Option<toml::Value>, path: &str| {
+            path.split('.').try_fold(top.as_ref()?, |at, key| at.get(key)).cloned()
+        };
+        TOP.restart_paths().into_iter().filter(|path| find(&ours, path) != find(&theirs, path)).collect()
+    }
+
+    fn quota_terms(&self) -> Option<QuotaTerms> {
+        self.fleet.as_ref().map(|fleet| fleet.terms)
+    }
+
+    /// Takes out of the file's policy what depends on a restart, and names it.
+    fn fit(&self, file: &mut File, current: &Policy) -> Vec<String> {
+        let mut waiting = Vec::new();
+        // With no store, a quota would stay at the share of a proxy that is cut off.
+        if self.fleet.is_none() && file.drop_quotas() {
             waiting.push("fleet_rate".into());
         }
-        policy.max_memory = current.max_memory;
-        match policy::read_max_request_size(&top.section(&keys::GLOBAL)?, current.max_memory) {
-            Ok(size) => policy.max_request_size = size,
-            Err(_) => {
-                policy.max_request_size = current.max_request_size;
-                waiting.push("global.max_request_size".into());
-            }
+        let global = &mut file.global;
+        global.max_memory.set(Some(current.max_memory));
+        if global.resolve_request_size(current.max_memory).is_err() {
+            global.max_request_size.set(Some(current.max_request_size));
+            waiting.push(global.max_request_size.place.path.clone());
         }
-        Ok(policy)
+        waiting
     }
-}
-
-/// With no store, a quota would stay at the share of a proxy that is cut off. Gives whether there was any.
-fn drop_quotas(policy: &mut Policy) -> bool {
-    let mut found = false;
-    let tenants = policy.tenants.iter_mut().map(|tenant| &mut tenant.policy).chain([&mut policy.defaults]);
-    for limits in iter::once(&mut policy.global).chain(tenants.map(|tenant| &mut tenant.limits)) {
-        found |= limits.fleet_rate.take().is_some();
-    }
-    for rule in &mut policy.rules {
-        found |= rule.limits.fleet_rate.take().is_some();
-        if !rule.limits.meter_anything() {
-            rule.limits = Limits::NONE;
-            rule.on_limit = None;
-        }
-    }
-    found
 }
 
 #[cfg(test)]
@@ -101,10 +80,7 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, format!("cassandra.nodes = 'db'\n{wanted}")).unwrap();
         let Reload { config, needs_restart } = running.reload(file.path(), None, &running.policy).unwrap();
-        assert_eq!(
-            running.read_saved_policy(&running.write_saved_policy(&config.policy)).as_ref(),
-            Ok(&config.policy)
-        );
+        assert_eq!(running.read_saved_policy(&config.to_string()).as_ref(), Ok(&config.policy));
         (config.policy, needs_restart.join(" "))
     }
 

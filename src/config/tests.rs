@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use proptest::prelude::*;
+use schemars::Schema;
 
 use super::*;
 use crate::{
@@ -549,12 +550,60 @@ fn a_file_that_cannot_be_read_says_why() {
 #[test]
 fn the_reference_lists_every_key() {
     let reference = include_str!("../../docs/configuration.md");
-    for key in keys::SECTIONS.iter().copied().flat_map(keys::Section::keys) {
+    for key in schema::sections().into_iter().flat_map(|(_, shape)| &shape.keys) {
         assert!(
             reference.contains(&format!("| `{key}` |")) || reference.contains(&format!("[{key}]")),
             "{key}"
         );
     }
+}
+
+/// Gives each key of `schema` the value that it has in `printed` as its default.
+fn add_defaults(schema: &mut serde_json::Value, printed: &toml::Value) {
+    match printed.as_table() {
+        Some(table) => {
+            table.iter().for_each(|(key, value)| add_defaults(&mut schema["properties"][key], value))
+        }
+        None => schema["default"] = serde_json::json!(printed),
+    }
+}
+
+#[test]
+fn the_committed_schema_is_current() {
+    let mut printed: toml::Table = config("").to_string().parse().unwrap();
+    // What it holds depends on the topology.
+    printed.remove("cassandra");
+    let mut schema = schema::generate().to_value();
+    add_defaults(&mut schema, &printed.into());
+    let text = serde_json::to_string_pretty(&Schema::try_from(schema).unwrap()).unwrap() + "\n";
+
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("proxy.schema.json");
+    if std::env::var_os("UPDATE_SCHEMA").is_some() {
+        fs::write(&path, &text).unwrap();
+    }
+    let is_current = fs::read_to_string(path).unwrap() == text;
+    assert!(is_current, "proxy.schema.json is stale; run `UPDATE_SCHEMA=1 cargo test --lib schema`");
+}
+
+#[test]
+fn every_key_has_a_description() {
+    fn check(table: &serde_json::Value) {
+        for key in table["x-keys"].as_array().into_iter().flatten() {
+            let property = &table["properties"][key.as_str().unwrap()];
+            assert!(property["description"].is_string(), "{key}");
+            check(property.get("items").unwrap_or(property));
+        }
+    }
+    check(schema::generate().as_value());
+}
+
+#[test]
+fn customers_and_rules_take_only_the_limits_that_apply_to_them() {
+    refused("defaults.each.max_connections = 1", "2: defaults.each.max_connections", "under [global]");
+    refused("[[rules]]\nmax_queue_bytes = 1", "3: rules.max_queue_bytes", "under [global]");
+    let each = tenant("each = { rate = '5/s', max_queue = 2 }", "split_by = 'keyspace'").each;
+    assert_eq!((each.rate.unwrap().rate.to_string(), each.max_queue), ("5/s".into(), Some(2)));
+    assert_eq!(tenant("each.max_queue = 2", "split_by = 'keyspace'\neach = {}").each.max_queue, None);
 }
 
 proptest! {

@@ -27,40 +27,28 @@ fn split_unit(text: &str) -> (&str, &str) {
     (number.trim(), unit.trim())
 }
 
-/// Lets a limit be `"unlimited"`, and points there from what other programs take to mean that.
-pub(super) fn or_unlimited<T>(
-    parse: impl FnOnce(&str) -> Result<T, String>,
-) -> impl FnOnce(&str) -> Result<Option<T>, String> {
-    |text| {
-        if is_unlimited(text) {
-            return Ok(None);
+/// For a limit that could be `"unlimited"`. It points there from what other programs take to mean that.
+pub(super) fn limit<T>(text: &str, parse: fn(&str) -> Result<T, String>) -> Result<T, String> {
+    let amount = text.split('/').next().unwrap_or(text);
+    match split_unit(amount).0.parse::<f64>() {
+        Ok(number) if number <= 0.0 => {
+            Err(format!("{text} would allow nothing; write a limit above zero, or {UNLIMITED:?} for none"))
         }
-        let amount = text.split('/').next().unwrap_or(text);
-        match split_unit(amount).0.parse::<f64>() {
-            Ok(number) if number <= 0.0 => Err(format!(
-                "{text} would allow nothing; write a limit above zero, or {UNLIMITED:?} for none"
-            )),
-            Err(_) if !text.contains(|c: char| c.is_ascii_digit()) => {
-                parse(text).map(Some).map_err(|problem| format!("{problem}, or {UNLIMITED:?}"))
-            }
-            _ => parse(text).map(Some),
+        Err(_) if !text.contains(|c: char| c.is_ascii_digit()) => {
+            parse(text).map_err(|problem| format!("{problem}, or {UNLIMITED:?}"))
         }
+        _ => parse(text),
     }
 }
 
 /// For the limits that bound memory, which cannot be lifted.
-pub(super) fn bounded<T>(
-    parse: impl FnOnce(&str) -> Result<T, String>,
-    example: &str,
-) -> impl FnOnce(&str) -> Result<T, String> {
-    move |text| {
-        if is_unlimited(text) {
-            return Err(format!(
-                "this bounds the proxy's memory and cannot be unlimited; write a value such as {example}"
-            ));
-        }
-        parse(text)
+pub(super) fn bounded<'a>(text: &'a str, example: &str) -> Result<&'a str, String> {
+    if is_unlimited(text) {
+        return Err(format!(
+            "this bounds the proxy's memory and cannot be unlimited; write a value such as {example}"
+        ));
     }
+    Ok(text)
 }
 
 pub(super) fn count(text: &str) -> Result<NonZeroU64, String> {
@@ -172,13 +160,6 @@ pub(super) fn duration(text: &str) -> Result<Duration, String> {
             Err(format!("{text:?} is not a duration; write one such as \"500ms\", \"1.5s\" or \"2min\""))
         }
     }
-}
-
-/// Lets a setting be turned off, also by a tenant that would inherit it.
-pub(super) fn or_none<T>(
-    parse: fn(&str) -> Result<T, String>,
-) -> impl FnOnce(&str) -> Result<Option<T>, String> {
-    move |text| if text.trim().eq_ignore_ascii_case(NONE) { Ok(None) } else { parse(text).map(Some) }
 }
 
 pub(super) fn duration_or_zero(text: &str) -> Result<Duration, String> {

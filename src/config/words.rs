@@ -1,8 +1,13 @@
 //! Settings that are one of a few words. One list serves both reading and printing.
 
+use schemars::{Schema, json_schema};
 use tracing::Level;
 
-use super::{LogFormat, keys};
+use super::{
+    LogFormat,
+    forms::{Form, or_variable},
+    schema,
+};
 use crate::{
     policy::{Enforcement, IdentifyBy, OnFailure, OnLimit, Per, Priority, Strategy},
     statement::Kind,
@@ -18,18 +23,30 @@ pub(super) trait Word: Copy + PartialEq + 'static {
     }
 }
 
-/// Ignores case, and takes `_` or a space for `-`.
-pub(super) fn parse<T: Word>(text: &str) -> Result<T, String> {
-    let typed = text.trim().to_lowercase().replace(['_', ' '], "-");
-    if let Some((_, value)) = T::ALL.iter().find(|(word, _)| *word == typed) {
-        return Ok(*value);
+impl<W: Word> Form for W {
+    type Value = Self;
+
+    /// Ignores case, and takes `_` or a space for `-`.
+    fn parse(text: &str) -> Result<Self, String> {
+        let typed = text.trim().to_lowercase().replace(['_', ' '], "-");
+        if let Some((_, value)) = W::ALL.iter().find(|(word, _)| *word == typed) {
+            return Ok(*value);
+        }
+        let words = || W::ALL.iter().map(|(word, _)| *word);
+        let choices = words().map(|word| format!("{word:?}")).collect::<Vec<_>>().join(", ");
+        Err(match schema::closest(&typed, words()) {
+            Some(near) => format!("{text:?} is not one of {choices}; did you mean {near:?}?"),
+            None => format!("{text:?} is unknown; write one of {choices}"),
+        })
     }
-    let words = || T::ALL.iter().map(|(word, _)| *word);
-    let choices = words().map(|word| format!("{word:?}")).collect::<Vec<_>>().join(", ");
-    Err(match keys::closest(&typed, words()) {
-        Some(near) => format!("{text:?} is not one of {choices}; did you mean {near:?}?"),
-        None => format!("{text:?} is unknown; write one of {choices}"),
-    })
+
+    fn print(value: &Self) -> toml::Value {
+        value.word().into()
+    }
+
+    fn schema() -> Schema {
+        or_variable(json_schema!({ "enum": W::ALL.iter().map(|(word, _)| word).collect::<Vec<_>>() }))
+    }
 }
 
 /// A [`Strategy`] without its burst, which is a key of its own.
@@ -51,87 +68,37 @@ impl From<Strategy> for StrategyName {
     }
 }
 
-impl Word for StrategyName {
-    const ALL: &'static [(&'static str, Self)] = &[
-        ("token-bucket", Self::TokenBucket),
-        ("leaky-bucket", Self::LeakyBucket),
-        ("sliding-window", Self::SlidingWindow),
-    ];
+/// A named set of a tenant's settings, for one of the usual kinds of application.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Preset {
+    Oltp,
+    Analytics,
+    Batch,
 }
 
-impl Word for Mode {
-    const ALL: &'static [(&'static str, Self)] =
-        &[("sidecar", Self::Sidecar), ("colocated", Self::Colocated), ("gateway", Self::Gateway)];
+macro_rules! words {
+    ($($type:ident { $($word:literal => $value:ident),+ })+) => {
+        $(impl Word for $type {
+            const ALL: &'static [(&'static str, Self)] = &[$(($word, Self::$value)),+];
+        })+
+    };
 }
 
-impl Word for IdentifyBy {
-    const ALL: &'static [(&'static str, Self)] = &[
-        ("user", Self::User),
-        ("application", Self::Application),
-        ("address", Self::Address),
-        ("certificate", Self::Certificate),
-    ];
-}
-
-impl Word for Enforcement {
-    const ALL: &'static [(&'static str, Self)] = &[("enforce", Self::Enforce), ("observe", Self::Observe)];
-}
-
-impl Word for OnFailure {
-    const ALL: &'static [(&'static str, Self)] =
-        &[("hold", Self::Hold), ("open", Self::Open), ("closed", Self::Closed)];
-}
-
-impl Word for Verify {
-    const ALL: &'static [(&'static str, Self)] = &[("full", Self::Full), ("ca", Self::Ca)];
-}
-
-impl Word for OnLimit {
-    const ALL: &'static [(&'static str, Self)] =
-        &[("backpressure", Self::Backpressure), ("queue", Self::Queue), ("reject", Self::Reject)];
-}
-
-impl Word for Priority {
-    const ALL: &'static [(&'static str, Self)] = &[
-        (Self::Critical.name(), Self::Critical),
-        (Self::Normal.name(), Self::Normal),
-        (Self::Background.name(), Self::Background),
-    ];
-}
-
-impl Word for Per {
-    const ALL: &'static [(&'static str, Self)] = &[
-        ("rule", Self::Rule),
-        ("tenant", Self::Tenant),
-        ("keyspace", Self::Keyspace),
-        ("table", Self::Table),
-        ("statement", Self::Statement),
-        ("partition", Self::Partition),
-    ];
-}
-
-impl Word for Kind {
-    const ALL: &'static [(&'static str, Self)] = &[
-        ("read", Self::Read),
-        ("write", Self::Write),
-        ("batch", Self::Batch),
-        ("lwt", Self::Lwt),
-        ("scan", Self::Scan),
-        ("ddl", Self::Ddl),
-    ];
-}
-
-impl Word for LogFormat {
-    const ALL: &'static [(&'static str, Self)] =
-        &[("auto", Self::Auto), ("json", Self::Json), ("text", Self::Text)];
-}
-
-impl Word for Level {
-    const ALL: &'static [(&'static str, Self)] = &[
-        ("error", Self::ERROR),
-        ("warn", Self::WARN),
-        ("info", Self::INFO),
-        ("debug", Self::DEBUG),
-        ("trace", Self::TRACE),
-    ];
+words! {
+    Enforcement { "enforce" => Enforce, "observe" => Observe }
+    IdentifyBy { "user" => User, "application" => Application, "address" => Address, "certificate" => Certificate }
+    Kind { "read" => Read, "write" => Write, "batch" => Batch, "lwt" => Lwt, "scan" => Scan, "ddl" => Ddl }
+    Level { "error" => ERROR, "warn" => WARN, "info" => INFO, "debug" => DEBUG, "trace" => TRACE }
+    LogFormat { "auto" => Auto, "json" => Json, "text" => Text }
+    Mode { "sidecar" => Sidecar, "colocated" => Colocated, "gateway" => Gateway }
+    OnFailure { "hold" => Hold, "open" => Open, "closed" => Closed }
+    OnLimit { "backpressure" => Backpressure, "queue" => Queue, "reject" => Reject }
+    Per {
+        "rule" => Rule, "tenant" => Tenant, "keyspace" => Keyspace, "table" => Table, "statement" => Statement,
+        "partition" => Partition
+    }
+    Preset { "oltp" => Oltp, "analytics" => Analytics, "batch" => Batch }
+    Priority { "critical" => Critical, "normal" => Normal, "background" => Background }
+    StrategyName { "token-bucket" => TokenBucket, "leaky-bucket" => LeakyBucket, "sliding-window" => SlidingWindow }
+    Verify { "full" => Full, "ca" => Ca }
 }

@@ -12,9 +12,10 @@ use super::{
     wire::etcd::{self as wire, auth_client::AuthClient, kv_client::KvClient, watch_client::WatchClient},
 };
 use crate::{
-    config::{Config, Published, Secret, fleet::Etcd},
+    config::{Config, Published, fleet::Etcd},
     state::{replace_file, state_dir},
     statement::Digest,
+    tls::Secret,
 };
 
 const FORMAT: u32 = 1;

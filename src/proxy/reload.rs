@@ -238,7 +238,7 @@ impl Reloader {
         let version = self.published.as_ref().map(|offer| offer.version);
         let is_news = retry || config.policy != self.latest.policy || version != self.latest_version;
         if is_news {
-            self.outcome = self.rollout.offer(Candidate { policy: config.policy.clone(), version }, retry);
+            self.outcome = self.rollout.offer(Candidate::new(&config, version), retry);
         }
         self.publish_outcome();
         let outcome = if is_news { label(&self.outcome) } else { APPLIED };

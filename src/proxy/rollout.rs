@@ -16,10 +16,25 @@ use crate::{
 };
 
 /// A policy, and its version if it is a published one.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub(super) struct Candidate {
-    pub policy: Policy,
-    pub version: Option<u64>,
+    policy: Policy,
+    version: Option<u64>,
+    /// The printed settings that hold the policy.
+    text: String,
+}
+
+impl Candidate {
+    pub fn new(config: &Config, version: Option<u64>) -> Self {
+        Self { policy: config.policy.clone(), version, text: config.to_string() }
+    }
+}
+
+/// Policies are compared as read, since another version prints other text.
+impl PartialEq for Candidate {
+    fn eq(&self, other: &Self) -> bool {
+        self.policy == other.policy && self.version == other.version
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,7 +72,7 @@ pub(super) struct Rollout {
 impl Rollout {
     /// Goes on from where the last process ended. `version` is that of the policy in `config`.
     pub fn start(proxy: Arc<Proxy>, config: Config, version: Option<u64>) -> (Self, Outcome) {
-        let wanted = Candidate { policy: config.policy.clone(), version };
+        let wanted = Candidate::new(&config, version);
         let mut rollout = Self {
             proxy,
             at_start: config,
@@ -144,7 +159,7 @@ impl Rollout {
         self.change(|admission, now| admission.set_policy(self.in_force.policy.clone(), now));
     }
 
-    /// Why it was rolled back, if it was. Policies are compared as read, since another version prints other text.
+    /// Why it was rolled back, if it was.
     fn verdict_on(&self, candidate: &Candidate) -> Option<String> {
         let trial = self.trial.as_ref()?;
         let cause = trial.rolled_back.as_ref()?;
@@ -155,14 +170,11 @@ impl Rollout {
         let policy = self.at_start.read_saved_policy(&saved.text);
         let policy =
             policy.inspect_err(|error| tracing::error!(%error, "a canary's saved state is not valid"));
-        Some(Candidate { policy: policy.ok()?, version: saved.version })
+        Some(Candidate { policy: policy.ok()?, version: saved.version, text: saved.text.clone() })
     }
 
     fn save_trial(&mut self, candidate: &Candidate, rolled_back: Option<String>) {
-        let write = |one: &Candidate| SavedPolicy {
-            text: self.at_start.write_saved_policy(&one.policy),
-            version: one.version,
-        };
+        let write = |one: &Candidate| SavedPolicy { text: one.text.clone(), version: one.version };
         self.save(Some(Trial { earlier: write(&self.in_force), candidate: write(candidate), rolled_back }));
     }
 

@@ -10,10 +10,9 @@ use pkcs8::EncryptedPrivateKeyInfoRef;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 
 use super::{
-    ec,
+    Secret, ec,
     keystore::{Keystore, Problem},
 };
-use crate::config::Secret;
 
 /// Where a password is. The settings never hold one, since `check` prints them.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -4,6 +4,7 @@ mod ec;
 mod files;
 mod keystore;
 mod names;
+mod secret;
 mod verify;
 
 use std::{io, path::PathBuf, sync::Arc};
@@ -17,7 +18,10 @@ use rustls::{
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 
-pub use self::files::{Authorities, KeyFiles, Password, Store};
+pub use self::{
+    files::{Authorities, KeyFiles, Password, Store},
+    secret::Secret,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Server {

@@ -16,11 +16,12 @@ use super::{
 };
 use crate::{
     admission::fleet::TENANT,
-    config::{Secret, fleet::Remote},
+    config::fleet::Remote,
     fleet::{channel::CONNECT_TIMEOUT, link::Link},
     limit::pool::{Drawn, Grant},
     policy::TemporaryLimit,
     tls,
+    tls::Secret,
 };
 
 /// A script's text and its hash.

@@ -1,0 +1,140 @@
+//! The tables about the process itself: `[admin]`, `[log]`, `[traces]`, `[shutdown]`, `[timeouts]`, `[quota_server]`.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
+    time::Duration,
+};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tracing::Level;
+
+use super::tls::Identity;
+use crate::{
+    config::{
+        self, ConfigError, LogFormat, addresses,
+        forms::{DurationOrZero, FinePercent, OrNone, form},
+        key::{Key, Table},
+        schema::needs_restart,
+    },
+    policy::Rate,
+    session::timeouts,
+    tls,
+};
+
+form!(Collector => String, |text| addresses::url(text, &["http", "https"], 4317));
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+pub(in crate::config) struct Admin {
+    /// Where metrics, health checks and the routes of `status`, `top` and `limit` are served.
+    #[schemars(transform = needs_restart)]
+    pub listen: Key<String>,
+    /// Holds the token for `limit` and for keys: 16 or more characters.
+    pub token_file: Key<PathBuf>,
+    /// Serves the routes over HTTPS alone.
+    tls: Table<Identity>,
+}
+
+impl Admin {
+    /// It asks for no client certificate: the token says who may do what, and probes have neither.
+    pub fn resolve_tls(&self) -> Result<Option<tls::Server>, ConfigError> {
+        self.tls.server(&self.tls)
+    }
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+pub(in crate::config) struct QuotaServer {
+    /// Where gRPC is served.
+    pub listen: Key<String>,
+}
+
+impl Key<String> {
+    /// Reads an address whose usual port depends on the kind of process.
+    pub fn listener(&mut self, usual_port: u16) -> Result<SocketAddr, ConfigError> {
+        let address = match self.get() {
+            Some(text) => addresses::listener(&text, usual_port).map_err(|problem| self.error(problem))?,
+            None => (Ipv4Addr::LOCALHOST, usual_port).into(),
+        };
+        self.set(Some(address.to_string()));
+        Ok(address)
+    }
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+pub(in crate::config) struct Log {
+    /// The least severe lines that are written.
+    level: Key<Level>,
+    /// "auto" is text on a terminal, and JSON elsewhere.
+    #[schemars(transform = needs_restart)]
+    format: Key<LogFormat>,
+    /// At most this rate of single decisions is logged, such as "10/s".
+    decisions: Key<OrNone<Rate>>,
+}
+
+impl Log {
+    pub fn resolve(&mut self) -> config::Log {
+        config::Log {
+            level: self.level.or(Level::INFO),
+            format: self.format.or(LogFormat::Auto),
+            decisions: self.decisions.or(None),
+        }
+    }
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+pub(in crate::config) struct Traces {
+    /// A collector that takes OTLP over gRPC, such as "http://127.0.0.1:4317". Required.
+    endpoint: Key<Collector>,
+    /// How many of the requests that come in no trace are traced.
+    sample: Key<FinePercent>,
+}
+
+impl Traces {
+    pub fn resolve(&mut self) -> Result<config::Traces, ConfigError> {
+        let problem = "traces need a collector; add one such as endpoint = \"http://127.0.0.1:4317\"";
+        Ok(config::Traces { endpoint: self.endpoint.require(problem)?, sample: self.sample.or(0.1) })
+    }
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+pub(super) struct Shutdown {
+    /// How long the proxy goes on serving after SIGTERM.
+    grace: Key<DurationOrZero>,
+    /// How long it then has to close its connections.
+    drain: Key<DurationOrZero>,
+}
+
+impl Shutdown {
+    /// Together the defaults stay under the 30 s that Kubernetes allows.
+    pub fn resolve(&mut self) -> config::Shutdown {
+        config::Shutdown {
+            grace: self.grace.or(Duration::from_secs(5)),
+            drain: self.drain.or(Duration::from_secs(20)),
+        }
+    }
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+pub(super) struct Timeouts {
+    /// To open a connection to one node.
+    connect: Key<Duration>,
+    /// From accepting a client to the end of its login.
+    handshake: Key<Duration>,
+    /// For a message that has begun to arrive whole, and for a client to read any of its waiting answers.
+    message: Key<Duration>,
+    /// For a node to answer. Keep it above Cassandra's longest timeout.
+    answer: Key<Duration>,
+}
+
+impl Timeouts {
+    pub fn resolve(&mut self) -> timeouts::Timeouts {
+        let default = timeouts::Timeouts::default();
+        timeouts::Timeouts {
+            connect: self.connect.or(default.connect),
+            handshake: self.handshake.or(default.handshake),
+            message: self.message.or(default.message),
+            answer: self.answer.or(default.answer),
+        }
+    }
+}
