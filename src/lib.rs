@@ -26,6 +26,7 @@ pub mod control;
 #[doc(hidden)]
 pub mod fleet;
 mod hashing;
+mod http;
 #[doc(hidden)]
 pub mod limit;
 mod liveness;

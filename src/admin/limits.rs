@@ -57,7 +57,7 @@ pub(super) async fn unseen(
 ) -> Result<Json<Vec<&'static str>>, Refusal> {
     admin.trusts(&headers)?;
     let matcher = orders::rule(&order, QuotaTerms::default()).map_err(bad_request)?.matcher;
-    admin.report(move |proxy| proxy.telemetry.unseen(&proxy.context, &matcher, proxy.now())).await.map(Json)
+    admin.report(move |proxy| proxy.unseen(&matcher)).await.map(Json)
 }
 
 /// Gives the limit, if it was there.

@@ -2,25 +2,23 @@
 
 mod guard;
 mod limits;
-pub mod listener;
 
 use std::{io, sync::Arc};
 
 use axum::{
     Json, Router,
     extract::{DefaultBodyLimit, Query, State},
-    http::{HeaderMap, HeaderValue, StatusCode, header::CONTENT_TYPE},
+    http::{HeaderMap, HeaderValue, StatusCode},
     middleware::map_response,
     response::{IntoResponse, Response},
     routing::{delete, get, post},
 };
 use serde::Deserialize;
-use tokio::{net::TcpListener, sync::Mutex, time::Instant};
+use tokio::{net::TcpListener, sync::Mutex};
 use tokio_util::sync::CancellationToken;
 
-use self::listener::{Bounded, Peer};
 use crate::{
-    liveness::LIVENESS,
+    http::{self, Bounded, Peer},
     proxy::Proxy,
     telemetry::{
         rankings::{Disclosure, Rankings},
@@ -30,8 +28,6 @@ use crate::{
 
 /// A header of every answer. It tells a proxy that is reached at two addresses from two proxies.
 pub const INSTANCE: &str = "cql-throttle-instance";
-
-pub const METRICS_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 const MAX_BODY: usize = 16 * 1024;
 
@@ -55,7 +51,8 @@ impl Admin {
         &self,
         make: impl FnOnce(&Proxy) -> T + Send + 'static,
     ) -> Result<T, Refusal> {
-        let (proxy, turn) = (Arc::clone(&self.proxy), Arc::clone(&self.reporting).lock_owned().await);
+        let proxy = Arc::clone(&self.proxy);
+        let turn = Arc::clone(&self.reporting).lock_owned().await;
         let report = tokio::task::spawn_blocking(move || (make(&proxy), turn).0);
         report.await.map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
     }
@@ -69,7 +66,7 @@ pub async fn serve(listener: TcpListener, proxy: Arc<Proxy>, stop: CancellationT
     let listener =
         Bounded::new(listener, move || Some(Arc::clone(&owner.secrets().admin_acceptor.as_ref()?.config)));
     let routes = Router::new()
-        .route("/live", get(live))
+        .route("/live", get(http::live))
         .route("/ready", get(ready))
         .route("/metrics", get(metrics))
         .route("/status", get(status))
@@ -87,13 +84,6 @@ pub async fn serve(listener: TcpListener, proxy: Arc<Proxy>, stop: CancellationT
     axum::serve(listener, service).with_graceful_shutdown(stop.cancelled_owned()).await
 }
 
-pub async fn live() -> Result<&'static str, Refusal> {
-    LIVENESS.check(Instant::now()).map(|()| "live\n").map_err(|cause| {
-        tracing::error!(cause, "/live fails");
-        (StatusCode::SERVICE_UNAVAILABLE, cause + "\n")
-    })
-}
-
 async fn ready(State(admin): State<Admin>) -> Result<&'static str, Refusal> {
     admin
         .proxy
@@ -103,7 +93,7 @@ async fn ready(State(admin): State<Admin>) -> Result<&'static str, Refusal> {
 }
 
 async fn metrics(State(admin): State<Admin>) -> Result<impl IntoResponse, Refusal> {
-    Ok(([(CONTENT_TYPE, METRICS_TYPE)], admin.report(Proxy::metrics).await?))
+    admin.report(Proxy::metrics).await.map(http::metrics)
 }
 
 async fn status(State(admin): State<Admin>, headers: HeaderMap) -> Result<Json<Status>, Refusal> {
@@ -130,8 +120,5 @@ async fn top(
         (Ok(()), false) => Disclosure::Ids,
         (Err(_), false) => Disclosure::Nothing,
     };
-    admin
-        .report(move |proxy| proxy.telemetry.rankings(&proxy.context, disclosure, proxy.now()))
-        .await
-        .map(Json)
+    admin.report(move |proxy| proxy.rankings(disclosure)).await.map(Json)
 }

@@ -68,7 +68,7 @@ impl Run {
         #[cfg(feature = "fleet")]
         outreach.leave(&proxy);
         _ = runtime.block_on(runtime.spawn_blocking(move || {
-            proxy.telemetry.tick(&proxy.context, proxy.now());
+            proxy.tick_telemetry();
             proxy.telemetry.traces.iter().for_each(|traces| traces.stop());
         }));
         // It shares the log, which is written out when its last holder ends.

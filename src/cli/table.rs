@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use comfy_table::{CellAlignment, Table, presets::NOTHING};
+
 /// What a proxy sent, with nothing that a terminal would act on.
 pub(super) fn plain(text: &str) -> String {
     text.replace(char::is_control, " ")
@@ -13,19 +15,16 @@ pub(super) fn table<const N: usize>(
     rows: impl IntoIterator<Item = [String; N]>,
     is_number: impl Fn(usize) -> bool,
 ) -> String {
-    let rows: Vec<_> =
-        [heading.map(Into::into)].into_iter().chain(rows).map(|row| row.map(|cell| plain(&cell))).collect();
-    let mut widths = [0; N];
-    for row in &rows {
-        widths.iter_mut().zip(row).for_each(|(width, cell)| *width = cell.chars().count().max(*width));
+    let mut table = Table::new();
+    table.load_style(NOTHING).set_header(heading);
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| plain(&cell))));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+        if is_number(column.index) {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
     }
-    let line = |row: &[String; N]| {
-        let cell = |(at, (text, width))| {
-            if is_number(at) { format!("{text:>width$}  ") } else { format!("{text:width$}  ") }
-        };
-        row.iter().zip(widths).enumerate().map(cell).collect::<String>().trim_end().to_owned() + "\n"
-    };
-    rows.iter().map(line).collect()
+    table.trim_fmt() + "\n"
 }
 
 pub(super) fn rate(per_second: f64) -> String {
@@ -38,4 +37,16 @@ pub(super) fn millis(value: Option<f64>) -> String {
 
 pub(super) fn span(seconds: u64) -> String {
     humantime::format_duration(Duration::from_secs(seconds)).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn columns_align_by_their_width_on_a_terminal() {
+        let rows = [["東京", "5", ""], ["a\x1b", "1000", "down"]].map(|row| row.map(String::from));
+        let text = table(["T", "N", ""], rows, |column| column == 1);
+        assert_eq!(text, "T        N\n東京     5\na     1000  down\n");
+    }
 }

@@ -149,7 +149,7 @@ impl Member {
             sent.tenant
                 .iter()
                 .zip(entry.used)
-                .for_each(|(tenant, used)| usage.note_outcome(tenant, used, grant.is_ok()));
+                .for_each(|(tenant, used)| usage.record_outcome(tenant, used, grant.is_ok()));
         }
         if let Some(error) = grants.into_iter().find_map(Result::err) {
             *self.last_error.lock() = Some(error);
@@ -162,7 +162,11 @@ impl Member {
             let looked = self.sync_limits(None).await;
             self.is_down.store(mem::replace(&mut failed_before, looked.is_err()) && looked.is_err(), Relaxed);
             let problem = self.last_error.lock().take().or(looked.err());
-            self.store_trouble.note(problem, "the fleet's store is unreachable", "the fleet's store is back");
+            self.store_trouble.record(
+                problem,
+                "the fleet's store is unreachable",
+                "the fleet's store is back",
+            );
             Arc::clone(&self).write_spool(false).await;
             if !failed_before {
                 self.replay().await;
@@ -176,7 +180,7 @@ impl Member {
             let (mut spool, hour) = (self.spool.lock(), hour_now());
             let (counts, dropped) = (self.usage.lock().take_undelivered(is_last), spool.dropped);
             let outcome = spool.add(counts, hour).and_then(|()| spool.adopt(hour));
-            self.spool_trouble.note(
+            self.spool_trouble.record(
                 outcome.err().map(|error| error.to_string()),
                 "the spool cannot be kept on disk",
                 "the spool is on disk again",
@@ -230,54 +234,27 @@ impl Member {
         }
     }
 
-    pub fn add_metrics(&self, page: &Page) {
+    pub fn add_metrics(&self, page: &mut Page) {
         let leases = self.context.admission.lock().lease_reports();
         for lease in &leases {
             let quota = [("quota", lease.name.as_str())];
-            page.counter(
-                "fleet_admitted_total",
-                "Requests that a quota has passed in this proxy.",
-                &quota,
-                lease.admitted,
-            );
-            page.gauge(
-                "fleet_quota",
-                "Requests a second that the whole fleet may send.",
-                &quota,
-                lease.quota.per_second(),
-            );
+            let help = "Requests that a quota has passed in this proxy.";
+            page.counter("fleet_admitted_total", help, &quota, lease.admitted);
+            let help = "Requests a second that the whole fleet may send.";
+            page.gauge("fleet_quota", help, &quota, lease.quota.per_second());
             page.gauge("fleet_share_ratio", "This proxy's share of the quota.", &quota, lease.share);
         }
         let FleetStatus { store_error, spool_error, spool_bytes, .. } = self.status();
         let is_up = store_error.is_none() && !leases.iter().any(|lease| lease.is_failing);
-        for (name, help, value) in [
-            ("fleet_store_up", "0 while any part of the store does not answer.", u8::from(is_up).into()),
-            (
-                "fleet_spool_ok",
-                "0 while the spool cannot be kept on disk.",
-                u8::from(spool_error.is_none()).into(),
-            ),
-            ("fleet_spool_bytes", "The size of the spool.", spool_bytes as f64),
-            (
-                "fleet_spool_fill_ratio",
-                "How full the spool is, from 0 to 1.",
-                spool_bytes as f64 / self.settings.max_spool_size as f64,
-            ),
-        ] {
-            page.gauge(name, help, &[], value);
-        }
+        page.gauge("fleet_store_up", "0 while any part of the store does not answer.", &[], is_up);
+        page.gauge("fleet_spool_ok", "0 while the spool cannot be kept on disk.", &[], spool_error.is_none());
+        page.gauge("fleet_spool_bytes", "The size of the spool.", &[], spool_bytes);
+        let fill = spool_bytes as f64 / self.settings.max_spool_size as f64;
+        page.gauge("fleet_spool_fill_ratio", "How full the spool is, from 0 to 1.", &[], fill);
         let spool = self.spool.lock();
-        page.counter(
-            "fleet_spool_dropped_total",
-            "Requests that may be missing from the totals.",
-            &[],
-            spool.dropped,
-        );
-        page.counter(
-            "fleet_spool_damaged_total",
-            "Lines of spools that could not be read.",
-            &[],
-            spool.damaged,
-        );
+        let help = "Requests that may be missing from the totals.";
+        page.counter("fleet_spool_dropped_total", help, &[], spool.dropped);
+        let help = "Lines of spools that could not be read.";
+        page.counter("fleet_spool_damaged_total", help, &[], spool.damaged);
     }
 }

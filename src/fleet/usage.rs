@@ -37,7 +37,7 @@ impl Usage {
         (tally.total > 0).then_some(Use { run: self.run, hour: self.hour, total: tally.total })
     }
 
-    pub fn note_outcome(&mut self, tenant: &Arc<str>, used: Use, delivered: bool) {
+    pub fn record_outcome(&mut self, tenant: &Arc<str>, used: Use, delivered: bool) {
         let Some(tally) = self.tallies.get_mut(&(Arc::clone(tenant), used.hour)) else { return };
         if delivered {
             tally.safe = tally.safe.max(used.total);

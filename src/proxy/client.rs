@@ -52,7 +52,7 @@ impl Visitor {
             Closed { ending: Ending::ClientLeft, client: self.peer, tenant: None, node: None, detail: None };
         closed.ending =
             proxy.run_session(&mut self, client, arrival, &mut closed).await.unwrap_or_else(|ending| ending);
-        proxy.telemetry.note_closed(closed);
+        proxy.telemetry.record_closed(closed);
     }
 }
 

@@ -5,9 +5,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::Proxy;
 use crate::{
     moment::Moment,
-    policy::Enforcement,
+    policy::{Enforcement, RuleMatcher},
     telemetry::{
-        Page,
+        Page, Snapshot,
+        rankings::{Disclosure, Rankings},
         status::{About, CanaryStatus, Status},
     },
 };
@@ -47,21 +48,68 @@ impl Proxy {
         }
     }
 
-    pub fn status(&self) -> Status {
+    /// Hands telemetry what has happened since the last call, and gives the time.
+    fn collect(&self) -> Moment {
         let now = self.now();
-        let (tenants, nodes) = self.telemetry.rows(&self.context, now);
+        let take = || {
+            let activity = self.context.admission.lock().take_activity();
+            (activity, self.context.sampler.collect())
+        };
+        self.telemetry.collect(take, now);
+        now
+    }
+
+    /// It is called once a second.
+    pub fn tick_telemetry(&self) {
+        self.context.sampler.next_round();
+        self.collect();
+        self.telemetry.log_counts();
+    }
+
+    fn snapshot(&self) -> Snapshot {
+        let context = &self.context;
+        let tenants = context.admission.lock().tenant_reports();
+        let nodes = context.admission.lock().node_reports();
+        let load = context.admission.lock().load();
+        let overflow = context.admission.lock().overflow();
+        let statuses = context.ring.lock().statuses();
+        let logins_waiting = nodes.iter().map(|node| context.logins.waiting_for(&node.name)).collect();
+        Snapshot {
+            tenants,
+            nodes,
+            statuses,
+            logins_waiting,
+            overflow,
+            load,
+            memory_bytes: context.memory.used() as u64,
+        }
+    }
+
+    pub fn rankings(&self, disclosure: Disclosure) -> Rankings {
+        self.telemetry.rankings(disclosure, self.collect())
+    }
+
+    /// The flags of `limit` whose values in `matcher` fit nothing that the proxy has seen lately.
+    pub fn unseen(&self, matcher: &RuleMatcher) -> Vec<&'static str> {
+        self.collect();
+        self.telemetry.unseen(matcher, &self.snapshot().tenants)
+    }
+
+    pub fn status(&self) -> Status {
+        let now = self.collect();
+        let (tenants, nodes) = self.telemetry.rows(&self.snapshot(), now);
         let limits = self.context.admission.lock().temporaries(now);
         Status { proxy: self.about(now), limits, tenants, nodes }
     }
 
     /// In Prometheus's text format.
     pub fn metrics(&self) -> String {
-        let (page, secrets, now) = (Page::new(), self.secrets(), self.now());
+        let now = self.collect();
+        let mut page = Page::new();
+        self.about(now).add_to(&mut page);
         let limits = self.context.admission.lock().temporaries(now).len();
-        let about = self.about(now);
-        page.add_about(&about, limits);
-        let help = "0 while temporary limits and rollbacks cannot be kept in state_dir.";
-        page.gauge("state_ok", help, &[], u8::from(about.state_error.is_none()).into());
+        page.gauge("temporary_limits", "Limits set by `limit` that have not expired.", &[], limits as f64);
+        let secrets = self.secrets();
         let own = [
             ("tls", secrets.acceptor.as_ref().and_then(|tls| tls.expires)),
             ("admin.tls", secrets.admin_acceptor.as_ref().and_then(|tls| tls.expires)),
@@ -72,7 +120,7 @@ impl Proxy {
             page.gauge("certificate_expiry_timestamp_seconds", help, &[("section", section)], expires as f64);
         }
         #[cfg(feature = "fleet")]
-        self.fleet.get().into_iter().for_each(|member| member.add_metrics(&page));
-        self.telemetry.render(&self.context, &page, now)
+        self.fleet.get().into_iter().for_each(|member| member.add_metrics(&mut page));
+        self.telemetry.render(page, &self.snapshot())
     }
 }

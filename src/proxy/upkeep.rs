@@ -53,7 +53,7 @@ impl Proxy {
                 .for_each(|order| tracing::info!(id = order.id, limit = %order, "temporary limit expired"));
             let due = Instant::now() + CHECK_POLL;
             sleep_until(due).await;
-            self.telemetry.note_lag(due.elapsed());
+            self.telemetry.record_lag(due.elapsed());
         }
     }
 
@@ -64,7 +64,7 @@ impl Proxy {
             let proxy = Arc::clone(&self);
             // With many tenants this takes long enough to show in the latency of requests.
             let work = LIVENESS.run_blocking("upkeep", move || {
-                proxy.telemetry.tick(&proxy.context, proxy.now());
+                proxy.tick_telemetry();
                 proxy.read_wall_clock();
                 proxy.context.admission.lock().tick_breakers(proxy.now());
                 proxy.context.admission.lock().forget_idle(proxy.now());

@@ -77,7 +77,7 @@ impl StateFile {
     {
         let problem = self.try_update(change).err().map(|error| format!("{}: {error}", self.path.display()));
         let is_saved = problem.is_none();
-        self.trouble.note(
+        self.trouble.record(
             problem,
             "state_dir cannot be used; temporary limits and rollbacks would not survive a restart",
             "state_dir can be used again",

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, mem, net::SocketAddr, sync::Arc};
 
 use parking_lot::Mutex;
 
+use super::Page;
 use crate::session::Ending;
 
 #[derive(Clone, Debug)]
@@ -33,8 +34,15 @@ impl ClosedCounts {
         *count = Count { total: count.total + 1, unlogged: count.unlogged + 1, last: Some(closed) };
     }
 
-    pub fn totals(&self) -> Vec<(&'static str, u64)> {
-        self.0.lock().iter().map(|(reason, count)| (*reason, count.total)).collect()
+    pub fn add_to(&self, page: &mut Page) {
+        for (reason, count) in self.0.lock().iter() {
+            page.counter(
+                "connections_closed_total",
+                "Connections that ended.",
+                &[("reason", reason)],
+                count.total,
+            );
+        }
     }
 
     pub fn log(&self) {

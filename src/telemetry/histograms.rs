@@ -2,23 +2,10 @@
 //!
 //! The exporter's own histograms store every sample until the next scrape, which costs more than admitting a request.
 
-use std::{collections::BTreeMap, fmt::Write, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use metrics_exporter_prometheus::formatting::sanitize_label_value;
-use parking_lot::Mutex;
-
+use super::Page;
 use crate::{admission::Activity, moment::Moment};
-
-/// Each family's name, label and help.
-const FAMILIES: [(&str, &str, &str); 3] = [
-    ("cql_throttle_queue_wait_seconds", "tenant", "Time in the queue, for the requests that waited."),
-    ("cql_throttle_node_latency_seconds", "node", "Time from forwarding a request to its answer."),
-    (
-        "cql_throttle_loop_lag_seconds",
-        "",
-        "How late a timer rings, and so how long a request waits for a thread.",
-    ),
-];
 
 const BUCKETS: [f64; 16] =
     [0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 60.0];
@@ -26,66 +13,59 @@ const BUCKETS: [f64; 16] =
 /// Tenants and nodes come and go, so a series with no new sample for this long is dropped.
 const FORGET_AFTER: Duration = Duration::from_secs(600);
 
-#[derive(Clone, Debug, Default)]
-struct Series {
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Series {
     at_most: [u64; BUCKETS.len()],
-    count: u64,
-    sum: f64,
+    pub count: u64,
+    pub sum: f64,
     changed: Moment,
 }
 
 impl Series {
-    fn add(&mut self, seconds: f64, count: u64, now: Moment) {
+    pub fn add(&mut self, seconds: f64, count: u64) {
         let buckets = self.at_most.iter_mut().zip(BUCKETS);
         buckets.filter(|(_, bound)| seconds <= *bound).for_each(|(sum, _)| *sum += count);
-        (self.count, self.sum, self.changed) = (self.count + count, self.sum + seconds * count as f64, now);
+        self.count += count;
+        self.sum += seconds * count as f64;
+    }
+
+    /// Each upper bound, with the number of samples up to it.
+    pub fn buckets(&self) -> impl Iterator<Item = (f64, u64)> {
+        BUCKETS.into_iter().zip(self.at_most).chain([(f64::INFINITY, self.count)])
     }
 }
 
-/// In the order of [`FAMILIES`], by the label's value.
-#[derive(Debug, Default)]
-pub(super) struct Histograms(Mutex<[BTreeMap<Arc<str>, Series>; 3]>);
+#[derive(Clone, Debug, Default)]
+pub(super) struct Histograms {
+    waits: BTreeMap<Arc<str>, Series>,
+    latencies: BTreeMap<Arc<str>, Series>,
+}
 
 impl Histograms {
-    pub fn add(&self, activity: &Activity, now: Moment) {
-        for (family, samples) in self.0.lock().iter_mut().zip([&activity.waits, &activity.latencies]) {
+    pub fn add(&mut self, activity: &Activity, now: Moment) {
+        for (family, samples) in
+            [(&mut self.waits, &activity.waits), (&mut self.latencies, &activity.latencies)]
+        {
             for (owner, times) in samples {
                 let series = family.entry(Arc::clone(owner)).or_default();
+                series.changed = now;
                 for bin in times.iter_recorded() {
                     let seconds = times.median_equivalent(bin.value_iterated_to()) as f64 / 1e6;
-                    series.add(seconds, bin.count_at_value().into(), now);
+                    series.add(seconds, bin.count_at_value().into());
                 }
             }
             family.retain(|_, series| now - series.changed < FORGET_AFTER);
         }
     }
 
-    pub fn add_lag(&self, lag: Duration) {
-        let [.., lags] = &mut *self.0.lock();
-        lags.entry(Arc::default()).or_default().add(lag.as_secs_f64(), 1, Moment::START);
-    }
-
-    pub fn render(&self) -> String {
-        let (families, mut text) = (self.0.lock().clone(), String::new());
-        for ((name, label, help), family) in
-            FAMILIES.iter().zip(families).filter(|(_, family)| !family.is_empty())
-        {
-            _ = writeln!(text, "# HELP {name} {help}\n# TYPE {name} histogram");
-            for (owner, Series { at_most, count, sum, .. }) in family {
-                let pair = format!("{label}=\"{}\"", sanitize_label_value(&owner));
-                let (before, alone) = if label.is_empty() {
-                    Default::default()
-                } else {
-                    (format!("{pair},"), format!("{{{pair}}}"))
-                };
-                for (bound, count) in BUCKETS.iter().zip(at_most) {
-                    _ = writeln!(text, "{name}_bucket{{{before}le=\"{bound}\"}} {count}");
-                }
-                _ = writeln!(text, "{name}_bucket{{{before}le=\"+Inf\"}} {count}");
-                _ = writeln!(text, "{name}_sum{alone} {sum}\n{name}_count{alone} {count}");
-            }
-            text.push('\n');
+    pub fn add_to(self, page: &mut Page) {
+        for (tenant, series) in self.waits {
+            let help = "Time in the queue, for the requests that waited.";
+            page.histogram("queue_wait_seconds", help, &[("tenant", &tenant)], series);
         }
-        text
+        for (node, series) in self.latencies {
+            let help = "Time from forwarding a request to its answer.";
+            page.histogram("node_latency_seconds", help, &[("node", &node)], series);
+        }
     }
 }

@@ -1,13 +1,14 @@
 //! Metrics, logs, traces, rankings and the status.
 //!
 //! Nothing here is on a request's path. Admission counts under the lock that it already holds, sessions take a
-//! few samples, and both are collected from here once a second and whenever somebody asks.
+//! few samples, and the proxy hands both over once a second and whenever somebody asks. No lock of theirs is taken here.
 
 mod closed;
 mod decisions;
 mod histograms;
 mod history;
 pub mod logs;
+mod page;
 pub mod rankings;
 mod refusals;
 mod seen;
@@ -25,14 +26,13 @@ use std::{
     time::Duration,
 };
 
-use metrics::Metadata;
 use parking_lot::Mutex;
 
-pub use self::{closed::Closed, snapshot::Page, spread::Spread};
+pub use self::{closed::Closed, page::Page, snapshot::Snapshot, spread::Spread};
 use self::{
     closed::ClosedCounts,
     decisions::DecisionLog,
-    histograms::Histograms,
+    histograms::{Histograms, Series},
     history::{History, RECENT},
     rankings::{Disclosure, Rankings},
     refusals::Refusals,
@@ -41,19 +41,16 @@ use self::{
     traces::Traces,
 };
 use crate::{
-    admission::BreakerState,
+    admission::{Activity, BreakerState, TenantReport},
     config,
     moment::Moment,
     policy::{Rate, RuleMatcher},
-    session::{Context, samples::Sample},
+    session::samples::Sample,
     topology::Health,
 };
 
 /// More samples than the sampler takes in the time that rankings cover.
 const MAX_SAMPLES: usize = 16_384;
-
-/// The exporter asks where a metric comes from, and makes no use of it.
-const ORIGIN: Metadata<'static> = Metadata::new(module_path!(), metrics::Level::INFO, None);
 
 #[derive(Debug, Default)]
 struct Recent {
@@ -63,11 +60,13 @@ struct Recent {
     decisions: DecisionLog,
     refusals: Refusals,
     seen: Seen,
+    histograms: Histograms,
 }
 
 #[derive(Debug)]
 pub struct Telemetry {
-    histograms: Histograms,
+    /// It has its own lock, since the threads that serve requests add to it.
+    lag: Mutex<Series>,
     closed: ClosedCounts,
     recent: Mutex<Recent>,
     pub traces: Option<Arc<Traces>>,
@@ -77,7 +76,7 @@ pub struct Telemetry {
 impl Telemetry {
     pub fn new(traces: Option<&config::Traces>) -> io::Result<Self> {
         Ok(Self {
-            histograms: Histograms::default(),
+            lag: Mutex::default(),
             closed: ClosedCounts::default(),
             recent: Mutex::default(),
             traces: traces.map(Traces::start).transpose().map_err(io::Error::other)?.map(Arc::new),
@@ -89,29 +88,27 @@ impl Telemetry {
         self.recent.lock().decisions.rate = rate;
     }
 
-    pub fn note_closed(&self, closed: Closed) {
+    pub fn record_closed(&self, closed: Closed) {
         self.closed.add(closed);
     }
 
-    pub fn note_lag(&self, lag: Duration) {
-        self.histograms.add_lag(lag);
+    pub fn record_lag(&self, lag: Duration) {
+        self.lag.lock().add(lag.as_secs_f64(), 1);
     }
 
-    /// Collects, and writes the log lines that count things. It is called once a second, however often others ask.
-    pub fn tick(&self, context: &Context, now: Moment) {
-        context.sampler.next_round();
-        self.collect(context, now);
+    /// Writes the log lines that count things. It is called once a second, however often others ask.
+    pub fn log_counts(&self) {
         self.recent.lock().refusals.log();
         self.closed.log();
     }
 
-    /// Records what has happened since the last call.
-    fn collect(&self, context: &Context, now: Moment) {
-        let recent = &mut *self.recent.lock();
-        let activity = context.admission.lock().take_activity();
-        self.histograms.add(&activity, now);
-
-        let Recent { tenants, nodes, samples, decisions, refusals, seen } = recent;
+    /// Records what `take` says has happened since the last call. Calls take turns, so that a report that follows one
+    /// lacks nothing that another has taken.
+    pub fn collect(&self, take: impl FnOnce() -> (Activity, Vec<Sample>), now: Moment) {
+        let Recent { tenants, nodes, samples, decisions, refusals, seen, histograms } =
+            &mut *self.recent.lock();
+        let (activity, fresh) = take();
+        histograms.add(&activity, now);
         refusals.add(&activity);
         tenants.advance(now);
         nodes.advance(now);
@@ -123,7 +120,6 @@ impl Telemetry {
         activity.latencies.iter().for_each(|(name, times)| nodes.add(name, Some(times), 0, now));
         activity.node_refusals.iter().for_each(|(name, count)| nodes.add(name, None, *count, now));
 
-        let fresh = context.sampler.collect();
         decisions.write(&fresh, now);
         fresh.iter().for_each(|sample| seen.add(sample));
         if let Some(traces) = &self.traces {
@@ -136,14 +132,17 @@ impl Telemetry {
     }
 
     /// All metrics, in Prometheus's text format. `page` holds those that others keep.
-    pub fn render(&self, context: &Context, page: &Page, now: Moment) -> String {
-        self.collect(context, now);
-        page.add_snapshot(context, &self.closed.totals());
-        page.render() + &self.histograms.render()
+    pub fn render(&self, mut page: Page, snapshot: &Snapshot) -> String {
+        snapshot.add_to(&mut page);
+        self.closed.add_to(&mut page);
+        let histograms = self.recent.lock().histograms.clone();
+        histograms.add_to(&mut page);
+        let help = "How late a timer rings, and so how long a request waits for a thread.";
+        page.histogram("loop_lag_seconds", help, &[], *self.lag.lock());
+        page.render()
     }
 
-    pub fn rankings(&self, context: &Context, disclosure: Disclosure, now: Moment) -> Rankings {
-        self.collect(context, now);
+    pub fn rankings(&self, disclosure: Disclosure, now: Moment) -> Rankings {
         let seconds = (now - Moment::START).clamp(Duration::from_secs(1), RECENT).as_secs_f64();
         let recent = self.recent.lock();
         let samples: Vec<_> = recent.samples.iter().collect();
@@ -151,9 +150,7 @@ impl Telemetry {
     }
 
     /// The flags of `limit` whose values in `matcher` fit nothing that the proxy has seen lately.
-    pub fn unseen(&self, context: &Context, matcher: &RuleMatcher, now: Moment) -> Vec<&'static str> {
-        self.collect(context, now);
-        let tenants = context.admission.lock().tenant_reports();
+    pub fn unseen(&self, matcher: &RuleMatcher, tenants: &[TenantReport]) -> Vec<&'static str> {
         // Listed tenants and the proxy's own exist before any client has come.
         let came = tenants.iter().filter(|tenant| {
             tenant.connections > 0 || tenant.counters.admitted > 0 || !tenant.counters.decisions.is_empty()
@@ -162,22 +159,16 @@ impl Telemetry {
     }
 
     /// The status of the tenants, and that of the nodes.
-    pub fn rows(&self, context: &Context, now: Moment) -> (Vec<Row>, Vec<Row>) {
-        self.collect(context, now);
-        let (tenants, nodes) = {
-            let admission = context.admission.lock();
-            (admission.tenant_reports(), admission.node_reports())
-        };
-        // New connections need the ring, so its lock must be free again before the wait for another.
-        let statuses = context.ring.lock().statuses();
+    pub fn rows(&self, snapshot: &Snapshot, now: Moment) -> (Vec<Row>, Vec<Row>) {
+        let Snapshot { tenants, nodes, statuses, .. } = snapshot;
         let recent = self.recent.lock();
-        let tenants = tenants.into_iter().map(|report| Row {
+        let tenants = tenants.iter().map(|report| Row {
             queued: report.queued,
             in_flight: report.counters.in_flight,
             connections: report.connections,
             ..recent.tenants.row(&report.name, now)
         });
-        let nodes = statuses.into_iter().map(|status| {
+        let nodes = statuses.iter().map(|status| {
             let report = nodes.iter().find(|report| *report.name == status.name);
             let trouble = match (status.health, report.map(|report| report.breaker)) {
                 (Health::Down, _) => Some("down"),

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 pub struct Trouble(Mutex<Option<String>>);
 
 impl Trouble {
-    pub fn note(&self, problem: Option<String>, failing: &str, mended: &str) {
+    pub fn record(&self, problem: Option<String>, failing: &str, mended: &str) {
         let before = mem::replace(&mut *self.0.lock(), problem.clone());
         match (before, problem) {
             (None, Some(error)) => tracing::error!(error, "{failing}"),

@@ -5,12 +5,7 @@ mod quotas;
 
 use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
 
-use axum::{
-    Router,
-    extract::State,
-    http::{StatusCode, header::CONTENT_TYPE},
-    routing::get,
-};
+use axum::{Router, extract::State, http::StatusCode, routing::get};
 use futures_util::{Stream, StreamExt, stream};
 use opentelemetry::trace::SpanKind;
 use parking_lot::{Mutex, RwLock};
@@ -28,8 +23,8 @@ use super::{
     wire::{self, envoy::rate_limit_service_server as rls, quota::quotas_server},
 };
 use crate::{
-    admin::{METRICS_TYPE, listener::Bounded, live},
     config::{fleet, quota_server::ServerConfig},
+    http::{self, Bounded},
     liveness::LIVENESS,
     session::samples::TraceParent,
     telemetry::{Page, traces::Traces},
@@ -93,7 +88,7 @@ impl Server {
             Some(Arc::clone(&server.settings.read().admin_acceptor.as_ref()?.config))
         });
         let routes = Router::new()
-            .route("/live", get(live))
+            .route("/live", get(http::live))
             .route("/ready", get(ready))
             .route("/metrics", get(metrics));
         LIVENESS.spawn("admin", axum::serve(admin, routes.with_state(Arc::clone(&self))).into_future());
@@ -203,22 +198,17 @@ async fn ready(State(server): State<Arc<Server>>) -> Result<&'static str, (Statu
 }
 
 async fn metrics(State(server): State<Arc<Server>>) -> impl axum::response::IntoResponse {
-    let page = Page::new();
+    let mut page = Page::new();
     for ([method, outcome], (count, time)) in server.calls.lock().iter() {
         let labels = [("method", *method), ("outcome", outcome)];
         page.counter("quota_server_calls_total", "Calls that have ended.", &labels, *count);
-        page.gauge(
+        page.counter(
             "quota_server_call_seconds_total",
             "The time that they took.",
             &labels,
             time.as_secs_f64(),
         );
     }
-    page.gauge(
-        "fleet_store_up",
-        "0 while the store does not answer.",
-        &[],
-        u8::from(server.trouble.lock().is_none()).into(),
-    );
-    ([(CONTENT_TYPE, METRICS_TYPE)], page.render())
+    page.gauge("fleet_store_up", "0 while the store does not answer.", &[], server.trouble.lock().is_none());
+    http::metrics(page.render())
 }

@@ -1,4 +1,4 @@
-//! The admin listener, with or without TLS. It has a bound on its connections and on how long each may be silent.
+//! A listener for HTTP, with or without TLS. It has a bound on its connections and on how long each may be silent.
 
 use std::{
     io,
