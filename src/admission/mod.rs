@@ -70,6 +70,7 @@ pub use self::{
     express::Ask,
     health::{Answer, Signal},
     observe::ShadowDecision,
+    overflow::Overflow,
     rate::SharedGcra,
     report::{Activity, Counters, NodeReport, Outcome, TenantReport},
     revise::Reloaded,

@@ -18,7 +18,7 @@ use toml::{
 };
 
 use super::{
-    ConfigError,
+    ConfigError, Result,
     schema::{Shape, TOP},
     variables,
 };
@@ -109,7 +109,7 @@ impl Item {
 
     /// Hands a single value to `parse` as text, whatever its TOML type, since `parse` knows best what to say about,
     /// for instance, a number that lacks its unit.
-    pub fn parse<T>(&self, parse: impl FnOnce(&str) -> Result<T, String>) -> Result<T, ConfigError> {
+    pub fn parse<T>(&self, parse: impl FnOnce(&str) -> Result<T, String>) -> Result<T> {
         use Written::{Boolean, Date, Expanded, Number, Text};
         let parsed = match &self.value {
             Some(Text(text) | Expanded(text) | Number(text) | Date(text)) => parse(text),
@@ -137,7 +137,7 @@ pub(super) struct Document<'a> {
 }
 
 impl<'a> Document<'a> {
-    pub fn parse(origin: Origin<'a>, text: &'a str) -> Result<Self, ConfigError> {
+    pub fn parse(origin: Origin<'a>, text: &'a str) -> Result<Self> {
         let line_ends = text.match_indices('\n').map(|(offset, _)| offset).collect();
         let mut document = Self { origin, line_ends, root: DeValue::Table(DeTable::new()) };
         let root = DeTable::parse(text).map_err(|error| document.syntax_error(text, &error))?;
@@ -155,7 +155,7 @@ impl<'a> Document<'a> {
         self.root.as_table().into_iter().flat_map(DeTable::keys).map(|key| key.get_ref().as_ref())
     }
 
-    pub fn allow_only(&self, allowed: &[&str], problem: &str) -> Result<(), ConfigError> {
+    pub fn allow_only(&self, allowed: &[&str], problem: &str) -> Result<()> {
         let Some(other) = self.keys().find(|key| !allowed.contains(key)) else { return Ok(()) };
         Err(self
             .top()
@@ -227,7 +227,7 @@ impl<'a> Node<'a> {
         self.document.place(self.offset, &self.path)
     }
 
-    fn check(&self) -> Result<(), ConfigError> {
+    fn check(&self) -> Result<()> {
         match self.value {
             _ if self.shape.table().keys.is_empty() => Ok(()),
             Some(DeValue::Array(items))
@@ -247,7 +247,7 @@ impl<'a> Node<'a> {
         }
     }
 
-    fn item(&self) -> Result<Item, ConfigError> {
+    fn item(&self) -> Result<Item> {
         let place = self.place();
         let Some(value) = self.value else { return Ok(Item { place, value: None }) };
         let has_environment = matches!(self.document.origin, Origin::File(_));
@@ -275,7 +275,7 @@ impl<'a> Node<'a> {
 impl<'de> Deserializer<'de> for Node<'_> {
     type Error = ConfigError;
 
-    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ConfigError> {
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         if self.shape.is_repeated() {
             return visitor.visit_seq(SeqDeserializer::new(self.items()));
         }
@@ -288,7 +288,7 @@ impl<'de> Deserializer<'de> for Node<'_> {
         visitor.visit_map(MapDeserializer::new(children.chain([heading])))
     }
 
-    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ConfigError> {
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         visitor.visit_some(self)
     }
 

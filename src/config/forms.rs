@@ -13,7 +13,7 @@ use schemars::{Schema, json_schema};
 use toml::Value;
 
 use super::{
-    ConfigError, addresses,
+    Result, addresses,
     document::{Item, Written},
     units::{self, NONE, UNLIMITED},
     variables,
@@ -28,7 +28,7 @@ pub(super) trait Form {
     /// What it gives must read back as `value`.
     fn print(value: &Self::Value) -> Value;
 
-    fn read(item: &Item) -> Result<Self::Value, ConfigError> {
+    fn read(item: &Item) -> Result<Self::Value> {
         item.parse(Self::parse)
     }
 
@@ -118,7 +118,7 @@ impl Form for bool {
         Value::Boolean(*value)
     }
 
-    fn read(item: &Item) -> Result<Self, ConfigError> {
+    fn read(item: &Item) -> Result<Self> {
         match item.value {
             Some(Written::Boolean(_) | Written::Expanded(_)) => item.parse(Self::parse),
             _ => Err(item.wrong_type("true or false, without quotes")),
@@ -145,7 +145,7 @@ impl Form for PathBuf {
         text(value.display())
     }
 
-    fn read(item: &Item) -> Result<Self, ConfigError> {
+    fn read(item: &Item) -> Result<Self> {
         let path = item.place.folder().join(item.parse(Self::parse)?);
         path::absolute(path).map_err(|error| item.place.error(error))
     }
@@ -159,16 +159,15 @@ impl Form for PathBuf {
 impl<F: Form> Form for Vec<F> {
     type Value = Vec<F::Value>;
 
-    /// A variable may hold several items, with commas between them.
     fn parse(text: &str) -> Result<Self::Value, String> {
-        text.split(',').map(str::trim).map(F::parse).collect()
+        Ok(vec![F::parse(text)?])
     }
 
     fn print(values: &Self::Value) -> Value {
         Value::Array(values.iter().map(F::print).collect())
     }
 
-    fn read(whole: &Item) -> Result<Self::Value, ConfigError> {
+    fn read(whole: &Item) -> Result<Self::Value> {
         let items = match &whole.value {
             Some(Written::List(items)) => items.as_slice(),
             _ => std::slice::from_ref(whole),
@@ -187,9 +186,8 @@ impl<F: Form> Form for Vec<F> {
                 Ok(())
             };
             item.parse(|text| match item.value {
-                Some(Written::Expanded(_)) => {
-                    Vec::<String>::parse(text)?.iter().try_for_each(|part| add(part))
-                }
+                // A variable may hold several items, with commas between them.
+                Some(Written::Expanded(_)) => text.split(',').map(str::trim).try_for_each(add),
                 _ => add(text),
             })?;
         }

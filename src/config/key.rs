@@ -10,7 +10,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
 use super::{
-    ConfigError,
+    ConfigError, Result,
     document::{Item, Place, Written},
     forms::Form,
     schema,
@@ -56,12 +56,12 @@ impl<F: Form> Key<F> {
     }
 
     /// An error if it was left out.
-    pub fn require(&self, problem: impl Display) -> Result<F::Value, ConfigError> {
+    pub fn require(&self, problem: impl Display) -> Result<F::Value> {
         self.get().ok_or_else(|| self.error(problem))
     }
 
     /// An error if it was written.
-    pub fn refuse(&self, problem: impl Display) -> Result<(), ConfigError> {
+    pub fn refuse(&self, problem: impl Display) -> Result<()> {
         if self.is_written { Err(self.error(problem)) } else { Ok(()) }
     }
 }
@@ -111,10 +111,7 @@ impl<T> Table<T> {
     }
 
     /// Resolves a table whose presence turns something on.
-    pub fn if_written<R>(
-        &mut self,
-        resolve: impl FnOnce(&mut T) -> Result<R, ConfigError>,
-    ) -> Result<Option<R>, ConfigError> {
+    pub fn if_written<R>(&mut self, resolve: impl FnOnce(&mut T) -> Result<R>) -> Result<Option<R>> {
         self.is_written().then(|| resolve(&mut self.keys)).transpose()
     }
 
@@ -123,7 +120,7 @@ impl<T> Table<T> {
     }
 
     /// An error if it was written.
-    pub fn refuse(&self, problem: impl Display) -> Result<(), ConfigError> {
+    pub fn refuse(&self, problem: impl Display) -> Result<()> {
         if self.is_written() { Err(self.place().error(problem)) } else { Ok(()) }
     }
 

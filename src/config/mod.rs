@@ -124,6 +124,8 @@ pub struct Published {
 #[error("{0}")]
 pub struct ConfigError(String);
 
+type Result<T, E = ConfigError> = std::result::Result<T, E>;
+
 impl ConfigError {
     fn new(place: impl fmt::Display, problem: impl fmt::Display) -> Self {
         Self(format!("{place}: {problem}"))
@@ -136,7 +138,7 @@ impl serde::de::Error for ConfigError {
     }
 }
 
-pub fn read_file(path: &Path) -> Result<String, ConfigError> {
+pub fn read_file(path: &Path) -> Result<String> {
     fs::read_to_string(path).map_err(|error| match error.kind() {
         io::ErrorKind::InvalidData => {
             ConfigError::new(path.display(), "the file is not UTF-8 text; save it as UTF-8")
@@ -145,26 +147,26 @@ pub fn read_file(path: &Path) -> Result<String, ConfigError> {
     })
 }
 
-fn parse(origin: Origin<'_>, text: &str, published: Option<&Published>) -> Result<File, ConfigError> {
+fn parse(origin: Origin<'_>, text: &str, published: Option<&Published>) -> Result<File> {
     File::read(&Document::parse(origin, text)?, published)
 }
 
 impl Config {
-    pub fn load(path: &Path) -> Result<Self, ConfigError> {
+    pub fn load(path: &Path) -> Result<Self> {
         Self::load_with(path, None)
     }
 
-    pub fn load_with(path: &Path, published: Option<&Published>) -> Result<Self, ConfigError> {
+    pub fn load_with(path: &Path, published: Option<&Published>) -> Result<Self> {
         parse(Origin::File(&path.to_string_lossy()), &read_file(path)?, published)?.resolve()
     }
 
     /// Reads the text of a file. `file_name` is for errors, and says where relative paths start.
-    pub fn parse(text: &str, file_name: &str) -> Result<Self, ConfigError> {
+    pub fn parse(text: &str, file_name: &str) -> Result<Self> {
         parse(Origin::File(file_name), text, None)?.resolve()
     }
 
     /// Reads the flags as the file that they stand for, so that both get the same checks.
-    pub fn from_flags(Flags { nodes, listen, topology, rate, admin }: &Flags) -> Result<Self, ConfigError> {
+    pub fn from_flags(Flags { nodes, listen, topology, rate, admin }: &Flags) -> Result<Self> {
         let mut text = String::new();
         let values =
             [nodes.as_slice(), listen.as_slice(), topology.as_slice(), rate.as_slice(), admin.as_slice()];

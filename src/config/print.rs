@@ -5,9 +5,9 @@ use std::fmt::Write;
 use serde::de::Error;
 use toml::{Table, Value};
 
-use super::{ConfigError, file::File};
+use super::{ConfigError, Result, file::File};
 
-pub(super) fn to_string(file: &File) -> Result<String, ConfigError> {
+pub(super) fn to_string(file: &File) -> Result<String> {
     let mut text = String::new();
     write_table(&mut text, "", &Table::try_from(file).map_err(ConfigError::custom)?);
     Ok(text)

@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, path::Path};
 
 use super::{
-    ConfigError, Log, Traces,
+    Log, Result, Traces,
     document::{Document, Origin},
     file::File,
     fleet::{Fleet, QUOTA_SERVER_PORT, Remote},
@@ -31,7 +31,7 @@ pub struct ServerConfig {
 
 impl ServerConfig {
     /// With no file, the defaults.
-    pub fn load(path: Option<&Path>) -> Result<Self, ConfigError> {
+    pub fn load(path: Option<&Path>) -> Result<Self> {
         let Some(path) = path else { return Self::read(&Document::parse(Origin::Flags, "")?) };
         Self::read(&Document::parse(Origin::File(&path.to_string_lossy()), &read_file(path)?)?)
     }
@@ -40,7 +40,7 @@ impl ServerConfig {
         self.fleet.as_ref()?.store.as_ref()
     }
 
-    fn read(document: &Document<'_>) -> Result<Self, ConfigError> {
+    fn read(document: &Document<'_>) -> Result<Self> {
         document.allow_only(KEYS, "this has no effect in a quota server's file")?;
         let mut file = File::read(document, None)?;
         let terms = file.fleet.terms();

@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use super::{Config, ConfigError, Published, document::Origin, file::File, parse, read_file, schema::TOP};
+use super::{Config, Published, Result, document::Origin, file::File, parse, read_file, schema::TOP};
 use crate::policy::{Policy, QuotaTerms};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -15,12 +15,7 @@ pub struct Reload {
 
 impl Config {
     /// Reads the file again, for a process that started with these settings and now has the `current` policy.
-    pub fn reload(
-        &self,
-        path: &Path,
-        published: Option<&Published>,
-        current: &Policy,
-    ) -> Result<Reload, ConfigError> {
+    pub fn reload(&self, path: &Path, published: Option<&Published>, current: &Policy) -> Result<Reload> {
         let text = read_file(path)?;
         let read = || parse(Origin::File(&path.to_string_lossy()), &text, published);
         let mut needs_restart = self.needs_restart_for(&read()?.resolve()?);
@@ -30,7 +25,7 @@ impl Config {
     }
 
     /// Reads the policy in printed settings, for a process that started with these.
-    pub fn read_saved_policy(&self, text: &str) -> Result<Policy, ConfigError> {
+    pub fn read_saved_policy(&self, text: &str) -> Result<Policy> {
         let mut file = parse(Origin::File("the saved policy"), text, None)?;
         self.fit(&mut file, &self.policy);
         file.resolve_policy(self.quota_terms())

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::{Config, ConfigError, fleet::Remote};
+use super::{Config, ConfigError, Result, fleet::Remote};
 use crate::tls::{self, Acceptor, Connector, Secret};
 
 #[derive(Debug, Default)]
@@ -21,7 +21,7 @@ impl Remote {
 }
 
 impl Config {
-    pub fn load_secrets(&self) -> Result<Secrets, ConfigError> {
+    pub fn load_secrets(&self) -> Result<Secrets> {
         // These are read again for each connection.
         let store = self.fleet.as_ref().and_then(|fleet| fleet.store.as_ref());
         load("[fleet]", store, Remote::check_files)?;
@@ -46,6 +46,6 @@ fn load<S, T>(
     place: &str,
     setting: Option<S>,
     load: impl FnOnce(S) -> Result<T, String>,
-) -> Result<Option<T>, ConfigError> {
+) -> Result<Option<T>> {
     setting.map(load).transpose().map_err(|problem| ConfigError::new(place, problem))
 }

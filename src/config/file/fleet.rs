@@ -1,17 +1,13 @@
 //! `[fleet]` and `[etcd]`.
 
-use std::{num::NonZeroU32, path::PathBuf};
+use std::num::NonZeroU32;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
+use super::prelude::*;
 use super::tls::ClientTls;
 use crate::{
     config::{
-        ConfigError, addresses,
+        addresses,
         fleet::{self, QUOTA_SERVER_PORT, Remote, scheme},
-        forms::{Bytes, DurationOrZero, Form, UpTo, form, size},
-        key::{Key, Table},
     },
     policy::{OnFailure, QuotaTerms},
 };
@@ -71,7 +67,7 @@ impl Table<Fleet> {
         })
     }
 
-    pub fn resolve(&mut self) -> Result<Option<fleet::Fleet>, ConfigError> {
+    pub fn resolve(&mut self) -> Result<Option<fleet::Fleet>> {
         let Some(terms) = self.terms() else { return Ok(None) };
         let keys = &mut **self;
         Ok(Some(fleet::Fleet {
@@ -84,7 +80,7 @@ impl Table<Fleet> {
 }
 
 impl Etcd {
-    pub fn resolve(&mut self) -> Result<fleet::Etcd, ConfigError> {
+    pub fn resolve(&mut self) -> Result<fleet::Etcd> {
         let Some(remote) = self.login.remote(&self.endpoints)? else {
             return Err(self
                 .endpoints
@@ -98,7 +94,7 @@ impl Etcd {
 }
 
 impl Login {
-    fn remote<F: Form<Value = String>>(&mut self, key: &Key<Vec<F>>) -> Result<Option<Remote>, ConfigError> {
+    fn remote<F: Form<Value = String>>(&mut self, key: &Key<Vec<F>>) -> Result<Option<Remote>> {
         let Some(urls) = key.get() else { return Ok(None) };
         let remote =
             Remote { urls, user: self.user.get(), password_file: self.password_file.get(), tls: None };

@@ -2,15 +2,11 @@
 
 use std::num::NonZeroU64;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize, Serializer, ser::Error};
+use serde::{Serializer, ser::Error};
 
+use super::prelude::*;
 use crate::{
     config::{
-        ConfigError,
-        forms::{Bandwidth, Bytes, Count, Form, OrUnlimited, form, number, size},
-        key::Key,
-        schema::needs_restart,
         units::{UNLIMITED, bounded},
         words::{StrategyName, Word},
     },
@@ -46,7 +42,7 @@ pub(in crate::config) struct Global {
 }
 
 impl Global {
-    pub fn resolve_limits(&mut self, fleet: Option<QuotaTerms>) -> Result<policy::Limits, ConfigError> {
+    pub fn resolve_limits(&mut self, fleet: Option<QuotaTerms>) -> Result<policy::Limits> {
         let built_in = policy::Limits {
             max_bytes_in_flight: Some(128 * MIB),
             max_connections: Some(10_000),
@@ -55,7 +51,7 @@ impl Global {
         self.limits.resolve_alone(&built_in, fleet)
     }
 
-    pub fn resolve_request_size(&mut self, max_memory: u64) -> Result<u64, ConfigError> {
+    pub fn resolve_request_size(&mut self, max_memory: u64) -> Result<u64> {
         let quarter = max_memory / 4;
         let bytes = self.max_request_size.or(DEFAULT_MAX_REQUEST_SIZE.min(quarter));
         if bytes > quarter {
@@ -120,7 +116,7 @@ impl Limits {
         base: &policy::Limits,
         strategy: StrategyName,
         fleet: Option<QuotaTerms>,
-    ) -> Result<policy::Limits, ConfigError> {
+    ) -> Result<policy::Limits> {
         Ok(policy::Limits {
             rate: self.resolve_rate(base.rate, strategy)?,
             fleet_rate: self.resolve_quota(base.fleet_rate, fleet)?,
@@ -138,17 +134,13 @@ impl Limits {
         &mut self,
         base: &policy::Limits,
         fleet: Option<QuotaTerms>,
-    ) -> Result<policy::Limits, ConfigError> {
+    ) -> Result<policy::Limits> {
         let strategy = base.rate.map(|limit| limit.strategy.into()).unwrap_or_default();
         let limits = self.resolve(base, strategy, fleet)?;
         self.refuse_idle_keys(&limits).map(|()| limits)
     }
 
-    fn resolve_rate(
-        &mut self,
-        base: Option<RateLimit>,
-        strategy: StrategyName,
-    ) -> Result<Option<RateLimit>, ConfigError> {
+    fn resolve_rate(&mut self, base: Option<RateLimit>, strategy: StrategyName) -> Result<Option<RateLimit>> {
         let Some(rate) = self.rate.or(base.map(|limit| limit.rate)) else {
             self.strategy.set(None);
             return self.burst.refuse(NEEDS_RATE).map(|()| None);
@@ -173,11 +165,7 @@ impl Limits {
         Ok(Some(RateLimit { rate, strategy }))
     }
 
-    fn resolve_quota(
-        &mut self,
-        base: Option<Quota>,
-        fleet: Option<QuotaTerms>,
-    ) -> Result<Option<Quota>, ConfigError> {
+    fn resolve_quota(&mut self, base: Option<Quota>, fleet: Option<QuotaTerms>) -> Result<Option<Quota>> {
         match (self.fleet_rate.or(base.map(|quota| quota.rate)), fleet) {
             (Some(rate), Some(terms)) => {
                 let on_failure = self.on_failure.or(terms.on_failure);
@@ -195,7 +183,7 @@ impl Limits {
     }
 
     /// Not for `[defaults]`, whose `strategy` and `on_failure` also serve the tenants that set a rate of their own.
-    pub fn refuse_idle_keys(&self, limits: &policy::Limits) -> Result<(), ConfigError> {
+    pub fn refuse_idle_keys(&self, limits: &policy::Limits) -> Result<()> {
         if limits.rate.is_none() {
             self.strategy.refuse(NEEDS_RATE)?;
         }

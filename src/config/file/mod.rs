@@ -13,19 +13,32 @@ pub(super) mod tenants;
 mod tls;
 mod topology;
 
-use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
+/// What declarations are made of.
+mod prelude {
+    pub(super) use std::{path::PathBuf, time::Duration};
+
+    pub(super) use schemars::{JsonSchema, Schema, SchemaGenerator};
+    pub(super) use serde::{Deserialize, Serialize};
+
+    pub(super) use crate::config::{
+        Result,
+        forms::*,
+        key::{Key, Table},
+        schema::{keep_keys, needs_restart},
+    };
+}
+
+use std::num::NonZeroUsize;
 
 use ipnet::IpNet;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize, de::value::MapDeserializer};
+use serde::de::value::MapDeserializer;
 
+use self::prelude::*;
 use super::{
     ADMIN_PORT, Config, ConfigError, Published, addresses,
     document::{Document, Origin},
-    forms::{FinePercent, OrNone, Percent, UpTo},
-    key::{Key, Table},
     print,
-    schema::{self, TOP, needs_restart},
+    schema::{self, TOP},
 };
 use crate::policy::{self, Enforcement, IdentifyBy, Policy, QuotaTerms};
 
@@ -120,7 +133,7 @@ struct Canary {
 }
 
 impl Table<Canary> {
-    fn resolve(&mut self) -> Result<policy::Canary, ConfigError> {
+    fn resolve(&mut self) -> Result<policy::Canary> {
         if self.is_written() {
             self.connections.require("a canary needs its share; add one such as connections = \"10%\"")?;
         }
@@ -134,7 +147,7 @@ impl Table<Canary> {
 }
 
 impl File {
-    pub fn read(own: &Document<'_>, published: Option<&Published>) -> Result<Self, ConfigError> {
+    pub fn read(own: &Document<'_>, published: Option<&Published>) -> Result<Self> {
         let Some(Published { name, text }) = published else { return Self::deserialize(own.top()) };
         let policy = Document::parse(Origin::Published(name), text)?;
         policy.allow_only(PUBLISHED, "a published policy cannot set this")?;
@@ -148,13 +161,13 @@ impl File {
         Self::deserialize(MapDeserializer::new(TOP.children().map(|(key, _)| (key, source(key).child(key)))))
     }
 
-    pub fn resolve(mut self) -> Result<Config, ConfigError> {
+    pub fn resolve(mut self) -> Result<Config> {
         let terms = self.fleet.terms();
         self.resolve_in_fleet(terms)
     }
 
     /// `terms` are those of the fleet that the process is in, which after a reload may not be the file's.
-    pub fn resolve_in_fleet(mut self, terms: Option<QuotaTerms>) -> Result<Config, ConfigError> {
+    pub fn resolve_in_fleet(mut self, terms: Option<QuotaTerms>) -> Result<Config> {
         self.quota_server
             .refuse("this is a quota server's file; give it to `cql-throttle quota-server [--check]`")?;
         if self.fleet.is_written() {
@@ -196,7 +209,7 @@ impl File {
         })
     }
 
-    pub fn resolve_policy(&mut self, fleet: Option<QuotaTerms>) -> Result<Policy, ConfigError> {
+    pub fn resolve_policy(&mut self, fleet: Option<QuotaTerms>) -> Result<Policy> {
         let mode = self.mode.or(Enforcement::Enforce);
         let max_memory = self.global.max_memory.or(256 << 20);
         let (defaults, tenants) = tenants::resolve(&mut self.defaults, &mut self.tenants, mode, fleet)?;

@@ -1,23 +1,13 @@
 //! The tables about the process itself: `[admin]`, `[log]`, `[traces]`, `[shutdown]`, `[timeouts]`, `[quota_server]`.
 
-use std::{
-    net::{Ipv4Addr, SocketAddr},
-    path::PathBuf,
-    time::Duration,
-};
+use std::net::{Ipv4Addr, SocketAddr};
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 use tracing::Level;
 
+use super::prelude::*;
 use super::tls::Identity;
 use crate::{
-    config::{
-        self, ConfigError, LogFormat, addresses,
-        forms::{DurationOrZero, FinePercent, OrNone, form},
-        key::{Key, Table},
-        schema::needs_restart,
-    },
+    config::{self, LogFormat, addresses},
     policy::Rate,
     session::timeouts,
     tls,
@@ -38,7 +28,7 @@ pub(in crate::config) struct Admin {
 
 impl Admin {
     /// It asks for no client certificate: the token says who may do what, and probes have neither.
-    pub fn resolve_tls(&self) -> Result<Option<tls::Server>, ConfigError> {
+    pub fn resolve_tls(&self) -> Result<Option<tls::Server>> {
         self.tls.server(&self.tls)
     }
 }
@@ -51,7 +41,7 @@ pub(in crate::config) struct QuotaServer {
 
 impl Key<String> {
     /// Reads an address whose usual port depends on the kind of process.
-    pub fn listener(&mut self, usual_port: u16) -> Result<SocketAddr, ConfigError> {
+    pub fn listener(&mut self, usual_port: u16) -> Result<SocketAddr> {
         let address = match self.get() {
             Some(text) => addresses::listener(&text, usual_port).map_err(|problem| self.error(problem))?,
             None => (Ipv4Addr::LOCALHOST, usual_port).into(),
@@ -91,7 +81,7 @@ pub(in crate::config) struct Traces {
 }
 
 impl Traces {
-    pub fn resolve(&mut self) -> Result<config::Traces, ConfigError> {
+    pub fn resolve(&mut self) -> Result<config::Traces> {
         let problem = "traces need a collector; add one such as endpoint = \"http://127.0.0.1:4317\"";
         Ok(config::Traces { endpoint: self.endpoint.require(problem)?, sample: self.sample.or(0.1) })
     }

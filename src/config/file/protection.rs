@@ -1,18 +1,9 @@
 //! How the proxy reacts to load and to failing nodes: `[adaptive]`, `[breaker]`, `[shedding]`, `[priorities]`.
 
-use std::{num::NonZeroU32, time::Duration};
+use std::num::NonZeroU32;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
-use crate::{
-    config::{
-        ConfigError,
-        forms::{Count, OrNone, OrUnlimited, Percent, UpTo},
-        key::{Key, Table},
-    },
-    policy::{self, ByPriority, Priority},
-};
+use super::prelude::*;
+use crate::policy::{self, ByPriority, Priority};
 
 /// The bound is more than a node can usefully hold.
 type Requests = UpTo<NonZeroU32, 1_000_000>;
@@ -93,7 +84,7 @@ impl<T> PerPriority<T> {
 }
 
 impl Shedding {
-    pub fn resolve(&mut self) -> Result<policy::Shedding, ConfigError> {
+    pub fn resolve(&mut self) -> Result<policy::Shedding> {
         let default = policy::Shedding::default();
         let mut keys = self.above.each();
         if !self.enabled.is_written() {

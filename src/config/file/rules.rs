@@ -3,18 +3,11 @@
 use std::collections::BTreeSet;
 
 use parking_lot::Mutex;
-use schemars::{JsonSchema, Schema, SchemaGenerator};
-use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
+use super::prelude::*;
 use super::{limits::Limits, tenants::Pattern};
 use crate::{
-    config::{
-        ConfigError,
-        forms::{form, text},
-        key::{Key, Table},
-        schema::keep_keys,
-    },
     policy::{self, Enforcement, MAX_RULES, OnLimit, Per, Priority, QuotaTerms, RuleId, RuleMatcher},
     statement::{Digest, Kind, Statement},
 };
@@ -77,10 +70,7 @@ struct Match {
     allow_filtering: Key<bool>,
 }
 
-pub(super) fn resolve(
-    tables: &mut [Table<Rule>],
-    fleet: Option<QuotaTerms>,
-) -> Result<Vec<policy::Rule>, ConfigError> {
+pub(super) fn resolve(tables: &mut [Table<Rule>], fleet: Option<QuotaTerms>) -> Result<Vec<policy::Rule>> {
     if let Some(excess) = tables.get(MAX_RULES) {
         return Err(excess
             .name
@@ -101,7 +91,7 @@ pub(super) fn resolve(
 }
 
 impl Rule {
-    fn resolve(&mut self, fleet: Option<QuotaTerms>) -> Result<policy::Rule, ConfigError> {
+    fn resolve(&mut self, fleet: Option<QuotaTerms>) -> Result<policy::Rule> {
         let name = self.name.require("every rule needs a name; add one such as name = \"scans\"")?;
         let limits = self.limits.resolve_alone(&policy::Limits::NONE, fleet)?;
         let is_limited = limits.meter_anything();
@@ -157,7 +147,7 @@ impl Rule {
     }
 }
 
-fn matcher(table: &Table<Match>) -> Result<RuleMatcher, ConfigError> {
+fn matcher(table: &Table<Match>) -> Result<RuleMatcher> {
     let matcher = RuleMatcher {
         tenant: table.tenant.get().unwrap_or_default(),
         keyspace: table.keyspace.get().unwrap_or_default(),

@@ -1,21 +1,14 @@
 //! `[defaults]` and the `[[tenants]]` that inherit from it.
 
-use std::{num::NonZeroU32, time::Duration};
+use std::num::NonZeroU32;
 
 use ipnet::IpNet;
-use schemars::{JsonSchema, Schema, SchemaGenerator};
-use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
 use super::limits::Limits;
+use super::prelude::*;
 use crate::{
-    config::{
-        ConfigError,
-        forms::{OrAuto, OrNone, UpTo, form},
-        key::{Key, Table},
-        schema::keep_keys,
-        words::{Preset, StrategyName},
-    },
+    config::words::{Preset, StrategyName},
     policy::{
         self, Enforcement, ListedTenant, Matcher, OnLimit, Priority, QuotaTerms, SplitBy, TenantPolicy,
     },
@@ -136,7 +129,7 @@ fn apply_preset(policy: &mut TenantPolicy, preset: Preset) {
 }
 
 impl Settings {
-    fn resolve(&mut self, Base { policy: mut base, strategy, fleet }: Base) -> Result<Base, ConfigError> {
+    fn resolve(&mut self, Base { policy: mut base, strategy, fleet }: Base) -> Result<Base> {
         if let Some(preset) = self.preset.take() {
             apply_preset(&mut base, preset);
         }
@@ -164,7 +157,7 @@ impl Settings {
     }
 
     /// A key that can have no effect is an error where it is written, and is dropped where it is inherited.
-    fn resolve_listed(&mut self, mut base: Base) -> Result<TenantPolicy, ConfigError> {
+    fn resolve_listed(&mut self, mut base: Base) -> Result<TenantPolicy> {
         let has_customers = self.split_by.or(base.policy.split_by.clone()).is_some();
         if !has_customers {
             base.policy.each = policy::Limits::NONE;
@@ -189,7 +182,7 @@ pub(super) fn resolve(
     tables: &mut [Table<Tenant>],
     mode: Enforcement,
     fleet: Option<QuotaTerms>,
-) -> Result<(TenantPolicy, Vec<ListedTenant>), ConfigError> {
+) -> Result<(TenantPolicy, Vec<ListedTenant>)> {
     let defaults = defaults.resolve(Base::built_in(mode, fleet))?;
     let lines: Vec<_> = tables.iter().map(Table::line).collect();
     let mut tenants: Vec<ListedTenant> = Vec::new();
@@ -215,7 +208,7 @@ pub(super) fn resolve(
     Ok((defaults.policy, tenants))
 }
 
-fn matcher(table: &Table<Match>) -> Result<Option<Matcher>, ConfigError> {
+fn matcher(table: &Table<Match>) -> Result<Option<Matcher>> {
     let matcher = Matcher {
         user: table.user.get().unwrap_or_default(),
         application: table.application.get().unwrap_or_default(),

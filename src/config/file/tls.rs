@@ -1,19 +1,9 @@
 //! The tables about TLS.
 
-use std::path::PathBuf;
-
 use rustls::pki_types::ServerName;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
-use crate::{
-    config::{
-        ConfigError,
-        forms::{form, text},
-        key::{Key, Table},
-    },
-    tls::{self, Authorities, KeyFiles, Password, Store, Verify},
-};
+use super::prelude::*;
+use crate::tls::{self, Authorities, KeyFiles, Password, Store, Verify};
 
 form!(Alias => String, |text| Ok(text.trim().into()));
 form!(Variable => String, variable);
@@ -84,7 +74,7 @@ pub(super) struct NodeTls {
 }
 
 impl Identity {
-    fn resolve(&self) -> Result<Option<KeyFiles>, ConfigError> {
+    fn resolve(&self) -> Result<Option<KeyFiles>> {
         let key_password = password(&self.key_password_file, &self.key_password_env)?;
         if let Some(store) = store(&self.keystore, &self.keystore_password_file, &self.keystore_password_env)?
         {
@@ -107,7 +97,7 @@ impl Identity {
     }
 
     /// For a listener that asks for no client certificate. `table` is where these keys are.
-    pub fn server<T>(&self, table: &Table<T>) -> Result<Option<tls::Server>, ConfigError> {
+    pub fn server<T>(&self, table: &Table<T>) -> Result<Option<tls::Server>> {
         match self.resolve()? {
             None if table.is_written() => Err(self.cert_file.error(format!(
                 "TLS needs a certificate; add cert_file and key_file or keystore, or remove [{}]",
@@ -119,11 +109,7 @@ impl Identity {
 }
 
 impl TruststorePassword {
-    fn authorities(
-        &self,
-        pem: &Key<PathBuf>,
-        truststore: &Key<PathBuf>,
-    ) -> Result<Option<Authorities>, ConfigError> {
+    fn authorities(&self, pem: &Key<PathBuf>, truststore: &Key<PathBuf>) -> Result<Option<Authorities>> {
         let Some(store) = store(truststore, &self.truststore_password_file, &self.truststore_password_env)?
         else {
             return Ok(pem.get().map(Authorities::Pem));
@@ -134,7 +120,7 @@ impl TruststorePassword {
 }
 
 impl Table<ServerTls> {
-    pub fn resolve(&mut self) -> Result<Option<tls::Server>, ConfigError> {
+    pub fn resolve(&mut self) -> Result<Option<tls::Server>> {
         let Some(server) = self.identity.server(self)? else { return Ok(None) };
         let client_authorities = self.password.authorities(&self.client_ca_file, &self.client_truststore)?;
         Ok(Some(tls::Server { client_authorities, optional: self.optional.or(false), ..server }))
@@ -142,14 +128,14 @@ impl Table<ServerTls> {
 }
 
 impl ClientTls {
-    pub fn resolve(&self) -> Result<tls::Client, ConfigError> {
+    pub fn resolve(&self) -> Result<tls::Client> {
         let authorities = self.password.authorities(&self.ca_file, &self.truststore)?;
         Ok(tls::Client { authorities, keys: self.identity.resolve()?, ..tls::Client::default() })
     }
 }
 
 impl NodeTls {
-    pub fn resolve(&mut self) -> Result<tls::Client, ConfigError> {
+    pub fn resolve(&mut self) -> Result<tls::Client> {
         let verify = self.verify.or(Verify::default());
         let client = tls::Client { server_name: self.server_name.get(), verify, ..self.client.resolve()? };
         if verify == Verify::Ca && client.authorities.is_none() {
@@ -160,17 +146,13 @@ impl NodeTls {
     }
 }
 
-fn password(file: &Key<PathBuf>, variable: &Key<Variable>) -> Result<Option<Password>, ConfigError> {
+fn password(file: &Key<PathBuf>, variable: &Key<Variable>) -> Result<Option<Password>> {
     let Some(path) = file.get() else { return Ok(variable.get().map(Password::Variable)) };
     variable.refuse(format!("{} gives the password too; remove one of them", file.name()))?;
     Ok(Some(Password::File(path)))
 }
 
-fn store(
-    key: &Key<PathBuf>,
-    file: &Key<PathBuf>,
-    variable: &Key<Variable>,
-) -> Result<Option<Store>, ConfigError> {
+fn store(key: &Key<PathBuf>, file: &Key<PathBuf>, variable: &Key<Variable>) -> Result<Option<Store>> {
     let Some(path) = key.get() else {
         let problem = format!("this needs its file; add {}", key.name());
         file.refuse(&problem)?;

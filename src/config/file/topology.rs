@@ -3,18 +3,11 @@
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use ipnet::Ipv4Net;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
+use super::prelude::*;
 use super::{File, tls::NodeTls};
 use crate::{
-    config::{
-        ConfigError, addresses,
-        forms::{Form, form, number},
-        key::{Key, Table},
-        schema::needs_restart,
-        words::Word,
-    },
+    config::{addresses, words::Word},
     topology::settings::{Contact, Mode, Settings},
 };
 
@@ -58,7 +51,7 @@ pub(super) struct Cassandra {
     pub tls: Table<NodeTls>,
 }
 
-pub(super) fn resolve(file: &mut File) -> Result<Settings, ConfigError> {
+pub(super) fn resolve(file: &mut File) -> Result<Settings> {
     let cassandra = &mut *file.cassandra;
     let listen = file.listen.or(DEFAULT_LISTEN);
     let contacts = cassandra.contacts(listen)?;
@@ -110,7 +103,7 @@ struct OnlyIn<'a> {
 }
 
 impl OnlyIn<'_> {
-    fn get<F: Form>(&self, needs: Mode, key: &Key<F>) -> Result<Option<F::Value>, ConfigError> {
+    fn get<F: Form>(&self, needs: Mode, key: &Key<F>) -> Result<Option<F::Value>> {
         if self.mode != needs {
             let fix = self.topology.place.how_to_set(needs.word());
             key.refuse(format!(
@@ -121,14 +114,14 @@ impl OnlyIn<'_> {
         Ok(key.get())
     }
 
-    fn or<F: Form>(&self, needs: Mode, key: &mut Key<F>, default: F::Value) -> Result<F::Value, ConfigError> {
+    fn or<F: Form>(&self, needs: Mode, key: &mut Key<F>, default: F::Value) -> Result<F::Value> {
         self.get(needs, key)?;
         Ok(if self.mode == needs { key.or(default) } else { default })
     }
 }
 
 impl Cassandra {
-    fn contacts(&self, listen: SocketAddr) -> Result<Vec<Contact>, ConfigError> {
+    fn contacts(&self, listen: SocketAddr) -> Result<Vec<Contact>> {
         let fix = self.nodes.place.how_to_set("127.0.0.1:9042");
         let nodes = self.nodes.require(format!("no node is given; add one, such as {fix}"))?;
         for node in &nodes {
@@ -143,7 +136,7 @@ impl Cassandra {
         Ok(nodes)
     }
 
-    fn mode(&mut self, listen: SocketAddr) -> Result<Mode, ConfigError> {
+    fn mode(&mut self, listen: SocketAddr) -> Result<Mode> {
         let problem = match self.topology.get() {
             None if !listen.ip().is_loopback() => format!(
                 "this is required, since {listen} is not a loopback address; set {}, or \"colocated\" for a proxy beside each node",
