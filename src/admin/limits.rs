@@ -10,7 +10,7 @@ use axum::{
 
 use super::{Admin, Peer, Refusal};
 use crate::{
-    config::orders,
+    config::temporary,
     policy::{QuotaTerms, TemporaryLimit},
 };
 
@@ -19,44 +19,44 @@ fn bad_request(problem: String) -> Refusal {
 }
 
 /// A partition's id is shown only to those who may see keys.
-pub(super) fn redact(orders: &mut [TemporaryLimit]) {
-    orders.iter_mut().filter_map(|order| order.on.partition.as_mut()).for_each(|id| *id = "hidden".into());
+pub(super) fn redact(limits: &mut [TemporaryLimit]) {
+    limits.iter_mut().filter_map(|limit| limit.on.partition.as_mut()).for_each(|id| *id = "hidden".into());
 }
 
 pub(super) async fn list(State(admin): State<Admin>, headers: HeaderMap) -> Json<Vec<TemporaryLimit>> {
-    let mut orders = admin.proxy.limits.list();
+    let mut limits = admin.proxy.limits.list();
     if admin.trusts(&headers).is_err() {
-        redact(&mut orders);
+        redact(&mut limits);
     }
-    Json(orders)
+    Json(limits)
 }
 
 pub(super) async fn add(
     State(admin): State<Admin>,
     ConnectInfo(Peer(by)): ConnectInfo<Peer>,
     headers: HeaderMap,
-    Json(order): Json<TemporaryLimit>,
+    Json(limit): Json<TemporaryLimit>,
 ) -> Result<Json<TemporaryLimit>, Refusal> {
     admin.trusts(&headers)?;
-    orders::rule(&order, QuotaTerms::default()).map_err(bad_request)?;
-    if order.fleet_rate.is_some() {
-        tell_fleet(&admin, &order, true).await?;
+    temporary::rule(&limit, QuotaTerms::default()).map_err(bad_request)?;
+    if limit.fleet_rate.is_some() {
+        tell_fleet(&admin, &limit, true).await?;
     } else {
-        admin.proxy.limits.set(&order).map_err(|error| (StatusCode::CONFLICT, format!("{error}\n")))?;
+        admin.proxy.limits.set(&limit).map_err(|error| (StatusCode::CONFLICT, format!("{error}\n")))?;
     }
-    log(&order, by, "temporary limit set");
+    log(&limit, by, "temporary limit set");
     admin.proxy.limits.save().await;
-    Ok(Json(order))
+    Ok(Json(limit))
 }
 
 /// The parts of the limit's subject that fit nothing which this proxy has seen lately, by their flags.
 pub(super) async fn unseen(
     State(admin): State<Admin>,
     headers: HeaderMap,
-    Json(order): Json<TemporaryLimit>,
+    Json(limit): Json<TemporaryLimit>,
 ) -> Result<Json<Vec<&'static str>>, Refusal> {
     admin.trusts(&headers)?;
-    let matcher = orders::rule(&order, QuotaTerms::default()).map_err(bad_request)?.matcher;
+    let matcher = temporary::rule(&limit, QuotaTerms::default()).map_err(bad_request)?.matcher;
     admin.report(move |proxy| proxy.unseen(&matcher)).await.map(Json)
 }
 
@@ -68,30 +68,30 @@ pub(super) async fn remove(
     Path(id): Path<String>,
 ) -> Result<Json<Option<TemporaryLimit>>, Refusal> {
     admin.trusts(&headers)?;
-    let rule_id = orders::id(&id).map_err(bad_request)?;
+    let rule_id = temporary::id(&id).map_err(bad_request)?;
     let limits = &admin.proxy.limits;
-    let find = || limits.list().into_iter().find(|order| orders::id(&order.id) == Ok(rule_id));
+    let find = || limits.list().into_iter().find(|limit| temporary::id(&limit.id) == Ok(rule_id));
     if find().is_none() {
         // In an upgrade in place, it may just have been set in the other process.
         limits.save().await;
     }
-    let Some(order) = find() else { return Ok(Json(None)) };
-    if order.fleet_rate.is_some() {
-        tell_fleet(&admin, &order, false).await?;
+    let Some(limit) = find() else { return Ok(Json(None)) };
+    if limit.fleet_rate.is_some() {
+        tell_fleet(&admin, &limit, false).await?;
     }
     limits.remove(&id);
-    log(&order, by, "temporary limit removed");
+    log(&limit, by, "temporary limit removed");
     limits.save().await;
-    Ok(Json(Some(order)))
+    Ok(Json(Some(limit)))
 }
 
 /// Puts the limit in the store, or takes it out, and has this proxy follow at once.
 #[cfg_attr(not(feature = "fleet"), expect(unused_variables, reason = "there is no fleet to tell"))]
-async fn tell_fleet(admin: &Admin, order: &TemporaryLimit, put: bool) -> Result<(), Refusal> {
+async fn tell_fleet(admin: &Admin, limit: &TemporaryLimit, put: bool) -> Result<(), Refusal> {
     #[cfg(feature = "fleet")]
     if let Some(member) = admin.proxy.fleet.get() {
         use crate::fleet::store::Change;
-        let change = if put { Change::Put(order.clone().into()) } else { Change::Remove(order.id.clone()) };
+        let change = if put { Change::Put(limit.clone().into()) } else { Change::Remove(limit.id.clone()) };
         return member
             .sync_limits(Some(change))
             .await
@@ -100,6 +100,6 @@ async fn tell_fleet(admin: &Admin, order: &TemporaryLimit, put: bool) -> Result<
     Err(bad_request("--fleet-rate needs a proxy that has [fleet]".into()))
 }
 
-fn log(order: &TemporaryLimit, by: SocketAddr, what: &str) {
-    tracing::warn!(id = order.id, limit = %order, seconds = order.seconds, %by, "{what}");
+fn log(limit: &TemporaryLimit, by: SocketAddr, what: &str) {
+    tracing::warn!(id = limit.id, limit = %limit, seconds = limit.seconds, %by, "{what}");
 }

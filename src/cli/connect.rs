@@ -49,7 +49,9 @@ pub(super) fn try_all(config: &Config, secrets: Secrets) -> Result<(), Failure> 
     let runtime = runtime()?;
     let secrets = Arc::new(secrets);
     let start = |node: &Contact| {
-        let (node, secrets, timeouts) = (node.clone(), Arc::clone(&secrets), config.timeouts);
+        let node = node.clone();
+        let secrets = Arc::clone(&secrets);
+        let timeouts = config.timeouts;
         runtime.spawn(async move { try_node(&node, secrets.connector.as_ref(), timeouts).await })
     };
     let tries: Vec<_> = config.topology.contacts.iter().map(start).collect();

@@ -12,7 +12,7 @@ use super::{
     table::{span, table},
 };
 use crate::{
-    config::orders,
+    config::temporary,
     policy::{QuotaTerms, Subject, TemporaryLimit},
 };
 
@@ -47,7 +47,7 @@ struct New {
     #[arg(long, value_name = "KEYSPACE.TABLE", help_heading = ON)]
     table: Option<String>,
     /// A digest from `top`, or a statement with its keyspace
-    #[arg(long, value_name = "DIGEST", value_parser = orders::statement, help_heading = ON)]
+    #[arg(long, value_name = "DIGEST", value_parser = temporary::statement, help_heading = ON)]
     statement: Option<String>,
     /// An id from `top`
     #[arg(long, value_name = "ID", help_heading = ON)]
@@ -68,7 +68,7 @@ struct New {
     #[arg(long, help_heading = HOW)]
     deny: bool,
     /// How long it lasts, up to 24h
-    #[arg(long = "for", value_name = "DURATION", default_value = "15m", value_parser = orders::seconds, help_heading = HOW)]
+    #[arg(long = "for", value_name = "DURATION", default_value = "15m", value_parser = temporary::seconds, help_heading = HOW)]
     seconds: u64,
 }
 
@@ -76,20 +76,20 @@ struct New {
 #[derive(Debug, Default, Serialize)]
 pub(super) struct Listed {
     #[serde(flatten)]
-    order: TemporaryLimit,
+    limit: TemporaryLimit,
     proxies: usize,
 }
 
 impl Listed {
-    pub fn merge(orders: impl IntoIterator<Item = TemporaryLimit>) -> Vec<Self> {
-        let each = orders.into_iter().map(|order| Self { order, proxies: 1 });
-        merge(each, |one| one.order.id.clone(), |sum, one| *sum = Self { proxies: sum.proxies + 1, ..one })
+    pub fn merge(limits: impl IntoIterator<Item = TemporaryLimit>) -> Vec<Self> {
+        let each = limits.into_iter().map(|limit| Self { limit, proxies: 1 });
+        merge(each, |one| one.limit.id.clone(), |sum, one| *sum = Self { proxies: sum.proxies + 1, ..one })
     }
 
     pub fn table(all: &[Self]) -> String {
-        let rows = all.iter().map(|Self { order, proxies }| {
-            let partition = order.on.partition.as_ref().map(|id| format!(" ({id})")).unwrap_or_default();
-            [order.id.clone(), span(order.seconds), proxies.to_string(), format!("{order}{partition}")]
+        let rows = all.iter().map(|Self { limit, proxies }| {
+            let partition = limit.on.partition.as_ref().map(|id| format!(" ({id})")).unwrap_or_default();
+            [limit.id.clone(), span(limit.seconds), proxies.to_string(), format!("{limit}{partition}")]
         });
         table(["LIMIT", "ENDS IN", "PROXIES", ""], rows, |column| column == 2)
     }
@@ -106,7 +106,7 @@ struct Outcome {
 
 impl<T: IntoIterator<Item = TemporaryLimit>> From<Answers<T>> for Outcome {
     fn from(Answers { answered, unanswered }: Answers<T>) -> Self {
-        let limits = Listed::merge(answered.into_iter().flat_map(|(_, orders)| orders));
+        let limits = Listed::merge(answered.into_iter().flat_map(|(_, limits)| limits));
         Self { limits, unanswered, unseen: Vec::new() }
     }
 }
@@ -116,7 +116,7 @@ impl Limit {
         let proxies = self.proxies.open()?;
         let outcome: Outcome = match &self.remove {
             Some(id) => {
-                let id = orders::id(id).map_err(Failure::usage)?;
+                let id = temporary::id(id).map_err(Failure::usage)?;
                 proxies.ask::<Option<TemporaryLimit>>(&Method::DELETE, &format!("/limits/{id}"), "").into()
             }
             None if self.list => proxies.get::<Vec<TemporaryLimit>>("/limits").into(),
@@ -164,7 +164,7 @@ impl New {
             seconds,
         } = self;
         let on = Subject { tenant, address, table, statement, partition };
-        let order = TemporaryLimit {
+        let limit = TemporaryLimit {
             id: format!("{:08x}", fastrand::u32(..)),
             on,
             rate,
@@ -174,8 +174,8 @@ impl New {
             deny,
             seconds,
         };
-        orders::rule(&order, QuotaTerms::default()).map_err(Failure::usage)?;
-        let json = serde_json::to_string(&order).map_err(Failure::other)?;
+        temporary::rule(&limit, QuotaTerms::default()).map_err(Failure::usage)?;
+        let json = serde_json::to_string(&limit).map_err(Failure::other)?;
         let outcome = Outcome::from(proxies.ask::<Option<TemporaryLimit>>(&Method::POST, "/limits", &json));
         if outcome.limits.is_empty() {
             return Ok(outcome);

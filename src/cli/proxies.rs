@@ -130,7 +130,8 @@ impl Proxies {
 
     /// Names are looked up each time, since pods come and go.
     pub fn ask<T: DeserializeOwned + Send>(&self, method: &Method, path: &str, json: &str) -> Answers<T> {
-        let (mut targets, mut unanswered) = (BTreeMap::new(), Vec::new());
+        let mut targets = BTreeMap::new();
+        let mut unanswered = Vec::new();
         for (address, agent) in &self.addresses {
             match (address.host.as_str(), address.port).to_socket_addrs() {
                 // Its IPv6 address would be reported as a proxy that is down.
@@ -156,7 +157,8 @@ impl Proxies {
                 .flat_map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
                 .collect()
         });
-        let (mut answered, mut instances) = (Vec::new(), BTreeSet::new());
+        let mut answered = Vec::new();
+        let mut instances = BTreeSet::new();
         for (admin, outcome) in outcomes {
             match outcome {
                 Ok((instance, answer)) => {

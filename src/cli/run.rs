@@ -38,7 +38,8 @@ impl Run {
     pub fn run(self) -> Result<(), Failure> {
         let file = self.settings.config.clone();
         let (config, secrets) = self.settings.load()?;
-        let (logger, runtime) = (prepare(config.log), runtime()?);
+        let logger = prepare(config.log);
+        let runtime = runtime()?;
         #[cfg(feature = "fleet")]
         let outreach = crate::proxy::fleet::Outreach::new(&config)?;
         #[cfg(feature = "fleet")]
@@ -49,12 +50,11 @@ impl Run {
 
         let inside = runtime.enter();
         let signals = [
-            SignalKind::terminate(),
-            SignalKind::interrupt(),
-            SignalKind::user_defined2(),
-            SignalKind::hangup(),
-        ]
-        .map(signal);
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::user_defined2())?,
+            signal(SignalKind::hangup())?,
+        ];
         let admin = bind(config.admin_listen, self.take_over)?;
         let proxy = Proxy::start(&config, secrets, self.take_over)?;
         drop(inside);
@@ -93,12 +93,9 @@ pub(super) fn prepare(log: Log) -> Arc<Logger> {
 async fn serve(
     proxy: &Arc<Proxy>,
     admin: TcpListener,
-    signals: [io::Result<Signal>; 4],
+    [mut terminate, mut interrupt, mut hand_over, mut hang_up]: [Signal; 4],
     prompts: &mpsc::SyncSender<Prompt>,
 ) -> io::Result<()> {
-    let [terminate, interrupt, hand_over, hang_up] = signals;
-    let (mut terminate, mut interrupt, mut hand_over, mut hang_up) =
-        (terminate?, interrupt?, hand_over?, hang_up?);
     let version = env!("CARGO_PKG_VERSION");
     tracing::info!(listen = %proxy.listen, admin = %admin.local_addr()?, version, "listening");
     let stop_admin = CancellationToken::new();

@@ -52,8 +52,10 @@ impl Status {
 
 impl Merged {
     fn of(Answers { answered, unanswered }: Answers<status::Status>) -> Self {
-        let (mut proxies, mut tenants, mut nodes, mut limits) =
-            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let mut proxies = Vec::new();
+        let mut tenants = Vec::new();
+        let mut nodes = Vec::new();
+        let mut limits = Vec::new();
         for (admin, status) in answered {
             proxies.push(Member { admin, about: status.proxy });
             tenants.extend(status.tenants);
@@ -78,7 +80,8 @@ impl About {
 
     /// What an operator should know.
     fn notes(&self) -> Vec<String> {
-        let (config, fleet) = (&self.config, self.fleet.clone().unwrap_or_default());
+        let config = &self.config;
+        let fleet = self.fleet.clone().unwrap_or_default();
         let notes = [
             fleet.store_error.map(|error| format!("the fleet's store is unreachable: {error}")),
             fleet.spool_error.map(|error| format!("the spool is not on disk: {error}")),

@@ -9,12 +9,12 @@ mod file;
 pub mod fleet;
 mod forms;
 mod key;
-pub mod orders;
 mod print;
 pub mod quota_server;
 mod reload;
 mod schema;
 mod secrets;
+pub mod temporary;
 #[cfg(test)]
 mod tests;
 mod units;

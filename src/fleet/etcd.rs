@@ -111,7 +111,8 @@ async fn answer<T>(call: impl Future<Output = Result<Response<T>, Status>>) -> R
 
 impl Client {
     pub async fn connect(Etcd { remote, prefix }: &Etcd) -> Result<Self, String> {
-        let (channel, mut token) = (channel::open(remote, fastrand::usize(..)).await?, None);
+        let channel = channel::open(remote, fastrand::usize(..)).await?;
+        let mut token = None;
         if let Some((name, path)) = remote.user.clone().zip(remote.password_file.as_ref()) {
             let request = wire::AuthenticateRequest { name, password: Secret::read(path)?.0 };
             token = match answer(AuthClient::new(channel.clone()).authenticate(request)).await {

@@ -11,13 +11,13 @@ fn is_same(one: &TemporaryLimit, other: &TemporaryLimit) -> bool {
     *one == TemporaryLimit { seconds: one.seconds, ..other.clone() }
 }
 
-fn lacks(orders: &[TemporaryLimit], order: &TemporaryLimit) -> bool {
-    !orders.iter().any(|other| is_same(other, order))
+fn lacks(limits: &[TemporaryLimit], limit: &TemporaryLimit) -> bool {
+    !limits.iter().any(|other| is_same(other, limit))
 }
 
 /// One that is in its last second ends by itself, and is not brought back.
-fn lasts(order: &TemporaryLimit) -> bool {
-    order.fleet_rate.is_some() && order.seconds > 1
+fn lasts(limit: &TemporaryLimit) -> bool {
+    limit.fleet_rate.is_some() && limit.seconds > 1
 }
 
 impl Member {
@@ -27,25 +27,25 @@ impl Member {
         let _turn = self.syncing.lock().await;
         let mut stored = self.store.limits(&self.settings.name, change).await?;
         let held: Vec<_> =
-            self.limits.list().into_iter().filter(|order| order.fleet_rate.is_some()).collect();
+            self.limits.list().into_iter().filter(|limit| limit.fleet_rate.is_some()).collect();
         let known = Restore {
-            limits: held.iter().filter(|order| lasts(order)).cloned().collect(),
+            limits: held.iter().filter(|limit| lasts(limit)).cloned().collect(),
             removed: self.limits.removed_from_fleet(),
         };
         // Either another proxy has made a change, or the store has lost one. Only the store can tell which.
-        if known.limits.iter().any(|order| lacks(&stored, order))
-            || stored.iter().any(|order| known.removed.contains_key(&order.id))
+        if known.limits.iter().any(|limit| lacks(&stored, limit))
+            || stored.iter().any(|limit| known.removed.contains_key(&limit.id))
         {
             stored = self.store.limits(&self.settings.name, Some(Change::Restore(known))).await?;
         }
-        for order in held.iter().filter(|order| lasts(order) && lacks(&stored, order)) {
-            self.limits.remove(&order.id);
-            tracing::warn!(id = order.id, limit = %order, by = "the fleet", "temporary limit removed");
+        for limit in held.iter().filter(|limit| lasts(limit) && lacks(&stored, limit)) {
+            self.limits.remove(&limit.id);
+            tracing::warn!(id = limit.id, limit = %limit, by = "the fleet", "temporary limit removed");
         }
-        for order in stored.iter().filter(|order| lasts(order) && lacks(&held, order)) {
-            match self.limits.set(order) {
+        for limit in stored.iter().filter(|limit| lasts(limit) && lacks(&held, limit)) {
+            match self.limits.set(limit) {
                 Ok(()) => {
-                    tracing::warn!(id = order.id, limit = %order, seconds = order.seconds, by = "the fleet", "temporary limit set")
+                    tracing::warn!(id = limit.id, limit = %limit, seconds = limit.seconds, by = "the fleet", "temporary limit set")
                 }
                 Err(error) => tracing::error!(%error, "a temporary limit of the fleet cannot be applied"),
             }

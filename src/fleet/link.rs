@@ -34,7 +34,8 @@ impl<T: Clone + Send + Sync + 'static> Link<T> {
     where
         F: Future<Output = Result<T, String>> + Send,
     {
-        let ((sender, current), failed) = (watch::channel(None), Arc::new(Notify::new()));
+        let (sender, current) = watch::channel(None);
+        let failed = Arc::new(Notify::new());
         let prompt = Arc::clone(&failed);
         let task = LIVENESS.spawn("store connection", async move {
             for turn in fastrand::usize(..1 << 16).. {

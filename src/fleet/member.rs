@@ -72,7 +72,8 @@ impl Member {
         traces: Option<Arc<Traces>>,
         started: Instant,
     ) -> Arc<Self> {
-        let (run, mut host) = (fastrand::u64(..), DefaultHasher::new());
+        let run = fastrand::u64(..);
+        let mut host = DefaultHasher::new();
         (gethostname::gethostname(), listen).hash(&mut host);
         let member = Arc::new(Self {
             store: Store::open(settings.store.as_ref(), TIMEOUT),
@@ -120,7 +121,8 @@ impl Member {
     fn take_batches(&self, leaving: bool) -> Vec<Vec<(Outgoing, Entry)>> {
         let reports =
             self.context.admission.lock().take_reports(self.is_down.load(Relaxed), leaving, self.now());
-        let (mut usage, hour) = (self.usage.lock(), hour_now());
+        let mut usage = self.usage.lock();
+        let hour = hour_now();
         let entries = reports.into_iter().map(|sent| {
             let used = sent.tenant.as_ref().and_then(|tenant| usage.add(tenant, sent.used, hour));
             let entry = Entry {
@@ -139,7 +141,8 @@ impl Member {
         let span = self.traces.as_ref().and_then(|traces| traces.begin("report", SpanKind::Client, None));
         let grants =
             self.store.report(&self.settings.name, &entries, span.as_ref().map(|(_, own)| *own)).await;
-        let (mut admission, now) = (self.context.admission.lock(), self.now());
+        let mut admission = self.context.admission.lock();
+        let now = self.now();
         sent.iter()
             .zip(&grants)
             .for_each(|(sent, grant)| admission.note_grant(sent, grant.as_ref().ok().copied(), now));
@@ -177,8 +180,10 @@ impl Member {
 
     async fn write_spool(self: Arc<Self>, is_last: bool) {
         let write = LIVENESS.run_blocking("spool", move || {
-            let (mut spool, hour) = (self.spool.lock(), hour_now());
-            let (counts, dropped) = (self.usage.lock().take_undelivered(is_last), spool.dropped);
+            let mut spool = self.spool.lock();
+            let hour = hour_now();
+            let counts = self.usage.lock().take_undelivered(is_last);
+            let dropped = spool.dropped;
             let outcome = spool.add(counts, hour).and_then(|()| spool.adopt(hour));
             self.spool_trouble.record(
                 outcome.err().map(|error| error.to_string()),

@@ -33,9 +33,9 @@ type Socket = Either<TcpStream, TlsStream<TcpStream>>;
 
 pub struct Bounded {
     listener: TcpListener,
-    places: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     tls: Box<dyn Fn() -> Option<Arc<ServerConfig>> + Send>,
-    /// Each holds a place, and has a task so that a slow one keeps no other waiting.
+    /// Each holds a permit, and has a task so that a slow one keeps no other waiting.
     handshakes: JoinSet<Option<(Connection, SocketAddr)>>,
 }
 
@@ -44,7 +44,7 @@ impl Bounded {
     pub fn new(listener: TcpListener, tls: impl Fn() -> Option<Arc<ServerConfig>> + Send + 'static) -> Self {
         Self {
             listener,
-            places: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
+            permits: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
             tls: Box::new(tls),
             handshakes: JoinSet::new(),
         }
@@ -66,10 +66,10 @@ impl Listener for Bounded {
     async fn accept(&mut self) -> (Connection, SocketAddr) {
         loop {
             let arrival = async {
-                let place = Arc::clone(&self.places).acquire_owned().await.ok();
-                (place, Listener::accept(&mut self.listener).await)
+                let permit = Arc::clone(&self.permits).acquire_owned().await.ok();
+                (permit, Listener::accept(&mut self.listener).await)
             };
-            let (place, (socket, peer)) = tokio::select! {
+            let (permit, (socket, peer)) = tokio::select! {
                 arrived = arrival => arrived,
                 Some(ended) = self.handshakes.join_next() => match ended {
                     Ok(Some(secured)) => return secured,
@@ -77,10 +77,10 @@ impl Listener for Bounded {
                 },
             };
             let Some(config) = (self.tls)() else {
-                return (Connection::new(Either::Left(socket), place), peer);
+                return (Connection::new(Either::Left(socket), permit), peer);
             };
             self.handshakes.spawn(async move {
-                Some((Connection::new(secure(config, socket, peer).await?, place), peer))
+                Some((Connection::new(secure(config, socket, peer).await?, permit), peer))
             });
         }
     }
@@ -102,12 +102,12 @@ impl Connected<IncomingStream<'_, Bounded>> for Peer {
 pub struct Connection {
     socket: Socket,
     deadline: Pin<Box<Sleep>>,
-    _place: Option<OwnedSemaphorePermit>,
+    _permit: Option<OwnedSemaphorePermit>,
 }
 
 impl Connection {
-    fn new(socket: Socket, place: Option<OwnedSemaphorePermit>) -> Self {
-        Self { socket, deadline: Box::pin(sleep(MAX_SILENCE)), _place: place }
+    fn new(socket: Socket, permit: Option<OwnedSemaphorePermit>) -> Self {
+        Self { socket, deadline: Box::pin(sleep(MAX_SILENCE)), _permit: permit }
     }
 
     fn check_deadline(&mut self, cx: &mut Context<'_>) -> io::Result<()> {

@@ -20,7 +20,7 @@ use super::{
     state_dir,
 };
 use crate::{
-    config::{Config, fleet::Fleet, orders},
+    config::{Config, fleet::Fleet, temporary},
     liveness::LIVENESS,
     moment::Moment,
     policy::TemporaryLimit,
@@ -178,7 +178,7 @@ impl TemporaryLimits {
     /// Puts a limit in force, and records the end of those whose place it takes.
     fn enforce(&self, journal: &mut Journal, order: &TemporaryLimit) -> Result<(), String> {
         let terms = self.fleet.as_ref().map(|fleet| fleet.terms).unwrap_or_default();
-        let rule = orders::rule(order, terms)?;
+        let rule = temporary::rule(order, terms)?;
         let mut replaced = self.list();
         self.context
             .admission
@@ -195,8 +195,8 @@ impl TemporaryLimits {
 
     /// Gives the limit, with the time that it had left.
     fn lift(&self, id: &str) -> Option<TemporaryLimit> {
-        let order = self.list().into_iter().find(|order| orders::id(&order.id) == orders::id(id))?;
-        self.context.admission.lock().remove_temporary(orders::id(id).ok()?, self.now()).map(|_| order)
+        let order = self.list().into_iter().find(|order| temporary::id(&order.id) == temporary::id(id))?;
+        self.context.admission.lock().remove_temporary(temporary::id(id).ok()?, self.now()).map(|_| order)
     }
 
     fn record(&self, journal: &mut Journal, order: TemporaryLimit, removed: bool) {

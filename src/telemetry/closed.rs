@@ -49,7 +49,9 @@ impl ClosedCounts {
         let take = |count: &mut Count| Some((count.last.take()?, mem::take(&mut count.unlogged)));
         let examples: Vec<_> = self.0.lock().values_mut().filter_map(take).collect();
         for (Closed { ending, client, tenant, node, detail }, count) in examples {
-            let (reason, tenant, node) = (ending.reason(), tenant.as_deref(), node.as_deref());
+            let reason = ending.reason();
+            let tenant = tenant.as_deref();
+            let node = node.as_deref();
             if matches!(
                 ending,
                 Ending::ClientLeft | Ending::Negotiation | Ending::Stopping | Ending::HandedOver

@@ -17,8 +17,8 @@ pub(super) struct DecisionLog {
 impl DecisionLog {
     pub fn write(&mut self, samples: &[Sample], now: Moment) {
         let Some(rate) = self.rate.map(Rate::per_second) else { return };
-        (self.credit, self.at) =
-            ((self.credit + rate * (now - self.at).as_secs_f64()).min(rate.max(1.0)), now);
+        self.credit = (self.credit + rate * (now - self.at).as_secs_f64()).min(rate.max(1.0));
+        self.at = now;
         let mut samples: Vec<_> = samples.iter().collect();
         fastrand::shuffle(&mut samples);
         samples.sort_by_key(|sample| sample.limit.is_none() && sample.foreseen.is_none());

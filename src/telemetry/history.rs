@@ -55,7 +55,8 @@ impl History {
     pub fn add(&mut self, name: &Arc<str>, times: Option<&Histogram<u32>>, refused: u64, now: Moment) {
         let seconds = self.by_name.entry(Arc::clone(name)).or_default();
         let mut second = seconds.pop_back_if(|last| is_same_second(last.ended, now)).unwrap_or_default();
-        (second.ended, second.refused) = (now, second.refused + refused);
+        second.ended = now;
+        second.refused += refused;
         if let Some(times) = times {
             second.answered += times.len();
             second.times.get_or_insert_default().record_all(times);
@@ -65,7 +66,8 @@ impl History {
 
     /// The row of a tenant or node, but for its gauges.
     pub fn row(&self, name: &str, now: Moment) -> Row {
-        let (mut row, since) = (Row { name: name.into(), ..Row::default() }, self.recent_since(now));
+        let mut row = Row { name: name.into(), ..Row::default() };
+        let since = self.recent_since(now);
         for second in self.by_name.get(name).into_iter().flatten() {
             row.refused_last_minute += second.refused;
             if let Some(times) = &second.times {
@@ -84,7 +86,8 @@ mod tests {
     #[test]
     fn a_rate_is_recent_and_refusals_last_a_minute_however_often_they_are_collected() {
         for every_ms in [1000, 250] {
-            let (mut history, name) = (History::default(), Arc::from("a"));
+            let mut history = History::default();
+            let name = Arc::from("a");
             let mut times = Histogram::new(1).unwrap();
             times.record_n(1000, every_ms as u32).unwrap();
             let mut rows = Vec::new();

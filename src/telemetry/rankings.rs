@@ -106,7 +106,10 @@ impl Ranked {
         self.latency_us.add(&other.latency_us);
         self.p99_ms = self.latency_us.p99_ms();
         if other.requests > self.requests {
-            (self.id, self.label, self.tenant, self.key) = (other.id, other.label, other.tenant, other.key);
+            self.id = other.id;
+            self.label = other.label;
+            self.tenant = other.tenant;
+            self.key = other.key;
         }
         self.requests += other.requests;
         self.refused += other.refused;
@@ -115,7 +118,8 @@ impl Ranked {
     }
 
     fn of(members: &[Member<'_>], seconds: f64) -> Self {
-        let (mut row, mut tenants) = (Self::default(), HashMap::<&str, u64>::new());
+        let mut row = Self::default();
+        let mut tenants = HashMap::<&str, u64>::new();
         for Member { sample, stands_for, share, .. } in members {
             let weight = sample.choice.weight.into();
             let rate = f64::from(sample.choice.weight) * stands_for / seconds;
@@ -223,7 +227,8 @@ fn rank<'a, K: Hash + Eq>(
         let (id, label, key) = describe(*members.first()?);
         Some(Ranked { id, label, key, ..Ranked::of(members, seconds) })
     };
-    let (mut rest, mut first): (Vec<_>, _) = (groups.values().filter_map(row).collect(), Vec::new());
+    let mut rest: Vec<_> = groups.values().filter_map(row).collect();
+    let mut first = Vec::new();
     for measure in [Measure::Time, Measure::Requests, Measure::Bytes] {
         measure.sort(&mut rest);
         first.extend(rest.drain(..PLACES.min(rest.len())));

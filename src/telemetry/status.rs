@@ -95,7 +95,8 @@ impl Row {
             *sum = sum.saturating_add(more);
         }
         self.latency_us.add(&other.latency_us);
-        (self.name, self.p99_ms) = (other.name, self.latency_us.p99_ms());
+        self.name = other.name;
+        self.p99_ms = self.latency_us.p99_ms();
         self.trouble = self.trouble.take().or(other.trouble);
     }
 }

@@ -72,8 +72,8 @@ impl Traces {
         let span = SpanBuilder::from_name(name)
             .with_kind(kind)
             .start_with_context(&self.tracer, &Self::context(parent));
-        let (trace, id) =
-            (span.span_context().trace_id().to_bytes(), span.span_context().span_id().to_bytes());
+        let trace = span.span_context().trace_id().to_bytes();
+        let id = span.span_context().span_id().to_bytes();
         Some((
             span,
             TraceParent { trace: u128::from_be_bytes(trace), span: u64::from_be_bytes(id), sampled: true },

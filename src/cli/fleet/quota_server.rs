@@ -95,21 +95,23 @@ impl QuotaServer {
         if self.check {
             return Ok(());
         }
-        let (logger, runtime) = (prepare(settings.config.log), Runtime::new()?);
+        let logger = prepare(settings.config.log);
+        let runtime = Runtime::new()?;
         let outcome = runtime.block_on(self.serve(settings, Arc::clone(&logger)));
         runtime.shutdown_background();
         Ok(outcome?)
     }
 
     async fn serve(self, settings: Settings, logger: Arc<Logger>) -> io::Result<()> {
-        let (mut terminate, mut interrupt) =
-            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
         // The file is followed anyway, and this signal would otherwise end the process.
         let _hang_up = signal(SignalKind::hangup())?;
         let listener = bind(settings.config.listen, false)?;
         let admin = bind(settings.config.admin_listen, false)?;
         tracing::info!(listen = %listener.local_addr()?, admin = %admin.local_addr()?, version = env!("CARGO_PKG_VERSION"), "listening");
-        let (server, stop) = (Server::new(settings)?, CancellationToken::new());
+        let server = Server::new(settings)?;
+        let stop = CancellationToken::new();
         LIVENESS.spawn_finite("reload", self.follow_file(Arc::clone(&server), logger));
         let mut serving = tokio::spawn(Arc::clone(&server).serve(listener, admin, stop.clone()));
         tokio::select! {

@@ -9,7 +9,7 @@ use crate::{
     telemetry::rankings::{Measure, Ranked, Rankings},
 };
 
-/// How many looks a sparkline covers.
+/// How many snapshots a sparkline covers.
 pub(super) const TREND: usize = 20;
 
 /// In the order of [`Rankings::all_mut`].
@@ -17,36 +17,37 @@ pub(super) const TITLES: [&str; 5] = ["TENANT", "STATEMENT", "PARTITION", "CUSTO
 
 /// The rankings of all proxies at one time.
 #[derive(Debug, Default, Serialize)]
-pub(super) struct Look {
+pub(super) struct Snapshot {
     #[serde(flatten)]
     pub rankings: Rankings,
     pub proxies: usize,
     pub unanswered: Vec<Unanswered>,
 }
 
-impl Look {
+impl Snapshot {
     pub fn of(Answers { answered, unanswered }: Answers<Rankings>) -> Self {
-        let mut look = Self { rankings: Rankings::default(), proxies: answered.len(), unanswered };
+        let mut snapshot = Self { rankings: Rankings::default(), proxies: answered.len(), unanswered };
         for (_, mut theirs) in answered {
-            look.rankings
+            snapshot
+                .rankings
                 .all_mut()
                 .into_iter()
                 .zip(theirs.all_mut())
                 .for_each(|(all, more)| all.append(more));
         }
-        for (rows, title) in look.rankings.all_mut().into_iter().zip(TITLES) {
+        for (rows, title) in snapshot.rankings.all_mut().into_iter().zip(TITLES) {
             // Two tenants' customers may have the same name.
             let key = |row: &Ranked| (row.id.clone(), (title == "CUSTOMER").then(|| row.label.clone()));
             *rows = merge(rows.drain(..), key, Ranked::add);
         }
-        look
+        snapshot
     }
 }
 
 #[derive(Debug)]
 pub(super) struct Board {
-    pub look: Look,
-    /// The requests a second at each recent look, by ranking and id.
+    pub snapshot: Snapshot,
+    /// The requests a second at each recent snapshot, by ranking and id.
     trends: HashMap<(usize, String), VecDeque<f64>>,
     pub measure: Measure,
     pub keys: bool,
@@ -56,17 +57,17 @@ pub(super) struct Board {
 
 impl Board {
     pub fn new(measure: Measure, keys: bool) -> Self {
-        Self { look: Look::default(), trends: HashMap::new(), measure, keys, focus: None }
+        Self { snapshot: Snapshot::default(), trends: HashMap::new(), measure, keys, focus: None }
     }
 
-    pub fn show(&mut self, look: Look) {
-        self.look = look;
+    pub fn show(&mut self, snapshot: Snapshot) {
+        self.snapshot = snapshot;
         self.trends.retain(|_, trend| {
             trend.rotate_left(1);
             trend.back_mut().into_iter().for_each(|latest| *latest = 0.0);
             trend.iter().any(|rate| *rate > 0.0)
         });
-        for (ranking, rows) in self.look.rankings.all_mut().into_iter().enumerate() {
+        for (ranking, rows) in self.snapshot.rankings.all_mut().into_iter().enumerate() {
             for row in rows {
                 let trend =
                     self.trends.entry((ranking, row.id.clone())).or_insert_with(|| [0.0; TREND].into());
@@ -96,7 +97,7 @@ impl Board {
 
     /// Each ranking that has rows and is to be shown, with its number and title.
     pub fn shown(&self) -> Vec<(usize, &'static str, &[Ranked])> {
-        let Rankings { tenants, statements, partitions, customers, addresses } = &self.look.rankings;
+        let Rankings { tenants, statements, partitions, customers, addresses } = &self.snapshot.rankings;
         let all = TITLES.into_iter().zip([tenants, statements, partitions, customers, addresses]).enumerate();
         let all = all.map(|(at, (title, rows))| (at, title, rows.as_slice()));
         all.filter(|(at, _, rows)| self.focus.map_or(!rows.is_empty(), |focus| focus == *at)).collect()
@@ -107,6 +108,6 @@ impl Board {
     }
 
     fn sort(&mut self) {
-        self.look.rankings.all_mut().into_iter().for_each(|rows| self.measure.sort(rows));
+        self.snapshot.rankings.all_mut().into_iter().for_each(|rows| self.measure.sort(rows));
     }
 }

@@ -22,7 +22,7 @@ use ratatui::{
     crossterm::event::{self, KeyCode, KeyModifiers},
 };
 
-use self::board::{Board, Look};
+use self::board::{Board, Snapshot};
 use super::{
     Failure, print_json,
     proxies::{Addresses, Proxies, Unanswered},
@@ -31,7 +31,7 @@ use crate::telemetry::rankings::Measure;
 
 const REFRESH: Duration = Duration::from_secs(1);
 
-/// How long a new look can wait to be drawn.
+/// How long a new snapshot can wait to be drawn.
 const KEY_POLL: Duration = Duration::from_millis(100);
 
 #[derive(Debug, Args)]
@@ -52,36 +52,41 @@ pub(super) struct Top {
     json: bool,
 }
 
-fn look(proxies: &Proxies, keys: bool) -> Look {
-    Look::of(proxies.get(&format!("/top?keys={keys}")))
+fn snapshot(proxies: &Proxies, keys: bool) -> Snapshot {
+    Snapshot::of(proxies.get(&format!("/top?keys={keys}")))
 }
 
 impl Top {
     pub fn run(self) -> Result<(), Failure> {
-        let (proxies, mut board) = (self.proxies.open()?, Board::new(self.sort, self.keys));
+        let proxies = self.proxies.open()?;
+        let mut board = Board::new(self.sort, self.keys);
         if io::stdout().is_terminal() && !(self.once || self.json) {
             let outcome = watch(&mut ratatui::try_init()?, proxies, board);
             ratatui::restore();
             return Ok(outcome?);
         }
-        board.show(look(&proxies, self.keys));
-        if self.json { print_json(&board.look) } else { write!(io::stdout(), "{}", view::as_text(&board)) }?;
-        Unanswered::check(&board.look.unanswered)
+        board.show(snapshot(&proxies, self.keys));
+        if self.json {
+            print_json(&board.snapshot)
+        } else {
+            write!(io::stdout(), "{}", view::as_text(&board))
+        }?;
+        Unanswered::check(&board.snapshot.unanswered)
     }
 }
 
 fn watch(terminal: &mut DefaultTerminal, proxies: Proxies, mut board: Board) -> io::Result<()> {
-    let (sender, looks) = mpsc::sync_channel(1);
+    let (sender, snapshots) = mpsc::sync_channel(1);
     let keys = Arc::new(AtomicBool::new(board.keys));
     let wanted = Arc::clone(&keys);
     // In a thread of its own, so that a proxy that does not answer holds up no key.
     thread::spawn(move || {
-        while sender.send(look(&proxies, wanted.load(Relaxed))).is_ok() {
+        while sender.send(snapshot(&proxies, wanted.load(Relaxed))).is_ok() {
             thread::sleep(REFRESH);
         }
     });
     loop {
-        looks.try_iter().for_each(|look| board.show(look));
+        snapshots.try_iter().for_each(|snapshot| board.show(snapshot));
         terminal.draw(|frame| view::draw(frame, &board))?;
         if !event::poll(KEY_POLL)? {
             continue;

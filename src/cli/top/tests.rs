@@ -1,7 +1,7 @@
 use ratatui::{Terminal, backend::TestBackend};
 
 use super::{
-    board::{Board, Look},
+    board::{Board, Snapshot},
     view,
 };
 use crate::{
@@ -21,7 +21,7 @@ fn row(id: &str, label: &str, requests: f64, node_seconds: f64) -> Ranked {
 }
 
 /// Two proxies that each see `flood` requests a second of one tenant, and a third that is down.
-fn look(flood: f64) -> Look {
+fn snapshot(flood: f64) -> Snapshot {
     let rankings = Rankings {
         tenants: vec![
             Ranked { tenant: "web".into(), ..row("web", "", 900.0, 0.1) },
@@ -34,7 +34,7 @@ fn look(flood: f64) -> Look {
         }],
         ..Rankings::default()
     };
-    Look::of(Answers {
+    Snapshot::of(Answers {
         answered: vec![("a".into(), rankings.clone()), ("b".into(), rankings)],
         unanswered: vec![Unanswered { admin: "10.0.0.3:9180".into(), error: "refused".into() }],
     })
@@ -50,7 +50,7 @@ fn screen(board: &Board, width: u16, height: u16) -> Vec<String> {
 
 fn board() -> Board {
     let mut board = Board::new(Measure::Time, false);
-    [50.0, 200.0, 400.0].into_iter().for_each(|flood| board.show(look(flood)));
+    [50.0, 200.0, 400.0].into_iter().for_each(|flood| board.show(snapshot(flood)));
     board
 }
 

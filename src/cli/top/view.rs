@@ -47,7 +47,7 @@ fn cells(row: &Ranked, all_time: f64, keys: bool) -> [String; 7] {
 }
 
 fn all_time(board: &Board) -> f64 {
-    board.look.rankings.tenants.iter().map(|row| row.node_seconds).sum()
+    board.snapshot.rankings.tenants.iter().map(|row| row.node_seconds).sum()
 }
 
 #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "from 0 to 8")]
@@ -63,7 +63,7 @@ pub(super) fn as_text(board: &Board) -> String {
         table([title, a, b, c, d, e, ""], rows, |column| (1..=5).contains(&column))
     });
     let text = tables.collect::<Vec<_>>().join("\n");
-    if text.is_empty() && board.look.proxies > 0 { "no requests in the last 5 s\n".into() } else { text }
+    if text.is_empty() && board.snapshot.proxies > 0 { "no requests in the last 5 s\n".into() } else { text }
 }
 
 pub(super) fn draw(frame: &mut Frame<'_>, board: &Board) {
@@ -74,9 +74,9 @@ pub(super) fn draw(frame: &mut Frame<'_>, board: &Board) {
         Measure::Requests => "requests",
         Measure::Bytes => "bytes",
     };
-    let about = format!("  proxies: {}  last 5 s, by {measure}", board.look.proxies);
+    let about = format!("  proxies: {}  last 5 s, by {measure}", board.snapshot.proxies);
     let silent: Vec<_> =
-        board.look.unanswered.iter().map(|one| format!("{} ({})", one.admin, one.error)).collect();
+        board.snapshot.unanswered.iter().map(|one| format!("{} ({})", one.admin, one.error)).collect();
     let silent = if silent.is_empty() {
         Span::default()
     } else {
@@ -89,7 +89,7 @@ pub(super) fn draw(frame: &mut Frame<'_>, board: &Board) {
     frame.render_widget("q quit   s sort   k keys   1-5 one ranking   0 all".dim(), bottom);
 
     let shown = board.shown();
-    if shown.is_empty() && board.look.proxies > 0 {
+    if shown.is_empty() && board.snapshot.proxies > 0 {
         frame.render_widget("No requests in the last 5 s.", middle);
     }
     let needs: Vec<_> =

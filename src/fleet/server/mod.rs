@@ -126,8 +126,8 @@ impl Server {
     async fn secure(self: Arc<Self>, socket: TcpStream) -> Option<TlsStream<TcpStream>> {
         let mut config = (*self.settings.read().acceptor.as_ref()?.config).clone();
         config.alpn_protocols = vec![b"h2".into()];
-        let (peer, handshake) =
-            (socket.peer_addr().ok()?, TlsAcceptor::from(Arc::new(config)).accept(socket));
+        let peer = socket.peer_addr().ok()?;
+        let handshake = TlsAcceptor::from(Arc::new(config)).accept(socket);
         let outcome = timeout(HANDSHAKE_TIMEOUT, handshake).await.unwrap_or_else(|late| Err(late.into()));
         self.count("handshake", if outcome.is_ok() { "ok" } else { "failed" }, Duration::ZERO);
         outcome.inspect_err(|error| tracing::debug!(%peer, %error, "the TLS handshake failed")).ok()
@@ -154,7 +154,8 @@ impl Server {
     fn count(&self, method: &'static str, outcome: &'static str, took: Duration) {
         let mut calls = self.calls.lock();
         let (count, time) = calls.entry([method, outcome]).or_default();
-        (*count, *time) = (*count + 1, *time + took);
+        *count += 1;
+        *time += took;
     }
 
     /// Counts and traces one call. `work` gives its outcome's label with its answer.
@@ -166,10 +167,8 @@ impl Server {
         work: impl Future<Output = Result<(&'static str, T), Status>>,
     ) -> Result<tonic::Response<T>, Status> {
         let parent = metadata.get(TraceParent::KEY).and_then(|value| TraceParent::parse(value.as_bytes()));
-        let (began, _span) = (
-            Instant::now(),
-            self.traces.as_ref().and_then(|traces| traces.begin(method, SpanKind::Server, parent)),
-        );
+        let began = Instant::now();
+        let _span = self.traces.as_ref().and_then(|traces| traces.begin(method, SpanKind::Server, parent));
         let outcome = match fleet::name(fleet) {
             Ok(_) => work.await,
             Err(_) => Err(Status::invalid_argument("no fleet can have this name")),

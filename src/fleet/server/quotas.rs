@@ -4,7 +4,7 @@ use tonic::{Request, Response, Status};
 
 use super::Server;
 use crate::{
-    config::orders,
+    config::temporary,
     fleet::{
         store::{Change, Hour, MAX_ENTRIES, Restore, entry_from_wire},
         wire::quota::{self as wire, limits_request, quotas_server::Quotas},
@@ -15,14 +15,17 @@ use crate::{
 
 fn change_from_wire(change: limits_request::Change) -> Result<Change, String> {
     match change {
-        limits_request::Change::RemoveId(id) => orders::id(&id).map(|_| Change::Remove(id)),
+        limits_request::Change::RemoveId(id) => temporary::id(&id).map(|_| Change::Remove(id)),
         limits_request::Change::Put(text) => {
-            let order: TemporaryLimit = serde_json::from_str(&text).map_err(|error| error.to_string())?;
-            orders::rule(&order, QuotaTerms::default()).map(|_| Change::Put(order.into()))
+            let limit: TemporaryLimit = serde_json::from_str(&text).map_err(|error| error.to_string())?;
+            temporary::rule(&limit, QuotaTerms::default()).map(|_| Change::Put(limit.into()))
         }
         limits_request::Change::Restore(text) => {
             let known: Restore = serde_json::from_str(&text).map_err(|error| error.to_string())?;
-            known.limits.iter().try_for_each(|order| orders::rule(order, QuotaTerms::default()).map(drop))?;
+            known
+                .limits
+                .iter()
+                .try_for_each(|limit| temporary::rule(limit, QuotaTerms::default()).map(drop))?;
             Ok(Change::Restore(known))
         }
     }
@@ -66,7 +69,7 @@ impl Quotas for Server {
             Ok((
                 "ok",
                 wire::LimitsResponse {
-                    limits: limits.iter().map(|order| serde_json::json!(order).to_string()).collect(),
+                    limits: limits.iter().map(|limit| serde_json::json!(limit).to_string()).collect(),
                 },
             ))
         })

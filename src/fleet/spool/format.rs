@@ -44,7 +44,8 @@ pub(super) fn line(key: &Key, count: &Count) -> String {
 
 /// The counts, and how many lines were damaged. `None` if it is no spool of this version.
 pub fn parse(bytes: &[u8]) -> Option<(Counts, u64)> {
-    let (mut counts, mut damaged) = (Counts::new(), 0);
+    let mut counts = Counts::new();
+    let mut damaged = 0;
     let read = |line: &[u8]| {
         let (sum, text) = str::from_utf8(line).ok()?.split_once(' ')?;
         (u32::from_str_radix(sum, 16).ok()? == crc32fast::hash(text.as_bytes()))

@@ -94,7 +94,8 @@ impl Spool {
         if lines.is_empty() {
             return Ok(());
         }
-        (self.size, self.is_stale) = (self.size + lines.len() as u64, true);
+        self.size += lines.len() as u64;
+        self.is_stale = true;
         let mut file = File::options().append(true).open(&self.path)?;
         file.write_all(lines.as_bytes())?;
         file.sync_data().map(|()| self.is_stale = false)
@@ -146,7 +147,8 @@ impl Spool {
             size -= line(oldest.key(), oldest.get()).len();
             self.dropped = self.dropped.saturating_add(oldest.remove().undelivered());
         }
-        (self.size, self.is_stale) = (if self.counts.is_empty() { 0 } else { size as u64 }, true);
+        self.size = if self.counts.is_empty() { 0 } else { size as u64 };
+        self.is_stale = true;
         if self.counts.is_empty() {
             if self.lock.take().is_some() {
                 [SPOOL, LOCK]

@@ -132,7 +132,7 @@ impl Grpc {
 
     pub async fn limits(&self, fleet: &str, change: Option<Change>) -> Result<Vec<TemporaryLimit>, String> {
         let change = change.map(|change| match change {
-            Change::Put(order) => limits_request::Change::Put(serde_json::json!(order).to_string()),
+            Change::Put(limit) => limits_request::Change::Put(serde_json::json!(limit).to_string()),
             Change::Remove(id) => limits_request::Change::RemoveId(id),
             Change::Restore(known) => limits_request::Change::Restore(serde_json::json!(known).to_string()),
         });

@@ -7,7 +7,7 @@ use crate::policy::TemporaryLimit;
 
 #[derive(Debug)]
 struct Stored {
-    order: TemporaryLimit,
+    limit: TemporaryLimit,
     ends: f64,
     /// When an operator set it. Zero if it was restored.
     set_at: f64,
@@ -26,7 +26,7 @@ impl Limits {
     }
 
     pub fn expire(&mut self, now: f64) {
-        self.stored.retain(|limit| limit.ends > now);
+        self.stored.retain(|one| one.ends > now);
         while self.known.pop_front_if(|(_, at)| now - *at > KNOWN_FOR.into()).is_some() {}
     }
 
@@ -35,45 +35,42 @@ impl Limits {
     pub fn change(&mut self, change: Option<Change>, now: f64) -> Result<Vec<TemporaryLimit>, String> {
         self.expire(now);
         match change {
-            Some(Change::Put(order)) => {
-                self.stored.retain(|other| other.order.on != order.on);
+            Some(Change::Put(limit)) => {
+                self.stored.retain(|other| other.limit.on != limit.on);
                 if self.stored.len() >= MAX_LIMITS {
                     return Err(format!("the fleet has {MAX_LIMITS} temporary limits already; remove one"));
                 }
-                self.add(*order, now, now);
+                self.add(*limit, now, now);
             }
             Some(Change::Remove(id)) => {
-                self.stored.retain(|limit| limit.order.id != id);
+                self.stored.retain(|one| one.limit.id != id);
                 self.remember(id, now);
             }
             Some(Change::Restore(known)) => self.restore(known, now),
             None => {}
         }
-        let remaining = |limit: &Stored| TemporaryLimit {
-            seconds: (limit.ends - now).ceil() as u64,
-            ..limit.order.clone()
-        };
+        let remaining =
+            |one: &Stored| TemporaryLimit { seconds: (one.ends - now).ceil() as u64, ..one.limit.clone() };
         Ok(self.stored.iter().map(remaining).collect())
     }
 
     fn restore(&mut self, Restore { limits, removed }: Restore, now: f64) {
-        let is_removed =
-            |limit: &Stored| removed.get(&limit.order.id).is_some_and(|ago| limit.set_at < now - ago);
-        for limit in self.stored.extract_if(.., |limit| is_removed(limit)).collect::<Vec<_>>() {
-            self.remember(limit.order.id, now);
+        let is_removed = |one: &Stored| removed.get(&one.limit.id).is_some_and(|ago| one.set_at < now - ago);
+        for one in self.stored.extract_if(.., |one| is_removed(one)).collect::<Vec<_>>() {
+            self.remember(one.limit.id, now);
         }
-        for order in limits {
+        for limit in limits {
             let has_room =
-                self.stored.len() < MAX_LIMITS && self.stored.iter().all(|other| other.order.on != order.on);
-            if has_room && self.known.iter().all(|(id, _)| *id != order.id) {
-                self.add(order, 0.0, now);
+                self.stored.len() < MAX_LIMITS && self.stored.iter().all(|other| other.limit.on != limit.on);
+            if has_room && self.known.iter().all(|(id, _)| *id != limit.id) {
+                self.add(limit, 0.0, now);
             }
         }
     }
 
-    fn add(&mut self, order: TemporaryLimit, set_at: f64, now: f64) {
-        self.remember(order.id.clone(), now);
-        self.stored.push(Stored { ends: now + order.seconds as f64, order, set_at });
+    fn add(&mut self, limit: TemporaryLimit, set_at: f64, now: f64) {
+        self.remember(limit.id.clone(), now);
+        self.stored.push(Stored { ends: now + limit.seconds as f64, limit, set_at });
     }
 
     fn remember(&mut self, id: String, now: f64) {

@@ -246,14 +246,14 @@ impl Redis {
         fleet: &str,
         change: Option<Change>,
     ) -> Result<Vec<TemporaryLimit>, String> {
-        let describe = |order: &TemporaryLimit| {
+        let describe = |limit: &TemporaryLimit| {
             json!({
-                "subject": json!(order.on).to_string(), "id": order.id, "seconds": order.seconds,
-                "text": json!(order).to_string(),
+                "subject": json!(limit.on).to_string(), "id": limit.id, "seconds": limit.seconds,
+                "text": json!(limit).to_string(),
             })
         };
         let mut call = match change {
-            Some(Change::Put(order)) => json!({ "put": describe(&order) }),
+            Some(Change::Put(limit)) => json!({ "put": describe(&limit) }),
             Some(Change::Remove(id)) => json!({ "remove": id }),
             Some(Change::Restore(Restore { limits, removed })) => {
                 json!({ "restore": limits.iter().map(describe).collect::<Vec<_>>(), "removed": removed })

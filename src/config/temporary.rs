@@ -44,9 +44,9 @@ pub fn statement(text: &str) -> Result<String, String> {
     Digest::parse(text).map(|digest| digest.to_string())
 }
 
-/// The rule that an order stands for.
-pub fn rule(order: &TemporaryLimit, terms: QuotaTerms) -> Result<Rule, String> {
-    let Subject { tenant, address, table, statement, partition } = &order.on;
+/// The rule that a temporary limit stands for.
+pub fn rule(limit: &TemporaryLimit, terms: QuotaTerms) -> Result<Rule, String> {
+    let Subject { tenant, address, table, statement, partition } = &limit.on;
     let hex =
         |text: &str| text.parse().map_err(|()| "write the 16 hexadecimal digits that `top` shows".to_owned());
     let matcher = RuleMatcher {
@@ -57,32 +57,32 @@ pub fn rule(order: &TemporaryLimit, terms: QuotaTerms) -> Result<Rule, String> {
         partition: read("partition", partition.as_deref(), hex)?,
         ..RuleMatcher::default()
     };
-    let rate = read("rate", order.rate.as_deref(), units::rate)?;
-    let in_flight = order.max_in_flight.map(|count| count.to_string());
+    let rate = read("rate", limit.rate.as_deref(), units::rate)?;
+    let in_flight = limit.max_in_flight.map(|count| count.to_string());
     let limits = Limits {
         rate: rate
             .map(|rate| RateLimit { rate, strategy: Strategy::TokenBucket { burst: rate.default_burst() } }),
-        fleet_rate: read("fleet-rate", order.fleet_rate.as_deref(), units::rate)?
+        fleet_rate: read("fleet-rate", limit.fleet_rate.as_deref(), units::rate)?
             .map(|rate| Quota { rate, terms }),
         max_in_flight: read("max-in-flight", in_flight.as_deref(), units::count)?.map(NonZeroU64::get),
         ..Limits::NONE
     };
-    read("for", Some(&format!("{}s", order.seconds)), units::duration)?;
+    read("for", Some(&format!("{}s", limit.seconds)), units::duration)?;
     if matcher == RuleMatcher::default() {
         return Err("say what to limit, with --tenant, --address, --table, --statement or --partition".into());
     }
-    if order.deny == limits.meter_anything() {
+    if limit.deny == limits.meter_anything() {
         return Err("give either a limit, such as --rate 100/s, or --deny".into());
     }
     Ok(Rule {
-        id: id(&order.id)?,
+        id: id(&limit.id)?,
         mode: Some(Enforcement::Enforce),
         // Its requests must leave room in their tenant's queue for other keys.
         per: if matcher.partition.is_some() { Per::Partition } else { Per::Rule },
         matcher,
         limits,
-        on_limit: read("on-limit", order.on_limit.as_deref(), OnLimit::parse)?,
+        on_limit: read("on-limit", limit.on_limit.as_deref(), OnLimit::parse)?,
         priority: None,
-        deny: order.deny,
+        deny: limit.deny,
     })
 }
