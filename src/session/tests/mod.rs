@@ -5,17 +5,27 @@ mod allocations;
 mod pair;
 mod peer;
 mod settings;
+mod wakeup;
 
-use std::{env, ops::Range, panic, sync::Arc, task::Waker, thread, time::Duration};
+use std::{
+    env,
+    hash::{DefaultHasher, Hasher},
+    ops::Range,
+    panic,
+    sync::Arc,
+    thread,
+    time::Duration,
+};
 
 use fastrand::Rng;
 
 use self::{
     pair::Pair,
     settings::{Promises, RATE, TENANT_IN_FLIGHT},
+    wakeup::Wakeup,
 };
 use super::Context;
-use crate::{config::Config, moment::Moment};
+use crate::{config::Config, moment::Moment, topology::settings::Mode};
 
 /// Its sampler takes few requests, as it does under load.
 fn context(config: Config, rng: &mut Rng) -> Arc<Context> {
@@ -25,12 +35,24 @@ fn context(config: Config, rng: &mut Rng) -> Arc<Context> {
     context.into()
 }
 
-/// Gives how many requests were executed and how many refused, and when the last session ended.
-fn run(seed: u64) -> (usize, usize, Moment) {
+#[derive(Debug, PartialEq, Eq)]
+struct Run {
+    seed: u64,
+    executed: usize,
+    refused: usize,
+    /// It differs if any request was decided otherwise, or at another time.
+    trace: u64,
+}
+
+fn run(seed: u64) -> Run {
     fastrand::seed(seed);
     let mut rng = Rng::with_seed(!seed);
     let promises = Promises::new(&mut rng);
-    let context = context(promises.config(&mut rng), &mut rng);
+    let mut config = promises.config(&mut rng);
+    config.topology.mode = rng.choice([Mode::Gateway, Mode::Colocated, Mode::Sidecar]).unwrap();
+    let context = context(config, &mut rng);
+    let mut timer = Wakeup::new();
+    let mut trace = DefaultHasher::new();
     let (mut now, mut pairs, mut to_connect) = (Moment::START, Vec::new(), 8);
     // The burst, and what a timer that is late may make up for.
     let capacity = RATE * 0.11 + 1.0;
@@ -46,9 +68,18 @@ fn run(seed: u64) -> (usize, usize, Moment) {
         if rng.u16(..200) == 0 {
             context.reload(promises.config(&mut rng).policy, now);
         }
-        context.admission.lock().ring_alarms(now, Waker::noop());
+        if rng.u16(..200) == 0 {
+            context.change_policy(|admission| admission.review_canary(now));
+            context.admission.lock().tick_breakers(now);
+            context.admission.lock().forget_idle(now);
+        }
+        if timer.take(now) {
+            timer.timer = context.admission.lock().ring_alarms(now, &timer.waker());
+        }
         for pair in pairs.extract_if(.., |pair| !pair.play(&mut rng, now)) {
-            (executed, refused) = (executed + pair.executed.len(), refused + pair.refused.len());
+            executed += pair.executed.len();
+            refused += pair.refused.len();
+            trace.write_u64(pair.trace.finish());
         }
 
         assert!(
@@ -72,10 +103,11 @@ fn run(seed: u64) -> (usize, usize, Moment) {
         let (counters, queues) = (&tenant.counters, [tenant.queued, tenant.queued_bytes]);
         assert_eq!([[counters.in_flight, counters.bytes_in_flight], queues], [[0; 2]; 2]);
         assert_eq!(tenant.connections, 0);
+        trace.write(format!("{:?}", (counters.admitted, &counters.decisions, &counters.observed)).as_bytes());
     }
     assert!(admission.node_reports().iter().all(|node| node.in_flight + node.queued == 0));
     assert_eq!(context.memory.used(), 0);
-    (executed, refused, now)
+    Run { seed, executed, refused, trace: trace.finish() }
 }
 
 fn seeds() -> Range<u64> {
@@ -93,11 +125,14 @@ fn every_request_gets_exactly_one_answer_no_limit_is_exceeded_and_every_gauge_re
         };
         seeds().skip(first).step_by(threads).map(attempt).collect::<Vec<_>>()
     };
-    let runs: Vec<_> = thread::scope(|scope| {
+    let mut runs: Vec<_> = thread::scope(|scope| {
         let handles: Vec<_> = (0..threads).map(|first| scope.spawn(move || share(first))).collect();
         handles.into_iter().flat_map(|handle| handle.join().unwrap()).collect()
     });
-    let (executed, refused) = runs.iter().fold((0, 0), |sums, run| (sums.0 + run.0, sums.1 + run.1));
+    runs.sort_by_key(|run| run.seed);
+    runs.iter().take(1000).for_each(|run| println!("{run:?}"));
+    let executed: usize = runs.iter().map(|run| run.executed).sum();
+    let refused: usize = runs.iter().map(|run| run.refused).sum();
     println!("{} seeds: {executed} requests executed, {refused} refused", runs.len());
     assert!(runs.len() < 100 || executed.min(refused) > 50 * runs.len());
 }

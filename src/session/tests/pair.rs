@@ -2,16 +2,16 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    hash::{DefaultHasher, Hash},
     net::Ipv4Addr,
     sync::Arc,
-    task::Waker,
     time::Duration,
 };
 
 use bytes::BufMut;
 use fastrand::Rng;
 
-use super::peer::Peer;
+use super::{peer::Peer, wakeup::Wakeup};
 use crate::{
     moment::Moment,
     protocol::{
@@ -44,6 +44,9 @@ pub struct Pair {
     at_node: Vec<Envelope>,
     pub executed: BTreeSet<u64>,
     pub refused: BTreeSet<u64>,
+    /// Of all that its client and its node have read, and when.
+    pub trace: DefaultHasher,
+    wakeup: Wakeup,
 }
 
 fn number_of(envelope: &Envelope) -> u64 {
@@ -90,16 +93,11 @@ impl Pair {
         };
         let options: &[u8] =
             if framing == Framing::Lz4Segments { b"\0\x01\0\x0bCOMPRESSION\0\x03lz4" } else { &[0; 2] };
+        let wakeup = Wakeup::new();
         let mut client = Peer::default();
         client.send(version, 0, Opcode::Startup, options);
         Self {
-            session: Session::new(
-                Arc::clone(context),
-                ends,
-                context.memory.account(),
-                Waker::noop().clone(),
-                now,
-            ),
+            session: Session::new(Arc::clone(context), ends, context.memory.account(), wakeup.waker(), now),
             version,
             framing,
             client,
@@ -113,6 +111,8 @@ impl Pair {
             at_node: Vec::new(),
             executed: BTreeSet::new(),
             refused: BTreeSet::new(),
+            trace: DefaultHasher::new(),
+            wakeup,
         }
     }
 
@@ -162,10 +162,19 @@ impl Pair {
         self.send(stream, Opcode::Query, long_string(&text), number);
     }
 
-    fn read_at_node(&mut self, rng: &mut Rng) {
+    /// A socket that has given or taken bytes wakes the session.
+    fn on_moved(&self, count: usize) {
+        if count > 0 {
+            self.wakeup.wake();
+        }
+    }
+
+    fn read_at_node(&mut self, rng: &mut Rng, now: Moment) {
         let count = self.node.read_some(&mut self.session.wires.to_node, rng);
         self.session.note_written_to_node(count);
+        self.on_moved(count);
         while let Some(request) = self.node.next() {
+            (now.0, request.header.stream, request.bytes.len()).hash(&mut self.trace);
             if request.header.is(Opcode::Startup) {
                 self.node.send(self.version | RESPONSE, 0, Opcode::Ready, &[]);
                 self.node.set_framing(self.framing);
@@ -179,8 +188,8 @@ impl Pair {
         }
     }
 
-    fn play_node(&mut self, rng: &mut Rng) {
-        self.read_at_node(rng);
+    fn play_node(&mut self, rng: &mut Rng, now: Moment) {
+        self.read_at_node(rng, now);
         let answers =
             self.at_node.extract_if(.., |_| self.frozen.is_none() && rng.u8(..4) == 0).collect::<Vec<_>>();
         for request in answers {
@@ -199,13 +208,16 @@ impl Pair {
         if self.ready && rng.u8(..100) == 0 {
             self.node.send(self.version | RESPONSE, rng.i16(40..), Opcode::Result, &[0, 0, 0, 1]);
         }
-        self.session.read_node(|buffer| self.node.write_some(buffer, rng));
+        let count = self.session.read_node(|buffer| self.node.write_some(buffer, rng));
+        self.on_moved(count.unwrap_or(0));
     }
 
-    fn play_client(&mut self, rng: &mut Rng) {
+    fn play_client(&mut self, rng: &mut Rng, now: Moment) {
         let count = self.client.read_some(&mut self.session.wires.to_client, rng);
         self.session.note_written_to_client(count);
+        self.on_moved(count);
         while let Some(answer) = self.client.next() {
+            (now.0, answer.bytes.iter().take(200).collect::<Vec<_>>()).hash(&mut self.trace);
             if answer.header.is(Opcode::Ready) {
                 self.ready = true;
                 self.client.set_framing(self.framing);
@@ -221,7 +233,8 @@ impl Pair {
             }
         }
         (0..rng.u8(..8)).for_each(|_| self.send_request(rng));
-        self.session.read_client(|buffer| self.client.write_some(buffer, rng));
+        let count = self.session.read_client(|buffer| self.client.write_some(buffer, rng));
+        self.on_moved(count.unwrap_or(0));
     }
 
     pub fn is_done(&self) -> bool {
@@ -231,13 +244,18 @@ impl Pair {
     /// One turn for each party, with no new fault.
     pub fn exchange(&mut self, rng: &mut Rng, now: Moment) {
         if self.session.is_node_open() {
-            self.play_node(rng);
+            self.play_node(rng, now);
         }
         if self.session.client_side() != ClientSide::Closed {
-            self.play_client(rng);
+            self.play_client(rng, now);
         }
-        self.session.step(now);
-        self.session.settle();
+        if self.wakeup.take(now) {
+            self.session.step(now);
+            self.wakeup.timer = self.session.settle();
+            if self.session.has_work() {
+                self.wakeup.wake();
+            }
+        }
         if self.session.wants_client_bytes() && self.client.output.backlog() == 0 {
             self.session.note_client_drained();
         }
@@ -245,12 +263,16 @@ impl Pair {
 
     /// False once the session has ended.
     pub fn play(&mut self, rng: &mut Rng, now: Moment) -> bool {
+        let before = self.session.ending;
         match rng.u16(..1500) {
             0 => self.session.note_client_closed(),
             1 => self.session.note_node_closed(),
             2 => _ = self.frozen.get_or_insert(now),
             _ if self.is_done() => self.session.note_client_closed(),
             _ => {}
+        }
+        if self.session.ending != before {
+            self.wakeup.wake();
         }
         let before = self.session.ending;
         self.exchange(rng, now);

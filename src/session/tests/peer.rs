@@ -23,11 +23,12 @@ impl Peer {
         self.output.push(&Envelope::new(Header::new(version, stream, opcode), body).bytes);
     }
 
-    pub fn write_some(&mut self, buffer: &mut BytesMut, rng: &mut Rng) {
+    pub fn write_some(&mut self, buffer: &mut BytesMut, rng: &mut Rng) -> usize {
         let chunk = self.output.chunk();
         let count = some_of(chunk.len().min(buffer.capacity() - buffer.len()), rng);
         buffer.extend_from_slice(&chunk[..count]);
         self.output.advance(count);
+        count
     }
 
     pub fn read_some(&mut self, from: &mut Encoder, rng: &mut Rng) -> usize {
