@@ -71,7 +71,8 @@ impl Traffic {
             turn.note_pause(limit, time);
         }
         let mut waits_for = None;
-        if !self.pending.is_empty() {
+        let had_requests = !self.pending.is_empty();
+        if had_requests {
             turn.take_mail(&mut self.mail);
             self.open_mail();
             if self.full_queue.is_some() && self.deadline().is_some_and(|deadline| deadline <= now) {
@@ -79,19 +80,18 @@ impl Traffic {
                 self.full_queue = None;
             }
             waits_for = self.submit(&mut turn, now);
-            self.was_held = self.submitted.iter().any(|each| !matches!(each, Submitted::Send(..)));
-            self.spent_until = match self.submitted.last() {
-                Some(Submitted::Refuse(_, Refusal { exceeded, .. }))
-                    if exceeded.limit == Limit::Rate(Scope::Tenant) =>
-                {
-                    now + exceeded.retry_after.unwrap_or_default()
-                }
-                _ => Moment::START,
-            };
         }
         turn.end(&mut self.mail);
         drop(admission);
-        if self.open_mail() { Some(Intake::Busy) } else { waits_for }
+        let resumed = self.open_mail();
+        if had_requests {
+            self.was_held = self.submitted.iter().any(|each| match each {
+                Submitted::Send(..) => false,
+                Submitted::Keep(_) => true,
+                Submitted::Refuse(_, refusal) => refusal.exceeded.limit != Limit::Rate(Scope::Tenant),
+            });
+        }
+        if resumed { Some(Intake::Busy) } else { waits_for }
     }
 
     /// True if there is room in a queue that was full.

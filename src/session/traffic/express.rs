@@ -9,6 +9,7 @@ use super::Traffic;
 use crate::{
     admission::{Answer, Signal},
     moment::Moment,
+    policy::Refusal,
     protocol::{
         Broken, Opcode,
         envelope::{flag, with_stream},
@@ -26,8 +27,7 @@ impl Traffic {
         most: usize,
         now: Moment,
     ) -> Result<usize, Violation> {
-        let is_spent = now < self.spent_until;
-        if (self.was_held && !is_spent)
+        if self.was_held
             || self.queued > 0
             || self.arrivals.is_behind()
             || !self.barrier.is_clear()
@@ -40,17 +40,12 @@ impl Traffic {
         if self.asks.is_empty() {
             return Ok(0);
         }
-        if is_spent {
-            return self.refuse_asks(context, wires, now);
-        }
         let mut admission = context.admission.lock();
         let mut turn = admission.turn(&self.membership, now);
-        if !self.released.is_empty() {
-            turn.release_all(&mut self.released);
-            turn.take_mail(&mut self.mail);
-        }
+        turn.release_all(&mut self.released);
+        turn.take_mail(&mut self.mail);
         let (mut count, mut len) = (0, 0);
-        turn.pass_all(&mut self.asks, |ask, permit| {
+        let passed = turn.pass_all(&mut self.asks, |ask, permit| {
             let unsent = if self.released.is_empty() {
                 self.streams.open_sent(ask.stream, permit, now).err()
             } else {
@@ -61,8 +56,12 @@ impl Traffic {
                 Some(permit) => self.released.push((permit, Answer::UNSENT)),
             }
         });
-        turn.end_unchanged();
+        let refusal = if passed { None } else { turn.refuse_all(&self.asks) };
+        turn.end(&mut self.mail);
         drop(admission);
+        if let Some(refusal) = refusal {
+            return self.refuse_asks(refusal, wires);
+        }
         if count > 0 {
             wires.to_node.push(&wires.from_client.take_small(usize::try_from(len).unwrap_or(usize::MAX)));
         }
@@ -70,17 +69,8 @@ impl Traffic {
     }
 
     /// So that a storm of retries costs less than the same requests would to forward.
-    fn refuse_asks(&mut self, context: &Context, wires: &mut Wires, now: Moment) -> Result<usize, Violation> {
+    fn refuse_asks(&mut self, refusal: Refusal, wires: &mut Wires) -> Result<usize, Violation> {
         self.asks.iter().try_for_each(|ask| self.streams.check_free(ask.stream))?;
-        let mut admission = context.admission.lock();
-        let mut turn = admission.turn(&self.membership, now);
-        let refusal = turn.refuse_all(&self.asks);
-        turn.end_unchanged();
-        drop(admission);
-        let Some(refusal) = refusal else {
-            self.spent_until = Moment::START;
-            return Ok(0);
-        };
         let text = refusal.explain(&self.membership.terms.tenant);
         let (mut error, mut len) = (response::error(wires.version, 0, ErrorType::Overloaded, text), 0);
         for ask in &self.asks {

@@ -49,10 +49,8 @@ pub(super) struct Traffic {
     passing: Option<Passing>,
     /// Whether the client has gone.
     abandoned: bool,
-    /// Whether the last requests that were submitted met a limit.
+    /// Whether the last requests that were submitted met a limit that cannot refuse a whole read at once.
     was_held: bool,
-    /// When the tenant's rate will let a request pass, if it refused the last.
-    spent_until: Moment,
     /// What admission is told at the next turn.
     released: Vec<(Permit, Answer)>,
     refused: Vec<Limit>,
@@ -84,7 +82,6 @@ impl Traffic {
             passing: None,
             abandoned: false,
             was_held: false,
-            spent_until: Moment::START,
             released: Vec::new(),
             refused: Vec::new(),
             mail: Vec::new(),
