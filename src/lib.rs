@@ -37,6 +37,7 @@ pub mod policy;
 #[doc(hidden)]
 pub mod protocol;
 mod proxy;
+mod queue;
 mod recent;
 #[doc(hidden)]
 pub mod resources;
@@ -50,3 +51,5 @@ mod telemetry;
 pub mod tls;
 #[doc(hidden)]
 pub mod topology;
+#[cfg(test)]
+mod wakeup;

@@ -12,9 +12,10 @@ use std::{
 };
 
 use cql_throttle::{
-    admission::{Admission, Answer, ConnectionHandle, Mail, Permit, Signal, Verdict, fleet},
+    admission::{Answer, ConnectionHandle, Event, Exchange, Permit, SharedAdmission, Signal},
     config::Config,
     control::Profile,
+    limit::REPORT_PERIOD,
     moment::Moment,
     policy::{self, Identity},
     statement::Digest,
@@ -25,7 +26,7 @@ use super::{
     store::Store,
 };
 
-const REPORT_EVERY: u64 = fleet::PERIOD.as_nanos() as u64;
+const REPORT_EVERY: u64 = REPORT_PERIOD.as_nanos() as u64;
 
 #[derive(Default)]
 struct Flag(AtomicBool);
@@ -42,19 +43,19 @@ impl Flag {
     }
 }
 
-/// A tenant's one connection. Its requests are decided in the order in which they came.
+/// A tenant's one connection. Those of its requests that wait are decided in the order in which they came.
 struct Client {
-    membership: ConnectionHandle,
-    has_mail: Arc<Flag>,
-    waiting: VecDeque<Request>,
+    handle: ConnectionHandle,
+    is_woken: Arc<Flag>,
+    undecided: VecDeque<(i16, Request)>,
 }
 
 pub struct Ours {
-    admission: Admission,
+    admission: SharedAdmission,
     clients: Vec<Client>,
-    alarm: Arc<Flag>,
-    alarm_waker: Waker,
-    mail: Vec<Mail>,
+    timer: Arc<Flag>,
+    timer_waker: Waker,
+    exchange: Exchange,
     /// With this proxy's name there, and when it next reports.
     store: Option<(Store, u64, u64)>,
 }
@@ -81,35 +82,40 @@ impl Ours {
         for (tenant, weight) in weights.iter().enumerate() {
             text += &format!("[[tenants]]\nname = 't{tenant}'\nweight = {weight}\n");
         }
-        let mut admission =
-            Admission::new(Config::parse(&text, "sim").unwrap().policy, Profile::SIDECAR, seed);
-        admission.set_wall_clock(clock, Moment::START);
+        let admission =
+            SharedAdmission::new(Config::parse(&text, "sim").unwrap().policy, Profile::SIDECAR, seed);
+        admission.lock().set_wall_clock(clock, Moment::START);
         let clients = (0..weights.len()).map(|tenant| {
-            let has_mail = Arc::<Flag>::default();
-            let membership = admission
-                .join(identity(tenant), "node", Default::default(), Arc::clone(&has_mail).into())
+            let is_woken = Arc::<Flag>::default();
+            let handle = admission
+                .join(identity(tenant), "node", Default::default(), Arc::clone(&is_woken).into())
                 .unwrap();
-            Client { membership, has_mail, waiting: VecDeque::new() }
+            Client { handle, is_woken, undecided: VecDeque::new() }
         });
-        let alarm = Arc::new(Flag(true.into()));
+        let timer = Arc::new(Flag(true.into()));
         Self {
             clients: clients.collect(),
             admission,
-            alarm_waker: Arc::clone(&alarm).into(),
-            alarm,
-            mail: Vec::new(),
+            timer_waker: Arc::clone(&timer).into(),
+            timer,
+            exchange: Exchange::default(),
             store: store.map(|store| (store, seed, seed % REPORT_EVERY)),
         }
     }
 
-    fn open_mail(&mut self, tenant: usize, out: &mut Vec<Decision<Permit>>) {
-        for mail in self.mail.drain(..) {
-            let request = self.clients[tenant].waiting.pop_front().unwrap();
-            out.push(match mail {
-                Mail::Forward(_, permit, _) => Decision::Send(request, permit),
-                Mail::Refuse(..) => Decision::Refuse(request),
-                Mail::Resume => unreachable!("no queue has a bound"),
-            });
+    fn exchange(&mut self, tenant: usize, now: u64, out: &mut Vec<Decision<Permit>>) {
+        let Client { handle, undecided, .. } = &mut self.clients[tenant];
+        self.admission.lock().exchange(handle, Moment(now), &mut self.exchange);
+        for (stream, event) in self.exchange.events.drain(..) {
+            let mut request = || {
+                let newest = undecided.pop_back_if(|(its, _)| *its == stream);
+                newest.or_else(|| undecided.pop_front()).unwrap().1
+            };
+            match event {
+                Event::Forward { permit, .. } => out.push(Decision::Send(request(), permit.unwrap())),
+                Event::Refuse(_) => out.push(Decision::Refuse(request())),
+                _ => {}
+            }
         }
     }
 }
@@ -118,16 +124,16 @@ impl Limiter for Ours {
     type Permit = Permit;
 
     fn submit(&mut self, request: Request, now: u64, out: &mut Vec<Decision<Permit>>) {
-        let client = &mut self.clients[request.tenant];
-        let mut turn = self.admission.turn(&client.membership, Moment(now));
-        match turn.submit(0, policy::Request::new(1, 100, Digest(request.statement as u64 + 1))) {
-            Verdict::Forward(permit) => out.push(Decision::Send(request, permit)),
-            Verdict::Wait => client.waiting.push_back(request),
-            Verdict::Refuse(_) => out.push(Decision::Refuse(request)),
-            Verdict::Pause(..) => unreachable!("no queue has a bound"),
-        }
-        turn.end(&mut self.mail);
-        self.open_mail(request.tenant, out);
+        let undecided = &mut self.clients[request.tenant].undecided;
+        let stream = undecided.back().map_or(0, |(last, _)| last.wrapping_add(1));
+        undecided.push_back((stream, request));
+        self.exchange.requests.push_back(policy::Request::new(
+            stream,
+            1,
+            100,
+            Digest(request.statement as u64 + 1),
+        ));
+        self.exchange(request.tenant, now, out);
     }
 
     fn answer(
@@ -138,33 +144,28 @@ impl Limiter for Ours {
         now: u64,
         out: &mut Vec<Decision<Permit>>,
     ) {
-        let mut turn = self.admission.turn(&self.clients[tenant].membership, Moment(now));
-        turn.release(
-            permit,
-            Answer { bytes: 100, signal: if latency.is_some() { Signal::Result } else { Signal::Timeout } },
-        );
-        turn.end(&mut self.mail);
-        self.open_mail(tenant, out);
+        let signal = if latency.is_some() { Signal::Result } else { Signal::Timeout };
+        self.exchange.released.push((permit, Answer { bytes: 100, signal }));
+        self.exchange(tenant, now, out);
     }
 
     fn poll(&mut self, due: bool, now: u64, out: &mut Vec<Decision<Permit>>) -> Option<u64> {
         let mut next = None;
-        let mut rings = due;
+        let mut fires = due;
         if let Some((store, host, at)) = self.store.as_mut().filter(|(.., at)| *at <= now) {
-            store.serve(&mut self.admission, *host, true, now);
-            (*at, rings) = (now + REPORT_EVERY, true);
+            store.serve(&self.admission, *host, true, now);
+            (*at, fires) = (now + REPORT_EVERY, true);
         }
         loop {
-            if self.alarm.take() || rings {
-                let alarm = self.admission.ring_alarms(Moment(now), &self.alarm_waker).map(|at| at.0);
-                next = alarm.into_iter().chain(self.store.as_ref().map(|(.., at)| *at)).min();
-                rings = false;
+            if self.timer.take() || fires {
+                let timer = self.admission.handle_timeout(Moment(now), &self.timer_waker).map(|at| at.0);
+                next = timer.into_iter().chain(self.store.as_ref().map(|(.., at)| *at)).min();
+                fires = false;
             }
-            let Some(tenant) = self.clients.iter().position(|client| client.has_mail.take()) else {
+            let Some(tenant) = self.clients.iter().position(|client| client.is_woken.take()) else {
                 return next;
             };
-            self.admission.turn(&self.clients[tenant].membership, Moment(now)).end(&mut self.mail);
-            self.open_mail(tenant, out);
+            self.exchange(tenant, now, out);
         }
     }
 }

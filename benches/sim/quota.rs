@@ -3,7 +3,7 @@
 use std::{ops::Range, task::Waker};
 
 use cql_throttle::{
-    admission::{Admission, Answer, Signal, Verdict},
+    admission::{Answer, Event, Exchange, SharedAdmission, Signal},
     config::Config,
     control::Profile,
     moment::Moment,
@@ -61,7 +61,7 @@ impl Setup {
         );
         let (policy, store, mut rng) =
             (Config::parse(&text, "sim").unwrap().policy, Store::default(), Rng::with_seed(self.seed));
-        let join = |mut admission: Admission| {
+        let join = |admission: SharedAdmission| {
             (
                 admission.join(identity(0), "node", Default::default(), Waker::noop().clone()).unwrap(),
                 admission,
@@ -69,13 +69,14 @@ impl Setup {
             )
         };
         let mut proxies: Vec<_> = (0..self.proxies)
-            .map(|_| join(Admission::new(policy.clone(), Profile::SIDECAR, rng.u64(..))))
+            .map(|_| join(SharedAdmission::new(policy.clone(), Profile::SIDECAR, rng.u64(..))))
             .collect();
         proxies.iter_mut().for_each(|(.., phase)| *phase = rng.u64(..100));
         let ranks = (1..=self.proxies)
             .scan(0.0, |sum, rank| Some(*sum + 1.0 / rank as f64).inspect(|next| *sum = *next));
         let (ranks, mut counts, mut next) =
             (ranks.collect::<Vec<_>>(), vec![[0.0; 2]; SECONDS as usize * 100], 0);
+        let mut exchange = Exchange::default();
         for millis in 0..SECONDS * 1000 {
             let until = if after.cut_off.is_some() { CHANGE + 10 } else { SECONDS };
             let conditions = if (CHANGE..until).contains(&(millis / 1000)) { after } else { before };
@@ -92,16 +93,17 @@ impl Setup {
             while next < (millis + 1) * MS {
                 let drawn = rng.f64() * ranks[self.proxies - 1];
                 let rank = ranks.partition_point(|sum| *sum < drawn);
-                let (membership, admission, _) =
+                let (handle, admission, _) =
                     &mut proxies[if conditions.reversed { self.proxies - 1 - rank } else { rank }];
-                let (mut turn, count) =
-                    (admission.turn(membership, Moment(next)), &mut counts[millis as usize / 10]);
+                let count = &mut counts[millis as usize / 10];
                 count[0] += 1.0;
-                if let Verdict::Forward(permit) = turn.submit(0, Request::new(1, 100, Digest(1))) {
-                    turn.release(permit, Answer { bytes: 100, signal: Signal::Result });
+                exchange.requests.push_back(Request::new(0, 1, 100, Digest(1)));
+                admission.lock().exchange(handle, Moment(next), &mut exchange);
+                if let Some((_, Event::Forward { permit: Some(permit), .. })) = exchange.events.pop() {
+                    exchange.released.push((permit, Answer { bytes: 100, signal: Signal::Result }));
+                    admission.lock().exchange(handle, Moment(next), &mut exchange);
                     count[1] += 1.0;
                 }
-                turn.end(&mut Vec::new());
                 next += (-(1.0 - rng.f64()).ln() * SECOND as f64 / QUOTA / conditions.demand) as u64;
             }
         }

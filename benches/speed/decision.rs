@@ -8,11 +8,11 @@ use std::{
 };
 
 use cql_throttle::{
-    admission::{Admission, Answer, Ask, Signal, Verdict},
+    admission::{Answer, Event, Exchange, SharedAdmission, Signal},
     config::Config,
     control::Profile,
     moment::Moment,
-    policy::{Identity, Request},
+    policy::{Identity, Priority, Request},
     statement::Digest,
 };
 use testkit::figures::Figure;
@@ -28,8 +28,8 @@ fn time(tenants: usize, together: bool) -> [f64; 2] {
     let config =
         Config::parse(&format!("cassandra.nodes = 'db'\nglobal = {limits}\ndefaults = {limits}"), "bench")
             .unwrap();
-    let mut admission = Admission::new(config.policy, Profile::SHARED, 1);
-    let members = (0..tenants).map(|tenant| {
+    let admission = SharedAdmission::new(config.policy, Profile::SHARED, 1);
+    let handles = (0..tenants).map(|tenant| {
         let identity = Identity {
             user: Some(tenant.to_string()),
             application: None,
@@ -38,28 +38,23 @@ fn time(tenants: usize, together: bool) -> [f64; 2] {
         };
         admission.join(identity, "node", Default::default(), Waker::noop().clone()).unwrap()
     });
-    let (members, mut permits, mut mail, mut spent) =
-        (members.collect::<Vec<_>>(), Vec::new(), Vec::new(), [Duration::ZERO; 2]);
-    for (step, member) in members.iter().cycle().take(TURNS * 2).enumerate() {
+    let handles: Vec<_> = handles.collect();
+    let (mut exchange, mut spent) = (Exchange::default(), [Duration::ZERO; 2]);
+    for (step, handle) in handles.iter().cycle().take(TURNS * 2).enumerate() {
         let (now, began) = (Moment(step as u64 * 200_000), Instant::now());
-        let mut turn = admission.turn(member, now);
-        if together {
-            let asks = &mut black_box([Ask::new(0, 1, 180, Digest(7)); IN_A_TURN]);
-            assert!(turn.pass_all(asks, |_, permit| permits.push(permit)), "a limit has tripped");
+        // A priority of its own makes a request be decided alone, as a rule's would.
+        let request = || Request {
+            priority: (!together).then_some(Priority::Normal),
+            ..Request::new(0, 1, 180, Digest(7))
+        };
+        exchange.requests.extend((0..IN_A_TURN).map(|_| black_box(request())));
+        admission.lock().exchange(handle, now, &mut exchange);
+        for (_, event) in exchange.events.drain(..) {
+            let Event::Forward { permit: Some(permit), .. } = event else { panic!("a limit has tripped") };
+            exchange.released.push((permit, Answer { bytes: 130, signal: Signal::Result }));
         }
-        while permits.len() < IN_A_TURN {
-            let Verdict::Forward(permit) = turn.submit(0, Request::new(1, 180, Digest(7))) else {
-                panic!("a limit has tripped")
-            };
-            permits.push(permit);
-        }
-        turn.end(&mut mail);
         let admitted = Instant::now();
-        let mut turn = admission.turn(member, now + Duration::from_micros(100));
-        permits
-            .drain(..)
-            .for_each(|permit| turn.release(permit, Answer { bytes: 130, signal: Signal::Result }));
-        turn.end(&mut mail);
+        admission.lock().exchange(handle, now + Duration::from_micros(100), &mut exchange);
         // The first half makes what each tenant keeps.
         if step >= TURNS {
             spent = [spent[0] + (admitted - began), spent[1] + admitted.elapsed()];

@@ -1,219 +1,425 @@
-//! Decides when each request may go to its node.
+//! Decides when each request may go to its node. Nothing here reads a clock or a socket.
 //!
-//! A request first passes the limits of its customer and its rules, each of which has a *pen* for every key.
-//! Then it passes its tenant's limits, its node's window and the global limits. For those it waits in a *flow*:
-//! the queue of one tenant and priority for one node. Only the head of a flow moves through the three stages,
-//! keeping what it has won at each, so a slow node ties up one of a tenant's permits and none of the global
-//! ones, and the fixed order rules out deadlock.
+//! A connection calls [`Admission::exchange`] with its answers and its new requests, and gets an [`Event`] for each
+//! decision. Start there, and go on to `scheduler.rs`.
 //!
-//! Nothing here reads a clock or a socket. Decisions about waiting requests are left as [`Mail`].
+//! Each file may use only those that are declared before it.
 
-#![allow(clippy::indexing_slicing, reason = "ids are made here, and never outlive their items")]
+mod ids;
 
-mod alarms;
-mod backlog;
-mod breaker;
-mod canary;
-mod claims;
-mod clients;
+mod permit;
+
+mod stats;
+
+mod exchange;
+
+mod rollout;
+
+mod rechecks;
+
+mod registry;
+
+mod keyed;
+
+mod queues;
+
+mod waiters;
+
 mod deadline;
-mod dispatch;
-mod express;
-pub mod fleet;
-mod flow;
-mod health;
-mod line;
-mod meter;
-mod node;
-mod observe;
-mod overflow;
-mod pens;
-mod rate;
-mod report;
-mod revise;
-mod room;
-mod roster;
-mod route;
-mod tables;
-mod temporary;
-mod tenant;
-mod ticket;
-mod turn;
-mod waiting;
 
-use std::{
-    sync::{Arc, atomic::AtomicU64},
-    time::Duration,
-};
+mod release;
 
-use slab::Slab;
+mod scheduler;
 
-use self::{
-    alarms::Alarms,
-    canary::Canary,
-    clients::Client,
-    dispatch::Recheck,
-    flow::Flow,
-    meter::{Budget, Gate, Queue},
-    node::Node,
-    revise::Edition,
-    route::{Route, RouteKey, Share},
-    tables::Tables,
-    temporary::Temporary,
-    tenant::Tenant,
-    ticket::{GlobalSpares, Ticket},
-};
+mod shadow;
+
+mod handle;
+
+mod leases;
+
+mod reports;
+
+mod lock;
+
+mod shared;
+
+#[cfg(test)]
+mod tests;
+
+use std::{mem, sync::Arc, time::Duration};
+
 pub use self::{
-    breaker::BreakerState,
-    canary::{CanaryEnd, CanaryReport, Tally},
-    clients::{ClientOptions, ConnectionHandle, ConnectionPolicy},
-    express::Ask,
-    health::{Answer, Signal},
-    observe::ShadowDecision,
-    overflow::Overflow,
-    rate::SharedGcra,
-    report::{Activity, Counters, NodeReport, Outcome, TenantReport},
-    revise::Reloaded,
-    turn::{Mail, Permit, Turn, Verdict},
+    exchange::{Event, Exchange, ShadowDecision},
+    handle::{ConnectionHandle, ConnectionPolicy},
+    leases::{Outgoing, RULE_QUOTA, TENANT_QUOTA},
+    permit::{Answer, Permit, Signal},
+    registry::ClientOptions,
+    reports::{NodeReport, Overflow, TenantReport},
+    rollout::{CanaryEnd, CanaryReport},
+    shared::{Reloaded, SharedAdmission},
+    stats::{Activity, Counters, Outcome},
+};
+use self::{
+    ids::{ConnectionId, RouteId, TenantId},
+    keyed::KeyedLimits,
+    rechecks::Recheck,
+    registry::Registry,
+    rollout::{Revision, Rollout, Tally},
+    scheduler::Scheduler,
+    waiters::Waiters,
 };
 use crate::{
     control::Profile,
-    hashing::{HashMap, RandomState},
+    limit::{Charge, pool::Grant},
     moment::Moment,
-    policy::{ByPriority, Limit, Limits, Policy, Priority, Scope},
-    resources::memory::Pool,
-    statement::prepared,
+    policy::{Exceeded, Identity, Limit, Policy, PolicyVersion, Request, TemporaryLimit, UNKNOWN_TENANT},
+    queue::Slice,
 };
 
-macro_rules! ids {
-    ($($visibility:vis $id:ident => $item:ty,)*) => {$(
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        $visibility struct $id(usize);
-
-        impl std::ops::Index<$id> for Slab<$item> {
-            type Output = $item;
-
-            fn index(&self, id: $id) -> &$item {
-                &self[id.0]
-            }
-        }
-
-        impl std::ops::IndexMut<$id> for Slab<$item> {
-            fn index_mut(&mut self, id: $id) -> &mut $item {
-                &mut self[id.0]
-            }
-        }
-    )*};
-}
-
-ids! {
-    ClientId => Client,
-    TenantId => Tenant,
-    NodeId => Node,
-    RouteId => Route,
-    ShareId => Share,
-    FlowId => Flow,
-    TicketId => Ticket,
-}
-
-/// The state of all limits in one proxy.
+/// The state of all limits in one proxy. Its methods do no work for every tenant: [`SharedAdmission`] has those.
 #[derive(Debug)]
 pub struct Admission {
-    edition: Edition,
-    canary: Option<Canary>,
-    /// Of the connections outside the canary, and of those in it.
-    tallies: [Tally; 2],
-    temporaries: Vec<Temporary>,
-    /// Counts the changes of policy. Connections read the published count without the lock.
-    revision: u64,
-    published: Arc<AtomicU64>,
-    profile: Profile,
-    global: Gate,
-    classes: ByPriority<Queue>,
-    spares: GlobalSpares,
-    memory: Pool,
-    tables: Tables,
-    /// For the keys of pens, under every policy.
-    hasher: RandomState,
-    tenants: Slab<Tenant>,
-    /// Of the tenants, and of their twins in a canary.
-    tenant_ids: [HashMap<Arc<str>, TenantId>; 2],
-    nodes: Slab<Node>,
-    node_ids: HashMap<Arc<str>, NodeId>,
-    routes: Slab<Route>,
-    route_ids: HashMap<RouteKey, RouteId>,
-    shares: Slab<Share>,
-    share_ids: HashMap<(TenantId, NodeId), ShareId>,
-    flows: Slab<Flow>,
-    clients: Slab<Client>,
-    tickets: Slab<Ticket>,
-    alarms: Alarms,
-    /// Empty whenever the lock is free.
-    rechecks: Vec<Recheck>,
-    prepared_total: prepared::Total,
-    /// Counts tenants as they are made. Unlike an id, a serial is never used again.
-    serial: u64,
-    /// The time since 1970 at [`Moment::START`].
-    epoch: Duration,
-    rng: fastrand::Rng,
+    rollout: Rollout,
+    registry: Registry,
+    keyed: KeyedLimits,
+    waiters: Waiters,
+    /// Scratch space for a whole read's requests.
+    charges: Vec<Charge>,
 }
 
 impl Admission {
-    /// `seed` spreads the requests of proxies that would otherwise keep in step.
-    pub fn new(policy: Policy, profile: Profile, seed: u64) -> Self {
-        let class = |priority| Budget::count(Limit::Queue(Scope::Priority(priority)), None);
-        let mut admission = Self {
-            profile,
-            global: Gate::new(Scope::Global, &Limits::NONE),
-            classes: Priority::ALL.map(class).map(Queue::of_requests),
-            spares: GlobalSpares::default(),
-            memory: Pool::new(policy.max_memory),
-            tables: Tables::new(),
-            hasher: RandomState::default(),
-            tenants: Slab::new(),
-            tenant_ids: Default::default(),
-            nodes: Slab::new(),
-            node_ids: HashMap::default(),
-            routes: Slab::new(),
-            route_ids: HashMap::default(),
-            shares: Slab::new(),
-            share_ids: HashMap::default(),
-            flows: Slab::new(),
-            clients: Slab::new(),
-            tickets: Slab::new(),
-            alarms: Alarms::default(),
-            rechecks: Vec::new(),
-            prepared_total: prepared::Total::new(policy.max_memory),
-            serial: 0,
-            epoch: Duration::ZERO,
-            rng: fastrand::Rng::with_seed(seed),
-            edition: Edition::new(policy),
-            canary: None,
-            tallies: Default::default(),
-            temporaries: Vec::new(),
-            revision: 0,
-            published: Arc::default(),
-        };
-        admission.revise(Moment::START);
-        admission
+    fn new(version: Arc<PolicyVersion>, profile: Profile, seed: u64) -> Self {
+        Self {
+            rollout: Rollout::new(Arc::clone(&version)),
+            registry: Registry::new(version, profile, seed),
+            keyed: KeyedLimits::new(),
+            waiters: Waiters::new(),
+            charges: Vec::new(),
+        }
     }
 
-    /// The policy of the connections that are in no canary.
-    pub fn policy(&self) -> &Policy {
-        &self.edition.policy
+    fn scheduler(&mut self, now: Moment) -> Scheduler<'_> {
+        Scheduler::new(&mut self.registry, &mut self.keyed, &mut self.waiters, now)
     }
 
-    pub fn memory(&self) -> Pool {
-        self.memory.clone()
+    // The path of a request.
+
+    /// Hears all that has happened on a connection, and tells it all that has been decided.
+    pub fn exchange(&mut self, handle: &ConnectionHandle, now: Moment, exchange: &mut Exchange) {
+        let id = handle.id;
+        let (route, key) = self.registry.route_of(id);
+        if exchange.abandoned {
+            self.abandon(id, now);
+        }
+        release::release(
+            &mut self.registry,
+            &mut self.keyed,
+            &mut self.waiters,
+            route,
+            &exchange.released,
+            now,
+        );
+        exchange.released.clear();
+        let refused = exchange.refused.len();
+        exchange.refused.drain(..).for_each(|limit| self.registry.record_refusals(key, limit, 1));
+        if let Some((limit, time)) = exchange.paused.take() {
+            self.registry.tenants[key.tenant].stats.record_pause(limit, time);
+        }
+
+        let mut submitted = 0;
+        if !exchange.requests.is_empty() {
+            // What was released goes to those that wait, before any new request can take it.
+            self.scheduler(now).serve_route(route);
+            exchange.events.append(&mut self.registry.connections[id].events);
+            submitted = self.submit(id, route, exchange, now);
+        }
+        self.registry.connections[id].is_resumed = false;
+        self.scheduler(now).serve_route(route);
+
+        let connection = &mut self.registry.connections[id];
+        connection.is_woken = false;
+        exchange.events.append(&mut connection.events);
+        exchange.queued = connection.waiters.len();
+        exchange.full_queue = connection.paused.map(|(_, limit)| limit);
+        self.rollout.record(connection.in_canary, || {
+            let refusals =
+                exchange.events.iter().filter(|(_, event)| matches!(event, Event::Refuse(_))).count();
+            Tally { requests: (submitted + refused) as u64, refused: (refusals + refused) as u64 }
+        });
+    }
+
+    /// Decides the whole read at once if it can, and else one request after another until a queue is full. Gives how
+    /// many were decided, of those that the limits apply to.
+    fn submit(&mut self, id: ConnectionId, route: RouteId, exchange: &mut Exchange, now: Moment) -> usize {
+        let Exchange { requests, events, .. } = exchange;
+        let key = self.registry.routes[route].key;
+        if requests.front().is_some_and(|request| request.is_overdue(key.max_wait, now)) {
+            self.waiters.queues.unpause(&mut self.registry, id);
+        }
+        if self.registry.connections[id].paused.is_some() {
+            return 0;
+        }
+        let offered = requests.len();
+        Scheduler::new(&mut self.registry, &mut self.keyed, &mut self.waiters, now).submit_all(
+            route,
+            requests,
+            &mut self.charges,
+            events,
+        );
+        let mut exempt = 0;
+        while let Some(mut request) = requests.pop_front_if(|_| !exchange.all_or_none) {
+            let stream = request.stream;
+            if request.is_exempt {
+                exempt += 1;
+                self.registry.tenants[key.tenant].stats.record_decisions(Outcome::Exempt, None, 1);
+                events.push((stream, Event::Forward { permit: None, waited_for: None }));
+                continue;
+            }
+            if request.is_sampled {
+                let nearest = self.nearest_limit(key.tenant, &request, now);
+                events.extend(nearest.map(|(left, limit)| (stream, Event::Remaining(left, limit))));
+            }
+            match self.scheduler(now).check(id, &mut request) {
+                Ok(Some(plan)) => {
+                    let tenant = &mut self.registry.tenants[key.tenant];
+                    let shadow = shadow::decide(&mut self.keyed, tenant, key, &mut request, now);
+                    events.extend(shadow.map(|decision| (stream, Event::Shadow(decision))));
+                    events.push((stream, self.scheduler(now).commit(id, request, plan)));
+                }
+                Ok(None) => {
+                    requests.push_front(request);
+                    break;
+                }
+                Err(refusal) => {
+                    self.registry.record_refusals(key, refusal.exceeded.limit, 1);
+                    events.push((stream, Event::Refuse(refusal)));
+                }
+            }
+        }
+        offered - requests.len() - exempt
+    }
+
+    /// The limit that would let the fewest more of such requests pass at once, and how many that is.
+    fn nearest_limit(&mut self, tenant: TenantId, request: &Request, now: Moment) -> Option<(u64, Limit)> {
+        let tenant = &self.registry.tenants[tenant];
+        let keys = request.claims.iter().filter_map(|claim| {
+            self.keyed.open(claim.id(), claim.observed, tenant, now)?.limiter.remaining(now).min()
+        });
+        tenant
+            .limits
+            .limiter
+            .remaining(now)
+            .chain(self.registry.global.limiter.remaining(now))
+            .chain(keys)
+            .min()
+    }
+
+    /// Drops all that the connection has waiting, because its client has gone.
+    fn abandon(&mut self, id: ConnectionId, now: Moment) {
+        let (route, key) = self.registry.route_of(id);
+        let connection = &mut self.registry.connections[id];
+        if mem::replace(&mut connection.is_abandoned, true) {
+            return;
+        }
+        let unsent = connection.events.drain(..).filter_map(|(_, event)| match event {
+            Event::Forward { permit, .. } => Some((permit?, Answer::UNSENT)),
+            _ => None,
+        });
+        let unsent: Vec<_> = unsent.collect();
+        self.registry.tenants[key.tenant].limits.connections.give_back(1);
+        release::release(&mut self.registry, &mut self.keyed, &mut self.waiters, route, &unsent, now);
+        self.waiters.abandon(&mut self.registry, &mut self.keyed, id, now);
+    }
+
+    /// Serves the requests whose time has come.
+    fn handle_timeout(&mut self, now: Moment) {
+        while let Some(what) = self.registry.rechecks.pop_due_timer(now) {
+            self.registry.rechecks.push(what);
+            self.scheduler(now).serve();
+        }
+    }
+
+    // Connections.
+
+    /// Counts a new connection, whose tenant is not yet known, until [`Self::disconnect`].
+    pub fn connect(&mut self) -> Result<(), Limit> {
+        self.registry
+            .global
+            .connections
+            .check(1)
+            .map_err(|exceeded| self.refuse_connection(exceeded.limit))?;
+        self.registry.global.connections.take(1);
+        Ok(())
+    }
+
+    pub fn disconnect(&mut self) {
+        self.registry.global.connections.give_back(1);
+    }
+
+    pub fn connections(&self) -> u64 {
+        self.registry.global.connections.used()
+    }
+
+    pub fn has_max_connections(&self) -> bool {
+        self.registry.global.connections.free() == 0
+    }
+
+    /// Counts a connection that was refused before its login.
+    pub fn refuse_connection(&mut self, limit: Limit) -> Limit {
+        let tenant = self.registry.tenant_named(UNKNOWN_TENANT);
+        self.registry.tenants[tenant].stats.record_refused_connection(limit);
+        limit
+    }
+
+    fn join(
+        &mut self,
+        matched: Matched,
+        identity: Identity,
+        node: &str,
+        options: ClientOptions,
+    ) -> Result<ConnectionHandle, Exceeded> {
+        let tenant = self.tenant_of(&matched);
+        let Matched { in_canary, revision, .. } = matched;
+        let checked = self.registry.tenants[tenant].check_connection();
+        checked.inspect_err(|_| self.rollout.record(in_canary, || Tally { requests: 1, refused: 1 }))?;
+        let node = self.registry.node_named(node);
+        let route = self.registry.enter_route(tenant, node, options);
+        let id = self.registry.add_connection(route, in_canary);
+        let policy = ConnectionPolicy::new(&self.registry, id, self.rollout.in_force(in_canary), &identity);
+        Ok(ConnectionHandle { policy, id, identity, options, revision })
+    }
+
+    /// A connection in a canary shares its tenant with the others, unless the tenant's settings differ there.
+    fn tenant_of(&mut self, Matched { tenant, in_canary, .. }: &Matched) -> TenantId {
+        match in_canary.then(|| self.rollout.trial_of(tenant)).flatten() {
+            Some(policy) => self.registry.twin_named(tenant, policy),
+            None => self.registry.tenant_named(tenant),
+        }
+    }
+
+    /// For a connection whose driver turns out to wait for another time than its STARTUP suggested.
+    pub fn set_options(&mut self, handle: &mut ConnectionHandle, options: ClientOptions, now: Moment) {
+        handle.options = options;
+        self.reroute(handle, self.registry.route_of(handle.id).1.tenant, now);
+    }
+
+    /// It keeps its place even if its new tenant has too many connections. Its earlier requests end under the tenant
+    /// that they were admitted to.
+    fn reroute(&mut self, handle: &mut ConnectionHandle, tenant: TenantId, now: Moment) {
+        let id = handle.id;
+        if self.registry.connections[id].is_abandoned {
+            return;
+        }
+        let (former, key) = self.registry.route_of(id);
+        let route = self.registry.enter_route(tenant, key.node, handle.options);
+        self.registry.connections[id].route = route;
+        self.registry.tenants[key.tenant].limits.connections.give_back(1);
+        if route != former {
+            if self.waiters.queues.unpause(&mut self.registry, id) {
+                self.registry.wake(id);
+            }
+            self.scheduler(now).serve_route(former);
+        }
+        if !self.registry.connections[id].waiters.is_empty() {
+            self.registry.rechecks.set_timer(Recheck::Expiry(id), now);
+        }
+        self.registry.leave_route(former, now);
+        let in_force = self.rollout.in_force(self.registry.connections[id].in_canary);
+        handle.policy = ConnectionPolicy::new(&self.registry, id, in_force, &handle.identity);
+    }
+
+    fn leave(&mut self, handle: &ConnectionHandle, now: Moment) {
+        self.exchange(handle, now, &mut Exchange { abandoned: true, ..Exchange::default() });
+        self.registry.rechecks.cancel_timer(Recheck::Expiry(handle.id));
+        let route = self.registry.connections.remove(handle.id).route;
+        self.registry.leave_route(route, now);
+    }
+
+    // Nodes and the fleet.
+
+    /// False while so many connections to the node have failed that another is not worth waiting for.
+    pub fn may_dial(&mut self, node: &str, now: Moment) -> bool {
+        self.registry.find_node(node).is_none_or(|node| node.breaker.allows(now))
+    }
+
+    pub fn on_dial(&mut self, node: &str, connected: bool, now: Moment) {
+        // A node is made only to count its failures, so that one with no clients has no metrics.
+        if !connected {
+            self.registry.node_named(node);
+        }
+        self.registry.find_node(node).into_iter().for_each(|node| node.on_dial(connected, now));
+    }
+
+    /// Takes the store's answer to a report, or learns that none came.
+    pub fn on_grant(&mut self, sent: &Outgoing, grant: Option<Grant>, now: Moment) {
+        if let Some(lease) = leases::find(&mut self.registry, &mut self.keyed, sent.holder) {
+            lease.on_grant(&sent.report, grant, now);
+        }
     }
 
     /// Says what the wall clock shows at `now`. Proxies agree on it, and so on when to back off together.
     pub fn set_wall_clock(&mut self, since_1970: Duration, now: Moment) {
-        self.epoch = since_1970.saturating_sub(now - Moment::START);
+        self.registry.epoch = since_1970.saturating_sub(now - Moment::START);
     }
+
+    // The policy.
+
+    /// The policy of the connections that are in no canary.
+    pub fn policy(&self) -> &Policy {
+        self.rollout.stable().policy()
+    }
+
+    pub fn canary_report(&self, now: Moment) -> Option<CanaryReport> {
+        self.rollout.canary_report(now)
+    }
+
+    pub fn temporaries(&self, now: Moment) -> Vec<TemporaryLimit> {
+        self.rollout.temporaries(now)
+    }
+
+    /// Gives each rule that is in force a table, and retires the other tables.
+    fn update_rules(&mut self) {
+        let mut taken = Vec::new();
+        self.rollout.number_rules(|rule, until| self.keyed.table_for(rule, until, &mut taken));
+        self.keyed.update(&taken, &self.rollout.stable().policy().global);
+    }
+
+    /// Brings the keys that requests wait for up to date, and serves all that may now move. Other keys are brought up
+    /// to date by their next request.
+    fn serve_after_update(&mut self, slice: &mut Slice, now: Moment) {
+        let mut waited_for = Vec::new();
+        self.keyed.visit(
+            slice,
+            |_| true,
+            |id, _, key| waited_for.extend(key.value.backlog.first().map(|first| (id, first))),
+        );
+        for (key, first) in waited_for {
+            let tenant = &self.registry.tenants[self.registry.flows[self.waiters[first].flow].key.tenant];
+            self.keyed.open(key, false, tenant, now);
+            self.registry.rechecks.push(Recheck::Key(key));
+        }
+        self.scheduler(now).serve();
+    }
+
+    // Metrics.
 
     /// How much of the fullest global budget is used, from 0 to 1.
     pub fn load(&self) -> f64 {
-        self.global.load().max(self.memory.load())
+        self.registry.load()
     }
+
+    pub fn overflow(&self) -> Overflow {
+        Overflow {
+            unknown_statements: self.registry.prepared.misses(),
+            shared_keys: self.keyed.overflows(),
+            prepared_bytes: self.registry.prepared.held(),
+        }
+    }
+}
+
+/// The tenant that a connection belongs to, under one revision of the policy.
+struct Matched {
+    tenant: String,
+    in_canary: bool,
+    revision: Revision,
 }

@@ -24,9 +24,9 @@ use super::{
     usage::Usage,
 };
 use crate::{
-    admission::fleet::{Outgoing, PERIOD, TENANT},
+    admission::{Outgoing, TENANT_QUOTA},
     config::fleet::Fleet,
-    limit::pool::Report,
+    limit::{REPORT_PERIOD, pool::Report},
     liveness::LIVENESS,
     moment::Moment,
     session::Context,
@@ -103,7 +103,7 @@ impl Member {
 
     /// Each proxy has a phase of its own, so that the store's load is even.
     async fn report_in_turn(self: Arc<Self>) {
-        let mut ticks = interval_at(Instant::now() + PERIOD.mul_f64(fastrand::f64()), PERIOD);
+        let mut ticks = interval_at(Instant::now() + REPORT_PERIOD.mul_f64(fastrand::f64()), REPORT_PERIOD);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         loop {
             ticks.tick().await;
@@ -119,8 +119,7 @@ impl Member {
 
     /// Retries travel apart, so that a shard that is down does not hold up the others' grants.
     fn take_batches(&self, leaving: bool) -> Vec<Vec<(Outgoing, Entry)>> {
-        let reports =
-            self.context.admission.lock().take_reports(self.is_down.load(Relaxed), leaving, self.now());
+        let reports = self.context.admission.take_reports(self.is_down.load(Relaxed), leaving, self.now());
         let mut usage = self.usage.lock();
         let hour = hour_now();
         let entries = reports.into_iter().map(|sent| {
@@ -145,7 +144,7 @@ impl Member {
         let now = self.now();
         sent.iter()
             .zip(&grants)
-            .for_each(|(sent, grant)| admission.note_grant(sent, grant.as_ref().ok().copied(), now));
+            .for_each(|(sent, grant)| admission.on_grant(sent, grant.as_ref().ok().copied(), now));
         drop(admission);
         let mut usage = self.usage.lock();
         for ((sent, entry), grant) in sent.iter().zip(&entries).zip(&grants) {
@@ -212,7 +211,7 @@ impl Member {
             return;
         }
         let entries = counts.iter().map(|(key, count)| Entry {
-            name: format!("{TENANT}{}", key.tenant),
+            name: format!("{TENANT_QUOTA}{}", key.tenant),
             report: None,
             used: Some(Use { run: key.run, hour: key.hour, total: count.total }),
         });
@@ -240,7 +239,7 @@ impl Member {
     }
 
     pub fn add_metrics(&self, page: &mut Page) {
-        let leases = self.context.admission.lock().lease_reports();
+        let leases = self.context.admission.lease_reports();
         for lease in &leases {
             let quota = [("quota", lease.name.as_str())];
             let help = "Requests that a quota has passed in this proxy.";

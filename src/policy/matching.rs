@@ -15,7 +15,7 @@ use crate::{
     statement::{Call, Digest, Kind, Locator, Need, Part, Piece, Reach, Role},
 };
 
-/// How many pens one request may count in, under all its rules. Its other keys share one pen for each rule.
+/// How many keys one request may count under, in all its rules. Its others count under each rule's overflow key.
 const MAX_CLAIMS: usize = 65_536;
 
 /// A rule lets the request not go, whatever the load.
@@ -39,11 +39,11 @@ impl Located {
     }
 }
 
-/// The rules of one policy and the temporary ones, each with the number of its table of pens.
+/// The rules of one policy and the temporary ones, each with the number of its table of keys.
 #[derive(Debug, Default)]
 pub struct RuleSet {
     pub rules: Vec<(u16, Rule)>,
-    /// Seeded at random, so that no client can pick a key that shares another's pen.
+    /// Seeded at random, so that no client can pick a name whose key is another's.
     pub hasher: RandomState,
     /// Whether there are global limits that are only observed.
     pub observes_global: bool,
@@ -52,8 +52,8 @@ pub struct RuleSet {
 /// The rules of one connection.
 #[derive(Debug)]
 pub struct Rules {
-    book: Arc<RuleSet>,
-    /// The place in the book of each rule that names the connection's tenant and address, or none.
+    set: Arc<RuleSet>,
+    /// The place in the set of each rule that names the connection's tenant and address, or none.
     applying: Vec<usize>,
     serial: u64,
     mode: Enforcement,
@@ -63,13 +63,13 @@ pub struct Rules {
 }
 
 impl Rules {
-    pub fn new(book: Arc<RuleSet>, name: &str, serial: u64, policy: &TenantPolicy, address: IpAddr) -> Self {
+    pub fn new(set: Arc<RuleSet>, name: &str, serial: u64, policy: &TenantPolicy, address: IpAddr) -> Self {
         let applies = |matcher: &RuleMatcher| matcher.fits_tenant(name) && matcher.fits_address(address);
         let TenantPolicy { mode, limits, split_by, .. } = policy;
-        let applying = book.rules.iter().enumerate().filter(|(_, (_, rule))| applies(&rule.matcher));
+        let applying = set.rules.iter().enumerate().filter(|(_, (_, rule))| applies(&rule.matcher));
         Self {
             applying: applying.map(|(at, _)| at).collect(),
-            book,
+            set,
             serial,
             mode: *mode,
             observes_tenant: *mode == Enforcement::Observe && limits.meter_anything(),
@@ -84,7 +84,7 @@ impl Rules {
 
     /// Each with the number of its table, and its mode.
     fn each(&self) -> impl Iterator<Item = (u16, &Rule, Enforcement)> {
-        let rules = self.applying.iter().filter_map(|at| self.book.rules.get(*at));
+        let rules = self.applying.iter().filter_map(|at| self.set.rules.get(*at));
         rules.map(|(table, rule)| (*table, rule, rule.mode.unwrap_or(self.mode)))
     }
 
@@ -105,7 +105,7 @@ impl Rules {
 
     /// Whether they leave every request as it is, but for one with a custom payload.
     pub fn are_idle(&self) -> bool {
-        !(self.read_statements() || self.observes_tenant || self.book.observes_global)
+        !(self.read_statements() || self.observes_tenant || self.set.observes_global)
     }
 
     pub fn customer_column(&self) -> Option<&str> {
@@ -122,10 +122,10 @@ impl Rules {
     }
 
     /// Makes the request this customer's, unless it has one.
-    pub fn assign(&self, customer: Option<&[u8]>, demand: &mut Request) {
-        if let Some(customer) = customer.filter(|name| !name.is_empty() && demand.customer().is_none()) {
-            let key = self.book.hasher.hash_one((self.serial, customer));
-            demand.claims.insert(0, Claim::new(KeyId { table: KeyId::CUSTOMERS, key }, 0, self.mode));
+    pub fn assign(&self, customer: Option<&[u8]>, request: &mut Request) {
+        if let Some(customer) = customer.filter(|name| !name.is_empty() && request.customer().is_none()) {
+            let key = self.set.hasher.hash_one((self.serial, customer));
+            request.claims.insert(0, Claim::new(KeyId { table: KeyId::CUSTOMERS, key }, 0, self.mode));
         }
     }
 
@@ -134,19 +134,19 @@ impl Rules {
         &self,
         call: Call<'_>,
         locator: &mut Locator<'_>,
-        demand: &mut Request,
+        request: &mut Request,
     ) -> Result<(), Denied> {
-        self.assign(self.customer(call), demand);
+        self.assign(self.customer(call), request);
         if self.applying.is_empty() {
             return Ok(());
         }
         if call.statement.first.is_some() {
-            return call.try_for_each_piece(|piece| self.apply_to_piece(piece, locator, demand));
+            return call.try_for_each_piece(|piece| self.apply_to_piece(piece, locator, request));
         }
         // Nothing is known of the statement, so only the rules for all statements apply.
         for (table, rule, mode) in self.each().filter(|(_, rule, _)| !rule.reads_statements()) {
-            if meet(rule, mode, demand)? {
-                self.claim(KeyId { table, key: self.key(rule.per, None) }, mode, demand);
+            if meet(rule, mode, request)? {
+                self.claim(KeyId { table, key: self.key(rule.per, None) }, mode, request);
             }
         }
         Ok(())
@@ -156,7 +156,7 @@ impl Rules {
         &self,
         piece: Piece<'_, '_>,
         locator: &mut Locator<'_>,
-        demand: &mut Request,
+        request: &mut Request,
     ) -> Result<(), Denied> {
         let Piece { call, part, .. } = piece;
         let in_batch = call.in_batch || call.statement.is_batch;
@@ -181,9 +181,9 @@ impl Rules {
             }
             if rule.per == Per::Partition {
                 let located = located.get_or_insert_with(|| Located::new(piece, locator));
-                self.apply_per_partition(table, rule, mode, located, demand)?;
-            } else if meet(rule, mode, demand)? {
-                self.claim(KeyId { table, key: self.key(rule.per, Some(part)) }, mode, demand);
+                self.apply_per_partition(table, rule, mode, located, request)?;
+            } else if meet(rule, mode, request)? {
+                self.claim(KeyId { table, key: self.key(rule.per, Some(part)) }, mode, request);
             }
         }
         Ok(())
@@ -195,31 +195,31 @@ impl Rules {
         rule: &Rule,
         mode: Enforcement,
         Located { reach, partitions }: &Located,
-        demand: &mut Request,
+        request: &mut Request,
     ) -> Result<(), Denied> {
-        let pen = |id: &Digest| KeyId { table, key: self.book.hasher.hash_one(id) };
+        let key_id = |id: &Digest| KeyId { table, key: self.set.hasher.hash_one(id) };
         let is_cut_short = *reach == Reach::TooMany;
         let wanted = rule.matcher.partition;
         // The partition may be among those that were not visited.
         let fits = wanted.is_none_or(|wanted| is_cut_short || partitions.contains(&wanted));
-        if !(fits && meet(rule, mode, demand)?) {
+        if !(fits && meet(rule, mode, request)?) {
             return Ok(());
         }
         if let Some(wanted) = wanted {
-            self.claim(pen(&wanted), mode, demand);
+            self.claim(key_id(&wanted), mode, request);
             return Ok(());
         }
-        partitions.iter().for_each(|id| self.claim(pen(id), mode, demand));
+        partitions.iter().for_each(|id| self.claim(key_id(id), mode, request));
         if is_cut_short {
-            demand.claims.push(Claim::new(KeyId { table, key: 0 }, 1, mode).shared(self.serial));
+            request.claims.push(Claim::new(KeyId { table, key: 0 }, 1, mode).on_overflow_key(self.serial));
         }
         Ok(())
     }
 
-    fn claim(&self, pen: KeyId, mode: Enforcement, demand: &mut Request) {
-        demand.claims.push(Claim::new(pen, 1, mode));
-        if demand.claims.len() > MAX_CLAIMS * 2 {
-            demand.share_beyond(MAX_CLAIMS / self.applying.len(), self.serial);
+    fn claim(&self, key_id: KeyId, mode: Enforcement, request: &mut Request) {
+        request.claims.push(Claim::new(key_id, 1, mode));
+        if request.claims.len() > MAX_CLAIMS * 2 {
+            request.overflow_beyond(MAX_CLAIMS / self.applying.len(), self.serial);
         }
     }
 
@@ -232,29 +232,29 @@ impl Rules {
                     .is_some_and(|wanted| call.bound_partition().is_some_and(|id| id != wanted))
         };
         let only = call.statement.first.as_ref().filter(|_| !call.statement.is_batch);
-        !(self.observes_tenant || self.book.observes_global)
+        !(self.observes_tenant || self.set.observes_global)
             && self.customer(call).is_none_or(<[u8]>::is_empty)
             && self.each().all(|(_, rule, _)| only.is_some_and(|part| passes_by(&rule.matcher, part)))
     }
 
     /// Ends the work on a request, once all its statements have been counted and their rules applied.
-    pub fn finish(&self, demand: &mut Request) {
+    pub fn finish(&self, request: &mut Request) {
         if self.observes_tenant {
-            demand.claims.push(Claim::new(
+            request.claims.push(Claim::new(
                 KeyId { table: KeyId::TENANTS, key: self.serial },
                 0,
                 Enforcement::Observe,
             ));
         }
-        if self.book.observes_global {
-            demand.claims.push(Claim::new(KeyId { table: KeyId::GLOBAL, key: 0 }, 0, Enforcement::Observe));
+        if self.set.observes_global {
+            request.claims.push(Claim::new(KeyId { table: KeyId::GLOBAL, key: 0 }, 0, Enforcement::Observe));
         }
-        demand.finish();
+        request.finish();
     }
 
     /// For a rule that does not count by partition.
     fn key(&self, per: Per, part: Option<&Part>) -> u64 {
-        let hasher = &self.book.hasher;
+        let hasher = &self.set.hasher;
         match per {
             Per::Rule => hasher.hash_one(()),
             Per::Tenant => hasher.hash_one(self.serial),
@@ -265,13 +265,13 @@ impl Rules {
     }
 }
 
-/// Does what a rule does to a statement that it fits. True if the statement also counts in its pens.
-fn meet(rule: &Rule, mode: Enforcement, demand: &mut Request) -> Result<bool, Denied> {
+/// Does what a rule does to a statement that it fits. True if the statement also counts under one of its keys.
+fn meet(rule: &Rule, mode: Enforcement, request: &mut Request) -> Result<bool, Denied> {
     if mode == Enforcement::Enforce {
         if rule.deny {
             return Err(Denied(rule.id.scope()));
         }
-        demand.priority = demand.priority.max(rule.priority);
+        request.priority = request.priority.max(rule.priority);
     }
     Ok(rule.deny || rule.has_limits())
 }

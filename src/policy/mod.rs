@@ -11,6 +11,7 @@ mod request;
 mod rule;
 mod settings;
 mod temporary;
+mod version;
 
 pub use self::{
     identity::{Identity, UNKNOWN_TENANT, printable},
@@ -18,11 +19,12 @@ pub use self::{
     matching::{Denied, RuleSet, Rules},
     priority::{ByPriority, Priority},
     refusal::{Exceeded, Limit, Refusal, Scope, Setting},
-    request::{Claim, Claims, FIRST_SHARED, KeyId, Request, shared_key},
+    request::{Claim, Claims, KeyId, Request, is_overflow_key, overflow_key},
     rule::{MAX_RULES, Per, Rule, RuleId, RuleMatcher},
     settings::{
         Adaptive, Breaker, Canary, Enforcement, IdentifyBy, ListedTenant, Matcher, OnLimit, Policy, Shedding,
         SplitBy, TenantPolicy,
     },
     temporary::{Subject, TemporaryLimit},
+    version::PolicyVersion,
 };

@@ -1,20 +1,27 @@
 //! What a request asks of the limits.
 
+use std::time::Duration;
+
 use smallvec::SmallVec;
 
 use super::{priority::Priority, settings::Enforcement};
 use crate::{moment::Moment, statement::Digest};
 
-/// Keys from this one on are those of shared pens.
-pub const FIRST_SHARED: u64 = u64::MAX << 32;
+/// Keys from this one on are overflow keys: each stands for all of a tenant's keys that its table has no place for.
+const FIRST_OVERFLOW: u64 = u64::MAX << 32;
 
-/// Each tenant has shared pens of its own, so that one with too many keys holds up no other.
-pub fn shared_key(serial: u64, observed: bool) -> u64 {
-    FIRST_SHARED | serial << 1 | u64::from(observed)
+/// Each tenant has its own, so that one with too many keys holds up no other.
+pub fn overflow_key(serial: u64, observed: bool) -> u64 {
+    FIRST_OVERFLOW | serial << 1 | u64::from(observed)
+}
+
+pub fn is_overflow_key(key: u64) -> bool {
+    key >= FIRST_OVERFLOW
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Request {
+    pub stream: i16,
     /// One token is spent for each.
     pub statements: u32,
     pub bytes: u64,
@@ -24,29 +31,56 @@ pub struct Request {
     pub priority: Option<Priority>,
     /// When its driver's timeout began to run, unless the operator has chosen how long it may wait.
     pub arrived: Option<Moment>,
-    /// In order, with no pen twice. All requests enter pens in this one order, which rules out deadlock.
+    /// Whether it is within the share that keeps drivers connected, and so passes every limit.
+    pub is_exempt: bool,
+    /// Whether it is taken as a sample, which tells how near it came to a limit.
+    pub is_sampled: bool,
+    /// In order, with no key twice. All requests meet keys in this one order, which rules out deadlock.
     pub claims: Claims,
 }
 
 pub type Claims = SmallVec<[Claim; 2]>;
 
 impl Request {
-    pub fn new(statements: u32, bytes: u64, shape: Digest) -> Self {
-        Self { statements, bytes, shape, priority: None, arrived: None, claims: Claims::new() }
+    pub fn new(stream: i16, statements: u32, bytes: u64, shape: Digest) -> Self {
+        Self {
+            stream,
+            statements,
+            bytes,
+            shape,
+            priority: None,
+            arrived: None,
+            is_exempt: false,
+            is_sampled: false,
+            claims: Claims::new(),
+        }
     }
 
-    /// Whether no rule has a say in it.
+    pub fn exempt(stream: i16) -> Self {
+        Self { is_exempt: true, ..Self::new(stream, 0, 0, Digest::EMPTY) }
+    }
+
+    /// Whether it can be decided together with others: nothing sets it apart but its statement and its size.
     pub fn is_plain(&self) -> bool {
-        self.priority.is_none() && self.claims.is_empty()
+        self.priority.is_none() && self.claims.is_empty() && !self.is_exempt && !self.is_sampled
+    }
+
+    /// When it will have waited too long, if that follows from its driver's timeout.
+    pub fn deadline(&self, max_wait: Duration) -> Option<Moment> {
+        Some(self.arrived? + max_wait)
+    }
+
+    pub fn is_overdue(&self, max_wait: Duration, now: Moment) -> bool {
+        self.deadline(max_wait).is_some_and(|deadline| deadline <= now)
     }
 
     pub fn customer(&self) -> Option<KeyId> {
-        self.claims.first().map(Claim::pen).filter(|pen| pen.table == KeyId::CUSTOMERS)
+        self.claims.first().map(Claim::id).filter(|id| id.table == KeyId::CUSTOMERS)
     }
 
     /// Who it takes turns as in its flow.
     pub fn owner(&self) -> u64 {
-        self.customer().map_or(0, |pen| pen.key)
+        self.customer().map_or(0, |id| id.key)
     }
 
     /// Ends the work on a request, once all its statements have been counted and their rules applied.
@@ -57,20 +91,20 @@ impl Request {
         for claim in self.claims.iter_mut().filter(|claim| claim.table < KeyId::RULES) {
             claim.tokens = self.statements;
         }
-        self.claims.sort_unstable_by_key(Claim::pen);
+        self.claims.sort_unstable_by_key(Claim::id);
         self.claims.dedup_by(|later, kept| {
-            let same = later.pen() == kept.pen();
+            let same = later.id() == kept.id();
             kept.tokens = kept.tokens.saturating_add(if same { later.tokens } else { 0 });
             same
         });
         self.claims.shrink_to_fit();
     }
 
-    /// Leaves each table no more than `most` claims, and one on the shared pen.
-    pub fn share_beyond(&mut self, most: usize, serial: u64) {
+    /// Leaves each table no more than `most` claims, and one on the overflow key.
+    pub fn overflow_beyond(&mut self, most: usize, serial: u64) {
         self.finish();
-        for table in self.claims.chunk_by_mut(|one, other| one.pen().table == other.pen().table) {
-            table.iter_mut().skip(most).for_each(|claim| *claim = claim.shared(serial));
+        for table in self.claims.chunk_by_mut(|one, other| one.id().table == other.id().table) {
+            table.iter_mut().skip(most).for_each(|claim| *claim = claim.on_overflow_key(serial));
         }
         self.finish();
     }
@@ -96,8 +130,8 @@ impl KeyId {
     /// The first table that a rule can have.
     pub const RULES: u16 = 3;
 
-    pub fn is_shared(self) -> bool {
-        self.key >= FIRST_SHARED
+    pub fn is_overflow(self) -> bool {
+        is_overflow_key(self.key)
     }
 }
 
@@ -106,14 +140,14 @@ pub struct Claim {
     table: u16,
     key: u64,
     pub tokens: u32,
-    /// Whether the request counts as in flight in the pen.
+    /// Whether the request counts as in flight at its key.
     pub held: bool,
-    /// Whether the pen's limits only say what they would have done.
+    /// Whether the key's limits only say what they would have done.
     pub observed: bool,
 }
 
 impl Claim {
-    /// What is only observed has pens of its own, so that it spends nothing that others need.
+    /// What is only observed has keys of its own, so that it spends nothing that others need.
     pub fn new(KeyId { table, key }: KeyId, tokens: u32, mode: Enforcement) -> Self {
         let observed = mode == Enforcement::Observe;
         Self { table, key: if observed { !key } else { key }, tokens, held: false, observed }
@@ -123,12 +157,12 @@ impl Claim {
         Self { key, ..self }
     }
 
-    /// The same claim on the shared pen of the tenant with this serial.
-    pub fn shared(self, serial: u64) -> Self {
-        self.with_key(shared_key(serial, self.observed))
+    /// The same claim on the overflow key of the tenant with this serial.
+    pub fn on_overflow_key(self, serial: u64) -> Self {
+        self.with_key(overflow_key(serial, self.observed))
     }
 
-    pub fn pen(&self) -> KeyId {
+    pub fn id(&self) -> KeyId {
         KeyId { table: self.table, key: self.key }
     }
 }

@@ -93,6 +93,12 @@ pub struct TenantPolicy {
 }
 
 impl TenantPolicy {
+    /// Whether a full queue stops the reading of a connection. Customers share the socket, so it is never paused for
+    /// one of them.
+    pub fn pauses_under(&self, on_limit: OnLimit) -> bool {
+        on_limit == OnLimit::Backpressure && self.split_by.is_none()
+    }
+
     pub fn enforced_limits(&self) -> &Limits {
         if self.mode == Enforcement::Observe { &Limits::OF_TENANT } else { &self.limits }
     }
@@ -105,6 +111,15 @@ impl Policy {
             Enforcement::Enforce => self.global.clone(),
             Enforcement::Observe => Limits { max_connections: self.global.max_connections, ..Limits::NONE },
         }
+    }
+
+    pub fn sheds(&self) -> bool {
+        self.shedding.enabled && self.mode == Enforcement::Enforce
+    }
+
+    /// Whether there are global limits that are only observed.
+    pub fn observes_global(&self) -> bool {
+        self.mode == Enforcement::Observe && self.global.meter_anything()
     }
 
     pub fn enforced_adaptive(&self) -> Adaptive {

@@ -52,7 +52,7 @@ impl Proxy {
     fn collect(&self) -> Moment {
         let now = self.now();
         let take = || {
-            let activity = self.context.admission.lock().take_activity();
+            let activity = self.context.admission.take_activity();
             (activity, self.context.sampler.collect())
         };
         self.telemetry.collect(take, now);
@@ -68,8 +68,8 @@ impl Proxy {
 
     fn snapshot(&self) -> Snapshot {
         let context = &self.context;
-        let tenants = context.admission.lock().tenant_reports();
-        let nodes = context.admission.lock().node_reports();
+        let tenants = context.admission.tenant_reports();
+        let nodes = context.admission.node_reports();
         let load = context.admission.lock().load();
         let overflow = context.admission.lock().overflow();
         let statuses = context.ring.lock().statuses();

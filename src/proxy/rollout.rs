@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Proxy;
 use crate::{
-    admission::{Admission, CanaryEnd, Reloaded},
+    admission::{CanaryEnd, Reloaded, SharedAdmission},
     config::Config,
     moment::Moment,
     policy::Policy,
@@ -128,7 +128,7 @@ impl Rollout {
             return Some(Outcome::RolledBack(cause));
         }
         self.on_trial.as_ref()?;
-        let end = self.change(Admission::review_canary)?;
+        let end = self.change(SharedAdmission::review_canary)?;
         let candidate = self.on_trial.take()?;
         let CanaryEnd::RolledBack(report) = end else { return Some(self.promote(candidate)) };
         let cause = format!(
@@ -140,7 +140,7 @@ impl Rollout {
         Some(Outcome::RolledBack(cause))
     }
 
-    fn change<T>(&self, change: impl FnOnce(&mut Admission, Moment) -> T) -> T {
+    fn change<T>(&self, change: impl FnOnce(&SharedAdmission, Moment) -> T) -> T {
         self.proxy.context.change_policy(|admission| change(admission, self.proxy.now()))
     }
 

@@ -41,7 +41,7 @@ impl Proxy {
             last_call: from + limit / 8 * 7,
             move_until: hands_over.then(|| from + longest),
         });
-        self.context.admission.lock().wake_connections(from);
+        self.context.admission.wake_connections();
         let emptied = timeout(limit, async {
             sleep(POLL).await;
             while open() > 0 {

@@ -18,17 +18,17 @@ const SHRINK_EVERY: u8 = 5;
 
 impl Proxy {
     pub(super) fn start_upkeep(self: &Arc<Self>) {
-        LIVENESS.spawn("timer", Arc::clone(self).ring_alarms());
+        LIVENESS.spawn("timer", Arc::clone(self).handle_timeouts());
         LIVENESS.spawn("node check", Arc::clone(self).check());
         LIVENESS.spawn("upkeep", Arc::clone(self).tidy());
         LIVENESS.spawn("heartbeat", LIVENESS.watch_event_loop("the main thread"));
     }
 
     /// The one timer for all requests that wait.
-    async fn ring_alarms(self: Arc<Self>) {
+    async fn handle_timeouts(self: Arc<Self>) {
         let mut timer = pin!(sleep_until(self.started));
         poll_fn(|cx| {
-            let next = self.context.admission.lock().ring_alarms(self.now(), cx.waker());
+            let next = self.context.admission.handle_timeout(self.now(), cx.waker());
             if let Some(next) = next {
                 timer.as_mut().reset(self.instant(next));
                 if timer.as_mut().poll(cx).is_ready() {
@@ -47,7 +47,7 @@ impl Proxy {
                 let proxy = Arc::clone(&self);
                 LIVENESS.spawn_finite("node check", async move { drop(proxy.dial(&target).await) });
             }
-            let ended = self.context.admission.lock().expire_temporaries(self.now());
+            let ended = self.context.admission.expire_temporaries(self.now());
             ended
                 .iter()
                 .for_each(|order| tracing::info!(id = order.id, limit = %order, "temporary limit expired"));
@@ -66,8 +66,7 @@ impl Proxy {
             let work = LIVENESS.run_blocking("upkeep", move || {
                 proxy.tick_telemetry();
                 proxy.read_wall_clock();
-                proxy.context.admission.lock().tick_breakers(proxy.now());
-                proxy.context.admission.lock().forget_idle(proxy.now());
+                proxy.context.admission.tidy(proxy.now());
                 proxy.context.ring.lock().forget_stale(proxy.now());
                 proxy.bind_homes();
                 if round == 0 {

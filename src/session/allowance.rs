@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use crate::{admission::SharedGcra, moment::Moment};
+use crate::{limit::SharedGcra, moment::Moment};
 
 /// One connection may prepare 256 statements, or read 64 system tables, at once, and a sixteenth of that each second.
 const CONNECTION: Quota = Quota { interval: Duration::from_micros(62_500), burst: 256 };

@@ -13,8 +13,8 @@ const MAX_HELD: usize = 1 << 20;
 enum State {
     #[default]
     Open,
-    /// The `USE` on this stream waits for the requests before it to be sent or refused.
-    Waiting(i16, Option<Box<Request>>),
+    /// The `USE` waits for the requests before it to be sent or refused.
+    Waiting(Box<Request>),
     Sent,
     /// The first request behind it waits for the answer to the proxy's own query.
     AskingForKey,
@@ -42,14 +42,14 @@ impl Barrier {
         self.is_closed() && self.held() >= MAX_HELD
     }
 
-    pub fn close(&mut self, stream: i16, demand: Option<Request>) {
-        self.state = State::Waiting(stream, demand.map(Box::new));
+    pub fn close(&mut self, request: Request) {
+        self.state = State::Waiting(request.into());
     }
 
     /// Gives the `USE` that waits, which is now to be submitted.
-    pub fn take_use(&mut self) -> Option<(i16, Option<Request>)> {
-        let State::Waiting(stream, demand) = &mut self.state else { return None };
-        let waiting = (*stream, demand.take().map(|demand| *demand));
+    pub fn take_use(&mut self) -> Option<Request> {
+        let State::Waiting(request) = &self.state else { return None };
+        let waiting = Request::clone(request);
         self.state = State::Sent;
         Some(waiting)
     }

@@ -6,7 +6,7 @@ use parking_lot::{Mutex, RwLock};
 
 use super::{StopPlan, samples::Sampler, timeouts::Timeouts};
 use crate::{
-    admission::{Admission, Reloaded},
+    admission::{Reloaded, SharedAdmission},
     control::Profile,
     moment::Moment,
     policy::Policy,
@@ -21,7 +21,7 @@ use crate::{
 /// No lock is ever taken while another is held.
 #[derive(Debug)]
 pub struct Context {
-    pub admission: Mutex<Admission>,
+    pub admission: SharedAdmission,
     pub ring: Mutex<Ring>,
     pub memory: Pool,
     pub logins: Logins,
@@ -37,13 +37,13 @@ impl Context {
         let logins = Logins::default();
         logins.set_max_in_flight(policy.max_logins_in_flight);
         let profile = if topology.mode == Mode::Sidecar { Profile::SIDECAR } else { Profile::SHARED };
-        let admission = Admission::new(policy, profile, seed);
+        let admission = SharedAdmission::new(policy, profile, seed);
         Self {
             memory: admission.memory(),
             logins,
             sampler: Sampler::new(None),
             schema: Schema::default(),
-            admission: Mutex::new(admission),
+            admission,
             ring: Mutex::new(Ring::new(topology)),
             stop_plan: OnceLock::new(),
             timeouts: RwLock::new(timeouts),
@@ -63,11 +63,9 @@ impl Context {
     }
 
     /// Logins follow the policy that is in force for all connections, and not one that is on trial.
-    pub fn change_policy<T>(&self, change: impl FnOnce(&mut Admission) -> T) -> T {
-        let mut admission = self.admission.lock();
-        let outcome = change(&mut admission);
-        let max_logins = admission.policy().max_logins_in_flight;
-        drop(admission);
+    pub fn change_policy<T>(&self, change: impl FnOnce(&SharedAdmission) -> T) -> T {
+        let outcome = change(&self.admission);
+        let max_logins = self.admission.lock().policy().max_logins_in_flight;
         self.logins.set_max_in_flight(max_logins);
         outcome
     }

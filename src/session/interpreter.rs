@@ -1,6 +1,6 @@
 //! Reads a request far enough to know what it asks of the limits, and what its answer will hold.
 
-use std::{iter, net::IpAddr, sync::Arc};
+use std::{collections::VecDeque, iter, net::IpAddr, sync::Arc};
 
 use bytes::Bytes;
 
@@ -15,7 +15,7 @@ use super::{
     wires::Wires,
 };
 use crate::{
-    admission::{Ask, ConnectionPolicy},
+    admission::ConnectionPolicy,
     moment::Moment,
     policy::{Denied, Request, SplitBy},
     protocol::{
@@ -157,7 +157,12 @@ impl Interpreter {
             if sampler.traces() { payload(TraceParent::KEY)?.and_then(TraceParent::parse) } else { None };
         let mut reading = Reading {
             terms,
-            demand: Request::new(1, header.size().max(HEADER_LEN + body.len()) as u64, Digest::EMPTY),
+            demand: Request::new(
+                header.stream,
+                1,
+                header.size().max(HEADER_LEN + body.len()) as u64,
+                Digest::EMPTY,
+            ),
             customer: if let Some(SplitBy::Payload(key)) = &terms.rules.split_by {
                 payload(key)?
             } else {
@@ -265,14 +270,14 @@ impl Interpreter {
         Ok(Some(reading.finish(1, statement.digest, parameters)))
     }
 
-    /// Fills `asks` from the envelopes, up to the first that is not a plain execution of a known statement.
+    /// Fills `requests` from the envelopes, up to the first that is not a plain execution of a known statement.
     pub fn read_plain<'a>(
         &mut self,
         mut envelopes: impl Iterator<Item = (Header, &'a [u8])>,
         version: Version,
         terms: &ConnectionPolicy,
         sampler: &Sampler,
-        asks: &mut Vec<Ask>,
+        requests: &mut VecDeque<Request>,
     ) {
         let (mut prepared, mut last, rules_are_idle) =
             (None, None::<(&[u8], Digest, u32)>, terms.rules.are_idle());
@@ -310,10 +315,9 @@ impl Interpreter {
                 }
             };
             last = Some((id, digest, count));
-            Some(Ask::new(header.stream, count, bytes, shape(digest, count, bytes, &parameters)))
+            Some(Request::new(header.stream, count, bytes, shape(digest, count, bytes, &parameters)))
         };
-        asks.clear();
-        asks.extend(iter::from_fn(next));
+        requests.extend(iter::from_fn(next));
     }
 
     /// Applies the rules to one statement of a request. The first stands for the request in a sample.
@@ -443,7 +447,8 @@ impl Interpreter {
 impl Reading<'_> {
     fn finish(self, statements: u32, digest: Digest, parameters: &Parameters<'_>) -> Request {
         let mut demand = self.demand;
-        (demand.statements, demand.shape) = (statements, shape(digest, statements, demand.bytes, parameters));
+        demand.statements = statements;
+        demand.shape = shape(digest, statements, demand.bytes, parameters);
         self.terms.rules.finish(&mut demand);
         demand
     }

@@ -164,7 +164,7 @@ impl Session {
     pub fn tenant(&self) -> Option<&Arc<str>> {
         match &self.phase {
             Phase::Login(_) => None,
-            Phase::Traffic(traffic) => Some(&traffic.membership.terms.tenant),
+            Phase::Traffic(traffic) => Some(&traffic.membership.policy.tenant),
         }
     }
 
@@ -275,8 +275,8 @@ impl Session {
         if let Phase::Traffic(traffic) = &mut self.phase
             && traffic.membership.is_stale()
         {
-            self.context.admission.lock().rejoin(&mut traffic.membership, now);
-            self.memory.move_to(traffic.membership.terms.memory.clone());
+            self.context.admission.rejoin(&mut traffic.membership, now);
+            self.memory.move_to(traffic.membership.policy.memory.clone());
         }
         if self.node_open
             && let Err(ending) = self.take_answers(now)
@@ -353,10 +353,9 @@ impl Session {
         let patience = Patience::new(&accepted.startup);
         let options =
             ClientOptions { reject: accepted.startup.throw_on_overload, max_wait: patience.max_wait() };
-        let joined =
-            self.context.admission.lock().join(identity, &self.ends.node, options, self.waker.clone());
+        let joined = self.context.admission.join(identity, &self.ends.node, options, self.waker.clone());
         let membership = joined.map_err(|exceeded| Ending::Refused(exceeded.limit))?;
-        self.memory.move_to(membership.terms.memory.clone());
+        self.memory.move_to(membership.policy.memory.clone());
         self.ends.link.is_gocql = reminder::is_gocql(&accepted.startup);
         self.leaving = Leaving::new(accepted, self.ends.is_plain, self.context.ring.lock().mode());
         let mut traffic = Traffic::new(membership, patience, &self.ends);

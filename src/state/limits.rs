@@ -182,7 +182,6 @@ impl TemporaryLimits {
         let mut replaced = self.list();
         self.context
             .admission
-            .lock()
             .add_temporary(order.clone(), rule, self.now())
             .map_err(|full| full.to_string())?;
         let staying = self.list();
@@ -196,7 +195,7 @@ impl TemporaryLimits {
     /// Gives the limit, with the time that it had left.
     fn lift(&self, id: &str) -> Option<TemporaryLimit> {
         let order = self.list().into_iter().find(|order| temporary::id(&order.id) == temporary::id(id))?;
-        self.context.admission.lock().remove_temporary(temporary::id(id).ok()?, self.now()).map(|_| order)
+        self.context.admission.remove_temporary(temporary::id(id).ok()?, self.now()).map(|_| order)
     }
 
     fn record(&self, journal: &mut Journal, order: TemporaryLimit, removed: bool) {

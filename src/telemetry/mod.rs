@@ -41,8 +41,9 @@ use self::{
     traces::Traces,
 };
 use crate::{
-    admission::{Activity, BreakerState, TenantReport},
+    admission::{Activity, TenantReport},
     config,
+    limit::BreakerState,
     moment::Moment,
     policy::{Rate, RuleMatcher},
     session::samples::Sample,

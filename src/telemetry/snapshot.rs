@@ -2,7 +2,8 @@
 
 use super::{Page, status::About};
 use crate::{
-    admission::{BreakerState, NodeReport, Overflow, Signal, TenantReport},
+    admission::{NodeReport, Overflow, Signal, TenantReport},
+    limit::BreakerState,
     topology::{Health, NodeStatus},
 };
 

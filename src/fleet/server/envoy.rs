@@ -8,7 +8,7 @@ use tonic::{Request, Response, Status};
 
 use super::Server;
 use crate::{
-    admission::fleet::{RULE, TENANT},
+    admission::{RULE_QUOTA, TENANT_QUOTA},
     fleet::wire::envoy::{
         RateLimitDescriptor, RateLimitRequest, RateLimitResponse,
         rate_limit_response::{Code, DescriptorStatus, RateLimit, rate_limit::Unit},
@@ -52,7 +52,7 @@ impl Server {
     fn known_quota(&self, fleet: &str, kind: &str, name: &str) -> f64 {
         let config = &self.settings.read().config;
         let policy = &config.policy;
-        let limits = if kind == TENANT {
+        let limits = if kind == TENANT_QUOTA {
             Some(
                 &policy
                     .tenants
@@ -77,8 +77,8 @@ impl Server {
         hits: u32,
     ) -> Result<DescriptorStatus, Status> {
         let named = descriptor.entries.iter().find_map(|entry| match entry.key.as_str() {
-            "tenant" => Some((TENANT, &entry.value)),
-            "rule" => Some((RULE, &entry.value)),
+            "tenant" => Some((TENANT_QUOTA, &entry.value)),
+            "rule" => Some((RULE_QUOTA, &entry.value)),
             _ => None,
         });
         let Some((kind, value)) = named else {
@@ -97,7 +97,7 @@ impl Server {
         // Proxies report a listed tenant under its name, and any other under the escaped name that they show.
         let shown = printable(&percent_decode_str(value).decode_utf8_lossy());
         let is_listed = self.settings.read().config.policy.tenants.iter().any(|tenant| tenant.name == *value);
-        if kind != TENANT || is_listed || shown == *value {
+        if kind != TENANT_QUOTA || is_listed || shown == *value {
             return draw(value, known).await;
         }
         // Only the proxies' files may list it.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::{Change, Entry, Hour, KEPT_HOURS, POOL_LIFE, REPLAY_HOURS, Use, limits::Limits};
 use crate::{
-    admission::fleet::TENANT,
+    admission::TENANT_QUOTA,
     limit::pool::{Drawn, Grant, Pool},
     policy::TemporaryLimit,
 };
@@ -109,7 +109,7 @@ impl Memory {
 
     pub fn report(&mut self, fleet: &str, entry: &Entry, now: f64) -> Result<Grant, String> {
         let fleet = self.fleet(fleet, now)?;
-        if let Some((tenant, used)) = entry.name.strip_prefix(TENANT).zip(entry.used) {
+        if let Some((tenant, used)) = entry.name.strip_prefix(TENANT_QUOTA).zip(entry.used) {
             fleet.count(tenant, used, now);
         }
         Ok(entry.report.map(|report| fleet.pool(&entry.name).report(&report, now)).unwrap_or_default())
@@ -128,7 +128,7 @@ impl Memory {
         }
         let fleet = self.fleet(fleet, now)?;
         let drawn = fleet.pool(name).draw(known, hits.into(), now);
-        if let Some(tenant) = name.strip_prefix(TENANT).filter(|_| drawn.passed) {
+        if let Some(tenant) = name.strip_prefix(TENANT_QUOTA).filter(|_| drawn.passed) {
             fleet.add(tenant, hour_of(now), hits.into());
         }
         Ok(drawn)

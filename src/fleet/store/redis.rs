@@ -15,7 +15,7 @@ use super::{
     REPLAY_HOURS, Restore,
 };
 use crate::{
-    admission::fleet::TENANT,
+    admission::TENANT_QUOTA,
     config::fleet::Remote,
     fleet::{channel::CONNECT_TIMEOUT, link::Link},
     limit::pool::{Drawn, Grant},
@@ -196,7 +196,7 @@ impl Redis {
         self.call(|mut connection| async move {
             let (a, b, c, began_hour): (f64, f64, f64, bool) =
                 connection.run(&POOL, &keys, &[call.to_string()]).await?;
-            if let Some(tenant) = name.strip_prefix(TENANT).filter(|_| began_hour || enlist) {
+            if let Some(tenant) = name.strip_prefix(TENANT_QUOTA).filter(|_| began_hour || enlist) {
                 connection.ask::<()>(cmd("SADD").arg(key(fleet, "tenants")).arg(tenant)).await?;
             }
             Ok([a, b, c])
@@ -236,7 +236,7 @@ impl Redis {
         hits: u32,
         now: Option<f64>,
     ) -> Result<Drawn, String> {
-        let call = json!({ "draw": { "known": known, "hits": hits, "is_tenant": name.starts_with(TENANT) }, "now": now });
+        let call = json!({ "draw": { "known": known, "hits": hits, "is_tenant": name.starts_with(TENANT_QUOTA) }, "now": now });
         let [passed, quota, level] = self.run_pool(fleet, name, 0, call, false).await?;
         Ok(Drawn { passed: passed > 0.0, quota, level })
     }
@@ -297,7 +297,7 @@ impl Redis {
         };
         let mut hours = Vec::new();
         for some in tenants.chunks(MAX_ENTRIES / 10) {
-            let keys = some.iter().map(|tenant| key(fleet, &format!("{{{TENANT}{tenant}}}:totals")));
+            let keys = some.iter().map(|tenant| key(fleet, &format!("{{{TENANT_QUOTA}{tenant}}}:totals")));
             let asks = keys.map(|key| {
                 self.call(|mut connection| async move { connection.ask(cmd("HGETALL").arg(key)).await })
             });

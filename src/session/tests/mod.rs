@@ -5,7 +5,6 @@ mod allocations;
 mod pair;
 mod peer;
 mod settings;
-mod wakeup;
 
 use std::{
     env,
@@ -22,10 +21,9 @@ use fastrand::Rng;
 use self::{
     pair::Pair,
     settings::{Promises, RATE, TENANT_IN_FLIGHT},
-    wakeup::Wakeup,
 };
 use super::Context;
-use crate::{config::Config, moment::Moment, topology::settings::Mode};
+use crate::{config::Config, moment::Moment, topology::settings::Mode, wakeup::Wakeup};
 
 /// Its sampler takes few requests, as it does under load.
 fn context(config: Config, rng: &mut Rng) -> Arc<Context> {
@@ -70,11 +68,10 @@ fn run(seed: u64) -> Run {
         }
         if rng.u16(..200) == 0 {
             context.change_policy(|admission| admission.review_canary(now));
-            context.admission.lock().tick_breakers(now);
-            context.admission.lock().forget_idle(now);
+            context.admission.tidy(now);
         }
         if timer.take(now) {
-            timer.timer = context.admission.lock().ring_alarms(now, &timer.waker());
+            timer.timer = context.admission.handle_timeout(now, &timer.waker());
         }
         for pair in pairs.extract_if(.., |pair| !pair.play(&mut rng, now)) {
             executed += pair.executed.len();
@@ -87,7 +84,7 @@ fn run(seed: u64) -> Run {
                 <= promises.in_flight,
             "too many in flight"
         );
-        let admission = context.admission.lock();
+        let admission = &context.admission;
         let before =
             std::mem::replace(&mut sent, admission.node_reports().iter().map(|node| node.requests).sum());
         tokens = (tokens + RATE * step.as_secs_f64()).min(capacity) - (sent - before) as f64;
@@ -98,7 +95,7 @@ fn run(seed: u64) -> Run {
             );
         }
     }
-    let admission = context.admission.lock();
+    let admission = &context.admission;
     for tenant in admission.tenant_reports() {
         let (counters, queues) = (&tenant.counters, [tenant.queued, tenant.queued_bytes]);
         assert_eq!([[counters.in_flight, counters.bytes_in_flight], queues], [[0; 2]; 2]);

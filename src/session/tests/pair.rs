@@ -11,7 +11,7 @@ use std::{
 use bytes::BufMut;
 use fastrand::Rng;
 
-use super::{peer::Peer, wakeup::Wakeup};
+use super::peer::Peer;
 use crate::{
     moment::Moment,
     protocol::{
@@ -21,6 +21,7 @@ use crate::{
     },
     session::{ClientSide, Context, Ending, Ends, Session},
     topology::{Entrance, rewrite::Link},
+    wakeup::Wakeup,
 };
 
 const UNPREPARED: u32 = 0x2500;

@@ -6,24 +6,15 @@ use cassandra_protocol::frame::message_error::ErrorType;
 
 use super::Traffic;
 use crate::{
-    admission::{Mail, Permit, Turn, Verdict},
+    admission::{ClientOptions, Event},
     moment::Moment,
-    policy::{Exceeded, Limit, Refusal, Request, Scope, Setting},
+    policy::{Limit, Scope},
     protocol::{envelope::with_stream, response},
     session::{Context, Intake, streams::Expect, wires::Wires},
 };
 
-/// What is to be done with a request, once the lock is free.
-#[derive(Debug)]
-pub(super) enum Submitted {
-    /// With the limit that it waited for.
-    Send(i16, Option<Permit>, Option<Limit>),
-    Keep(i16),
-    Refuse(i16, Refusal),
-}
-
 impl Traffic {
-    /// `paused` is why the client was not read since the last turn, and for how long. Says why it cannot be
+    /// `paused` is why the client was not read since the last step, and for how long. Says why it cannot be
     /// read now, if that is so.
     pub fn admit(
         &mut self,
@@ -32,158 +23,73 @@ impl Traffic {
         paused: Option<(Limit, Duration)>,
         now: Moment,
     ) -> Option<Intake> {
-        let has_news = !(self.released.is_empty() && self.refused.is_empty() && self.pending.is_empty());
-        let is_waiting = self.queued > 0 || self.full_queue.is_some();
-        let mut waits_for = None;
-        if has_news || is_waiting || self.abandoned || paused.is_some() {
-            waits_for = self.take_turn(context, paused, now);
+        self.exchange.paused = paused;
+        let mut intake = None;
+        if self.exchange.is_due() {
+            let had_requests = !self.exchange.requests.is_empty();
+            self.call_admission(context, false, now);
+            if had_requests {
+                self.was_held = self.exchange.events.iter().any(|(_, event)| match event {
+                    Event::Queued => true,
+                    Event::Refuse(refusal) => refusal.exceeded.limit != Limit::Rate(Scope::Tenant),
+                    _ => false,
+                });
+            }
             let was_closed = self.barrier.is_closed();
-            self.act(context, wires, now);
+            self.handle_events(context, wires, now);
             if was_closed && !self.barrier.is_closed() {
-                waits_for = Some(Intake::Busy);
+                intake = Some(Intake::Busy);
+            } else if !self.exchange.requests.is_empty() {
+                intake = Some(self.exchange.full_queue.map_or(Intake::Busy, Intake::Paused));
             }
         }
-        if self.queued == 0
-            && self.pending.is_empty()
-            && let Some(waiting) = self.barrier.take_use()
+        if self.exchange.queued == 0
+            && self.exchange.requests.is_empty()
+            && let Some(request) = self.barrier.take_use()
         {
-            self.pending.push_back(waiting);
+            self.exchange.requests.push_back(request);
             return Some(Intake::Busy);
         }
-        waits_for
+        intake
     }
 
-    fn take_turn(
-        &mut self,
-        context: &Context,
-        paused: Option<(Limit, Duration)>,
-        now: Moment,
-    ) -> Option<Intake> {
-        let mut admission = context.admission.lock();
-        admission.set_driver_wait(&mut self.membership, self.patience.max_wait(), now);
-        let mut turn = admission.turn(&self.membership, now);
-        if self.abandoned {
-            turn.abandon();
+    /// The one place where a request's path takes the admission lock.
+    pub(super) fn call_admission(&mut self, context: &Context, all_or_none: bool, now: Moment) {
+        let options = ClientOptions { max_wait: self.patience.max_wait(), ..self.membership.options() };
+        if options != self.membership.options() {
+            context.admission.lock().set_options(&mut self.membership, options, now);
         }
-        turn.release_all(&mut self.released);
-        self.refused.drain(..).for_each(|limit| turn.note_refusal(limit));
-        if let Some((limit, time)) = paused {
-            turn.note_pause(limit, time);
-        }
-        let mut waits_for = None;
-        let had_requests = !self.pending.is_empty();
-        if had_requests {
-            turn.take_mail(&mut self.mail);
-            self.open_mail();
-            if self.full_queue.is_some() && self.deadline().is_some_and(|deadline| deadline <= now) {
-                turn.unpause();
-                self.full_queue = None;
-            }
-            waits_for = self.submit(&mut turn, now);
-        }
-        turn.end(&mut self.mail);
-        drop(admission);
-        let resumed = self.open_mail();
-        if had_requests {
-            self.was_held = self.submitted.iter().any(|each| match each {
-                Submitted::Send(..) => false,
-                Submitted::Keep(_) => true,
-                Submitted::Refuse(_, refusal) => refusal.exceeded.limit != Limit::Rate(Scope::Tenant),
-            });
-        }
-        if resumed { Some(Intake::Busy) } else { waits_for }
+        self.exchange.all_or_none = all_or_none;
+        context.admission.lock().exchange(&self.membership, now, &mut self.exchange);
     }
 
-    /// True if there is room in a queue that was full.
-    fn open_mail(&mut self) -> bool {
-        let mut resumed = false;
-        for mail in self.mail.drain(..) {
-            self.submitted.push(match mail {
-                Mail::Forward(stream, permit, waited_for) => {
-                    Submitted::Send(stream, Some(permit), waited_for)
-                }
-                Mail::Refuse(stream, refusal) => Submitted::Refuse(stream, refusal),
-                Mail::Resume => {
-                    (self.full_queue, resumed) = (None, true);
-                    continue;
-                }
-            });
-            self.queued -= 1;
-        }
-        resumed
-    }
-
-    fn submit(&mut self, turn: &mut Turn<'_>, now: Moment) -> Option<Intake> {
-        while self.full_queue.is_none() {
-            let (stream, demand) = self.pending.pop_front()?;
-            let Some(demand) = demand else {
-                turn.note_exempt();
-                self.submitted.push(Submitted::Send(stream, None, None));
-                continue;
-            };
-            let submitted = match self.submit_watched(turn, stream, demand, now) {
-                Verdict::Forward(permit) => Submitted::Send(stream, Some(permit), None),
-                Verdict::Refuse(refusal) => Submitted::Refuse(stream, refusal),
-                Verdict::Wait => {
-                    self.queued += 1;
-                    Submitted::Keep(stream)
-                }
-                Verdict::Pause(limit, demand) => {
-                    self.full_queue = Some(limit);
-                    self.pending.push_front((stream, Some(demand)));
-                    continue;
-                }
-            };
-            self.submitted.push(submitted);
-        }
-        self.full_queue.filter(|_| !self.pending.is_empty()).map(Intake::Paused)
-    }
-
-    fn submit_watched(&mut self, turn: &mut Turn<'_>, stream: i16, demand: Request, now: Moment) -> Verdict {
-        let max_wait = self.membership.terms.max_wait;
-        let waited = demand.arrived.map(|arrived| now - arrived);
-        if waited.is_some_and(|waited| waited >= max_wait) {
-            turn.note_refusal(Limit::MaxWait);
-            let exceeded = Exceeded::new(Limit::MaxWait, Setting::Time(max_wait));
-            return Verdict::Refuse(Refusal { exceeded, waited });
-        }
-        if let Some(sample) = self.watched.sample(stream) {
-            sample.remaining = turn.remaining(&demand);
-        }
-        let verdict = turn.submit(stream, demand);
-        if let Some(foreseen) = turn.foreseen.take() {
-            self.watched.note_foreseen(stream, foreseen, &self.membership.terms, now);
-        }
-        verdict
-    }
-
-    fn act(&mut self, context: &Context, wires: &mut Wires, now: Moment) {
-        let (mut submitted, mut last_error) = (mem::take(&mut self.submitted), None);
-        for step in submitted.drain(..) {
-            match step {
-                Submitted::Send(stream, permit, waited_for) => {
-                    self.watched.note_sent(stream, waited_for, now);
+    fn handle_events(&mut self, context: &Context, wires: &mut Wires, now: Moment) {
+        let mut last_error = None;
+        for (stream, event) in self.exchange.events.drain(..) {
+            match event {
+                Event::Forward { permit, waited_for } => {
+                    self.watched.on_sent(stream, waited_for, now);
                     if let Some(request) = self.streams.send(stream, permit, now) {
                         wires.to_node.push(&request);
                     }
                 }
-                Submitted::Keep(stream) => self.streams.keep(stream),
-                Submitted::Refuse(stream, refusal) => {
+                Event::Queued => self.streams.keep(stream),
+                Event::Refuse(refusal) => {
                     if matches!(self.streams.refuse(stream), Some(Expect::Use)) {
                         self.barrier.open();
                     }
                     self.arrivals.on_answer(stream, now);
-                    self.watched.note_refused(stream, refusal.exceeded.limit, &context.sampler, now);
+                    self.watched.on_refused(stream, refusal.exceeded.limit, &context.sampler, now);
                     // In a storm of retries each gets the same words, which take longer to write than all the rest.
                     last_error.take_if(|(last, _)| *last != refusal);
                     let (_, error) = last_error.get_or_insert_with(|| {
-                        let terms = &self.membership.terms;
+                        let terms = &self.membership.policy;
                         let advice = self.patience.advice().filter(|_| terms.follows_driver);
                         let text = refusal.explain(&terms.tenant) + advice.unwrap_or_default();
                         (refusal, response::error(wires.version, stream, ErrorType::Overloaded, text))
                     });
                     *error = with_stream(mem::take(error), stream);
-                    let terms = &self.membership.terms;
+                    let terms = &self.membership.policy;
                     let waited = refusal.waited.filter(|_| terms.follows_driver).unwrap_or_default();
                     wires.answer_after(
                         self.patience.refusal_delay(waited, terms.max_wait),
@@ -192,8 +98,11 @@ impl Traffic {
                         now,
                     );
                 }
+                Event::Remaining(left, limit) => self.watched.on_remaining(stream, left, limit),
+                Event::Shadow(decision) => {
+                    self.watched.on_shadow(stream, decision, &self.membership.policy, now)
+                }
             }
         }
-        self.submitted = submitted;
     }
 }

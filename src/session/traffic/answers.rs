@@ -88,7 +88,7 @@ impl Traffic {
         let Some(permit) = permit else { return };
         let was_left_unread = self.node_paused.is_some_and(|paused| permit.sent() <= paused);
         let signal = if was_left_unread && signal == Signal::Result { Signal::ReadLate } else { signal };
-        self.released.push((permit, Answer { bytes: header.size() as u64, signal }));
+        self.exchange.released.push((permit, Answer { bytes: header.size() as u64, signal }));
     }
 
     /// `None` if the node owed no answer on this stream.
@@ -153,7 +153,7 @@ impl Traffic {
         match (result.bits()?, expect) {
             (kind::SET_KEYSPACE, _) => self.interpreter.keyspace = Some(result.string()?.into()),
             (kind::PREPARED, Expect::Prepared(statement)) => {
-                let terms = &self.membership.terms;
+                let terms = &self.membership.policy;
                 self.interpreter.learn_prepared(
                     *statement,
                     result,
@@ -164,11 +164,11 @@ impl Traffic {
                 )?;
             }
             (kind::SCHEMA_CHANGE, expect)
-                if !self.abandoned && at.context.ring.lock().mode() == Mode::Gateway =>
+                if !self.exchange.abandoned && at.context.ring.lock().mode() == Mode::Gateway =>
             {
                 let arrived = if let Expect::Schema(arrived) = expect { arrived } else { at.now };
                 let longest =
-                    self.agreement.longest_hold(self.patience.timeout(), self.membership.terms.max_wait);
+                    self.agreement.longest_hold(self.patience.timeout(), self.membership.policy.max_wait);
                 self.agreement.hold(answer, arrived + longest);
                 return Ok(false);
             }

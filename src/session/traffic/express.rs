@@ -7,7 +7,7 @@ use cassandra_protocol::frame::message_error::ErrorType;
 
 use super::Traffic;
 use crate::{
-    admission::{Answer, Signal},
+    admission::{Answer, Event, Signal},
     moment::Moment,
     policy::Refusal,
     protocol::{
@@ -28,57 +28,65 @@ impl Traffic {
         now: Moment,
     ) -> Result<usize, Violation> {
         if self.was_held
-            || self.queued > 0
+            || self.exchange.queued > 0
             || self.arrivals.is_behind()
             || !self.barrier.is_clear()
             || self.closing.is_some()
         {
             return Ok(0);
         }
-        let (envelopes, terms) = (wires.from_client.peek_small()?.take(most), &self.membership.terms);
-        self.interpreter.read_plain(envelopes, wires.version, terms, &context.sampler, &mut self.asks);
-        if self.asks.is_empty() {
+        let envelopes = wires.from_client.peek_small()?.take(most);
+        let requests = &mut self.exchange.requests;
+        self.interpreter.read_plain(
+            envelopes,
+            wires.version,
+            &self.membership.policy,
+            &context.sampler,
+            requests,
+        );
+        if requests.is_empty() {
             return Ok(0);
         }
-        let mut admission = context.admission.lock();
-        let mut turn = admission.turn(&self.membership, now);
-        turn.release_all(&mut self.released);
-        turn.take_mail(&mut self.mail);
-        let (mut count, mut len) = (0, 0);
-        let passed = turn.pass_all(&mut self.asks, |ask, permit| {
-            let unsent = if self.released.is_empty() {
-                self.streams.open_sent(ask.stream, permit, now).err()
-            } else {
-                Some(permit)
-            };
-            match unsent {
-                None => (count, len) = (count + 1, len + ask.bytes),
-                Some(permit) => self.released.push((permit, Answer::UNSENT)),
-            }
-        });
-        let refusal = if passed { None } else { turn.refuse_all(&self.asks) };
-        turn.end(&mut self.mail);
-        drop(admission);
-        if let Some(refusal) = refusal {
-            return self.refuse_asks(refusal, wires);
+        let size = requests.iter().map(|request| request.bytes).sum::<u64>();
+        self.call_admission(context, true, now);
+        self.exchange.requests.clear();
+        let count = self.exchange.events.len();
+        match self.exchange.events.first() {
+            None => {}
+            Some((_, Event::Refuse(refusal))) => self.refuse_in_place(*refusal, size, wires)?,
+            Some(_) => self.send_in_place(wires, now)?,
         }
-        if count > 0 {
-            wires.to_node.push(&wires.from_client.take_small(usize::try_from(len).unwrap_or(usize::MAX)));
-        }
-        if self.released.is_empty() { Ok(count) } else { Err(Violation::StreamInUse) }
+        Ok(count)
     }
 
-    /// So that a storm of retries costs less than the same requests would to forward.
-    fn refuse_asks(&mut self, refusal: Refusal, wires: &mut Wires) -> Result<usize, Violation> {
-        self.asks.iter().try_for_each(|ask| self.streams.check_free(ask.stream))?;
-        let text = refusal.explain(&self.membership.terms.tenant);
-        let (mut error, mut len) = (response::error(wires.version, 0, ErrorType::Overloaded, text), 0);
-        for ask in &self.asks {
-            (error, len) = (with_stream(error, ask.stream), len + ask.bytes);
+    fn send_in_place(&mut self, wires: &mut Wires, now: Moment) -> Result<(), Violation> {
+        let mut size = 0;
+        let mut outcome = Ok(());
+        for (stream, event) in self.exchange.events.drain(..) {
+            let Event::Forward { permit: Some(permit), .. } = event else { continue };
+            let bytes = permit.bytes();
+            match if outcome.is_ok() { self.streams.open_sent(stream, permit, now) } else { Err(permit) } {
+                Ok(()) => size += bytes,
+                Err(permit) => {
+                    outcome = Err(Violation::StreamInUse);
+                    self.exchange.released.push((permit, Answer::UNSENT));
+                }
+            }
+        }
+        wires.to_node.push(&wires.from_client.take_small(usize::try_from(size).unwrap_or(usize::MAX)));
+        outcome
+    }
+
+    fn refuse_in_place(&mut self, refusal: Refusal, size: u64, wires: &mut Wires) -> Result<(), Violation> {
+        let text = refusal.explain(&self.membership.policy.tenant);
+        let mut error = response::error(wires.version, 0, ErrorType::Overloaded, text);
+        for (stream, _) in self.exchange.events.drain(..) {
+            self.streams.check_free(stream)?;
+            error = with_stream(error, stream);
             wires.answer(&error);
         }
-        wires.from_client.take_small(usize::try_from(len).unwrap_or(usize::MAX));
-        Ok(self.asks.len())
+        wires.from_client.take_small(usize::try_from(size).unwrap_or(usize::MAX));
+        Ok(())
     }
 
     /// Passes on the plain results at the start of the buffer.

@@ -8,17 +8,15 @@ mod requests;
 mod unanswered;
 mod watched;
 
-use std::collections::VecDeque;
-
 use self::{answers::Passing, watched::Watched};
 use super::{
     Context, Ends, agreement::Agreement, arrivals::Arrivals, barrier::Barrier, closing::Closing,
     interpreter::Interpreter, patience::Patience, streams::Streams,
 };
 use crate::{
-    admission::{Answer, Ask, ConnectionHandle, Mail, Permit},
+    admission::{Answer, ConnectionHandle, Exchange},
     moment::Moment,
-    policy::{Limit, Request},
+    policy::Limit,
 };
 
 #[derive(Debug)]
@@ -33,12 +31,6 @@ pub(super) struct Traffic {
     patience: Patience,
     pub arrivals: Arrivals,
     watched: Watched,
-    /// Read and not yet submitted, with no demand if exempt. The client is not read while there are any.
-    pending: VecDeque<(i16, Option<Request>)>,
-    /// The full queue for which the first of `pending` waits.
-    full_queue: Option<Limit>,
-    /// How many requests wait in admission.
-    queued: usize,
     /// The mean size of its recent answers.
     usual_answer: usize,
     last_answered: Moment,
@@ -47,17 +39,10 @@ pub(super) struct Traffic {
     /// Since when a large request has waited for memory.
     announced: Option<Moment>,
     passing: Option<Passing>,
-    /// Whether the client has gone.
-    abandoned: bool,
+    /// The client is not read while this holds undecided requests.
+    exchange: Exchange,
     /// Whether the last requests that were submitted met a limit that cannot refuse a whole read at once.
     was_held: bool,
-    /// What admission is told at the next turn.
-    released: Vec<(Permit, Answer)>,
-    refused: Vec<Limit>,
-    /// Empty between turns, and kept for their capacity.
-    mail: Vec<Mail>,
-    asks: Vec<Ask>,
-    submitted: Vec<admit::Submitted>,
 }
 
 impl Traffic {
@@ -72,45 +57,35 @@ impl Traffic {
             barrier: Barrier::default(),
             patience,
             arrivals: Arrivals::default(),
-            pending: VecDeque::new(),
-            full_queue: None,
-            queued: 0,
             usual_answer: 0,
             last_answered: Moment::START,
             node_paused: None,
             announced: None,
             passing: None,
-            abandoned: false,
+            exchange: Exchange::default(),
             was_held: false,
-            released: Vec::new(),
-            refused: Vec::new(),
-            mail: Vec::new(),
-            asks: Vec::new(),
-            submitted: Vec::new(),
         }
     }
 
     /// Drops the requests that have not been sent.
     pub fn lose_client(&mut self) {
         self.streams.drop_unsent();
-        (self.barrier, self.pending, self.abandoned) = (Barrier::default(), VecDeque::new(), true);
+        self.barrier = Barrier::default();
+        self.exchange.requests.clear();
+        self.exchange.abandoned = true;
     }
 
     /// Gives up on the answers that have not come.
     pub fn lose_node(&mut self) {
         self.lose_client();
-        self.released.extend(self.streams.drain_permits().map(|permit| (permit, Answer::LOST)));
+        self.exchange.released.extend(self.streams.drain_permits().map(|permit| (permit, Answer::LOST)));
     }
 
     /// Gives back all that the connection holds in admission.
     pub fn leave(mut self, context: &Context, now: Moment) {
         self.lose_node();
-        let mut admission = context.admission.lock();
-        let mut turn = admission.turn(&self.membership, now);
-        turn.abandon();
-        turn.release_all(&mut self.released);
-        turn.end(&mut self.mail);
-        admission.leave(self.membership, now);
+        self.call_admission(context, false, now);
+        context.admission.leave(&self.membership, now);
     }
 
     /// Whether every request has been answered.
@@ -121,20 +96,19 @@ impl Traffic {
     /// Learns that the client has not been read `since` the last step, for this limit if it is one.
     pub fn on_pause(&mut self, limit: Option<Limit>, since: Moment, now: Moment) {
         self.arrivals.on_pause(since);
-        if limit == Some(Limit::UnreadAnswers) && self.queued == 0 {
+        if limit == Some(Limit::UnreadAnswers) && self.exchange.queued == 0 {
             self.arrivals.on_self_paced(now);
         }
     }
 
     /// When the first request that is not yet submitted will have waited too long.
     pub fn deadline(&self) -> Option<Moment> {
-        let (_, demand) = self.pending.front()?;
-        Some(demand.as_ref()?.arrived? + self.membership.terms.max_wait)
+        self.exchange.requests.front()?.deadline(self.membership.policy.max_wait)
     }
 
     /// Whether requests that are not yet submitted lie in the read buffer.
     pub fn pins_buffer(&self) -> bool {
-        !self.pending.is_empty()
+        !self.exchange.requests.is_empty()
     }
 
     /// Bytes of memory held.
@@ -145,21 +119,12 @@ impl Traffic {
             + self.watched.held()
             + self.barrier.held()
             + self.arrivals.held()
-            + self.pending.capacity() * size_of::<(i16, Option<Request>)>()
-            + self.released.capacity() * size_of::<(Permit, Answer)>()
-            + self.asks.capacity() * size_of::<Ask>()
-            + self.mail.capacity() * size_of::<Mail>()
-            + self.submitted.capacity() * size_of::<admit::Submitted>()
+            + self.exchange.held()
     }
 
     pub fn trim(&mut self) {
         self.streams.trim();
         self.watched.trim();
-        self.pending.shrink_to_fit();
-        self.released.shrink_to_fit();
-        self.refused.shrink_to_fit();
-        self.mail.shrink_to_fit();
-        self.asks = Vec::new();
-        self.submitted.shrink_to_fit();
+        self.exchange.trim();
     }
 }

@@ -36,7 +36,7 @@ impl Traffic {
     ) {
         for (stream, permit) in ended {
             self.watched.note_answered(stream, answer, sampler, now);
-            self.released.extend(permit.map(|permit| (permit, answer)));
+            self.exchange.released.extend(permit.map(|permit| (permit, answer)));
         }
     }
 }

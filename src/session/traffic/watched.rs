@@ -21,7 +21,7 @@ impl Watched {
         self.samples.insert(stream, sample);
     }
 
-    pub fn sample(&mut self, stream: i16) -> Option<&mut Sample> {
+    fn sample(&mut self, stream: i16) -> Option<&mut Sample> {
         if self.samples.is_empty() { None } else { self.samples.get_mut(&stream) }
     }
 
@@ -31,7 +31,11 @@ impl Watched {
             || self.warning.as_ref().is_some_and(|(owed, _)| *owed == stream)
     }
 
-    pub fn note_foreseen(
+    pub fn on_remaining(&mut self, stream: i16, left: u64, limit: Limit) {
+        self.sample(stream).into_iter().for_each(|sample| sample.remaining = Some((left, limit)));
+    }
+
+    pub fn on_shadow(
         &mut self,
         stream: i16,
         foreseen: ShadowDecision,
@@ -46,13 +50,13 @@ impl Watched {
         }
     }
 
-    pub fn note_sent(&mut self, stream: i16, waited_for: Option<Limit>, now: Moment) {
+    pub fn on_sent(&mut self, stream: i16, waited_for: Option<Limit>, now: Moment) {
         self.sample(stream)
             .into_iter()
             .for_each(|sample| (sample.sent, sample.limit) = (Some(now), waited_for));
     }
 
-    pub fn note_refused(&mut self, stream: i16, limit: Limit, sampler: &Sampler, now: Moment) {
+    pub fn on_refused(&mut self, stream: i16, limit: Limit, sampler: &Sampler, now: Moment) {
         self.end(stream, sampler, now, |sample| sample.limit = Some(limit));
     }
 

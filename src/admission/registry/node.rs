@@ -1,0 +1,252 @@
+//! One node: how many requests it may have in flight, and who is using it.
+
+use std::{sync::Arc, time::Duration};
+
+use super::limits::FlowQueue;
+use crate::{
+    admission::stats::NodeStats,
+    control::{Controller, CostModel, Flight, Profile, Sample, Usage, Wait},
+    limit::{Breaker, BreakerState, Charge},
+    moment::Moment,
+    policy::{Exceeded, KeyId, Limit, Policy, Priority, Request, Setting},
+};
+
+/// How long after its last request a sender still counts as using the node.
+const ACTIVE_FOR: Duration = Duration::from_secs(60);
+
+/// How long after its last result a tenant still counts as served well.
+const SERVED_FOR: Duration = Duration::from_secs(1);
+
+/// How many requests may be in flight past a full window, if that is more than a quarter of it.
+const PAST_WINDOW: u32 = 16;
+
+/// After a recovery the requests in flight may grow from the first number to the second, by equal factors.
+const RECOVERY_FROM: f64 = 4.0;
+const RECOVERY_TO: f64 = 4096.0;
+const RECOVERY_STEPS: u32 = 50;
+
+/// A tenant's serial, a priority and a customer. Two that differ may need protecting from each other.
+type Sender = (u64, Priority, Option<KeyId>);
+
+/// Tells when something other than the latest was last seen.
+#[derive(Debug)]
+struct Latest<T> {
+    latest: Option<(T, Moment)>,
+    other: Option<Moment>,
+}
+
+impl<T: PartialEq + Copy> Latest<T> {
+    const NONE: Self = Self { latest: None, other: None };
+
+    fn record(&mut self, seen: T, now: Moment) {
+        if let Some((_, at)) = self.latest.replace((seen, now)).filter(|(before, _)| *before != seen) {
+            self.other = Some(at);
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(in crate::admission) struct Node {
+    pub name: Arc<str>,
+    pub(super) routes: usize,
+    pub(super) last_left: Moment,
+    pub waiting: FlowQueue,
+    /// Requests in flight, and heads of flows that hold a seat while they wait for a global limit.
+    flight: Flight,
+    /// Those of them that were let past a full window.
+    past_window: u32,
+    in_flight: u64,
+    pub queued: u64,
+    requests: u64,
+    pub stats: NodeStats,
+    pub controller: Box<dyn Controller>,
+    pub costs: CostModel,
+    pub breaker: Breaker,
+    recovered: Option<Moment>,
+    recovery: Duration,
+    allowed_delay: Duration,
+    senders: Latest<Sender>,
+    offered: u64,
+    /// The serials of tenants that get results and no failures.
+    served: Latest<u64>,
+}
+
+impl Node {
+    pub fn new(name: Arc<str>, policy: &Policy, profile: Profile, rng: fastrand::Rng) -> Self {
+        Self {
+            name,
+            routes: 0,
+            last_left: Moment::START,
+            waiting: FlowQueue::default(),
+            flight: Flight::default(),
+            past_window: 0,
+            in_flight: 0,
+            queued: 0,
+            requests: 0,
+            stats: NodeStats::default(),
+            controller: profile.controller(policy.enforced_adaptive(), rng),
+            costs: CostModel::new(policy.adaptive.allowed_delay, profile),
+            breaker: Breaker::new(policy.enforced_breaker()),
+            recovered: None,
+            allowed_delay: policy.adaptive.allowed_delay,
+            recovery: policy.breaker.ramp_up,
+            senders: Latest::NONE,
+            offered: 0,
+            served: Latest::NONE,
+        }
+    }
+
+    /// A window whose settings have changed starts open again.
+    pub fn update(&mut self, policy: &Policy, now: Moment) {
+        self.controller.update(policy.enforced_adaptive());
+        self.costs.update(policy.adaptive.allowed_delay);
+        self.breaker.update(policy.enforced_breaker(), now);
+        self.allowed_delay = policy.adaptive.allowed_delay;
+        self.recovery = policy.breaker.ramp_up;
+        self.recovered = self.recovered.filter(|_| policy.enforced_breaker().enabled);
+    }
+
+    #[inline]
+    pub fn charge(&mut self, serial: u64, request: &Request) -> Charge {
+        let estimate = self.costs.estimate(serial, request.shape, request.statements);
+        Charge {
+            tokens: request.statements,
+            bytes: request.bytes + estimate.answer_bytes,
+            cost: estimate.cost,
+            size: self.controller.size_of(&estimate),
+        }
+    }
+
+    pub fn flight(&self) -> Flight {
+        self.flight
+    }
+
+    pub fn in_flight(&self) -> u64 {
+        self.in_flight
+    }
+
+    /// How many it has been sent in all.
+    pub fn requests(&self) -> u64 {
+        self.requests
+    }
+
+    pub fn allowed_delay(&self) -> Duration {
+        self.allowed_delay
+    }
+
+    pub fn take_seats(&mut self, count: u32, total: Charge, now: Moment) {
+        let sent = Flight { requests: count, size: total.size };
+        self.flight = self.flight.plus(sent);
+        self.controller.on_sent(now, sent);
+    }
+
+    /// `charge` must be the one with which the seat was taken.
+    pub fn free_seat(&mut self, charge: Charge) {
+        self.flight = self.flight.minus(Flight::one(charge.size));
+    }
+
+    /// Requests that have seats have passed the global limits too.
+    pub fn on_sent(&mut self, count: u32) {
+        self.in_flight += u64::from(count);
+        self.requests += u64::from(count);
+    }
+
+    pub fn on_ended(&mut self, charge: Charge, was_past_window: bool) {
+        self.free_seat(charge);
+        self.in_flight -= 1;
+        self.past_window -= u32::from(was_past_window);
+    }
+
+    pub fn on_dial(&mut self, connected: bool, now: Moment) {
+        if !connected {
+            self.last_left = now;
+        }
+        if connected && self.breaker.state() != BreakerState::Closed {
+            self.breaker.change(BreakerState::Closed, now);
+            self.recover(now);
+        } else {
+            self.breaker.record(!connected, now, now);
+        }
+    }
+
+    pub fn on_offered(&mut self, count: u64, sender: Sender, now: Moment) {
+        self.offered += count;
+        self.senders.record(sender, now);
+    }
+
+    pub fn on_served(&mut self, serial: u64, now: Moment) {
+        self.served.record(serial, now);
+    }
+
+    pub fn has_served_since(&self, time: Moment) -> bool {
+        self.served.latest.is_some_and(|(_, at)| at > time)
+    }
+
+    pub fn serves_others_than(&self, serial: u64, now: Moment) -> bool {
+        let latest = self.served.latest.filter(|(served, _)| *served != serial).map(|(_, at)| at);
+        latest.or(self.served.other).is_some_and(|at| now - at < SERVED_FOR)
+    }
+
+    pub fn on_answer(&mut self, sample: &Sample, epoch: Duration, now: Moment) {
+        let shared = self.senders.other.is_some_and(|at| now - at < ACTIVE_FOR);
+        let usage = Usage {
+            flight: self.flight,
+            shared,
+            offered: self.offered,
+            sent: self.requests,
+            backlog: self.queued + self.in_flight,
+            epoch,
+        };
+        self.controller.on_answer(now, sample, &usage);
+    }
+
+    pub fn recover(&mut self, now: Moment) {
+        self.recovered = Some(now);
+    }
+
+    #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "at most RECOVERY_TO")]
+    fn check_recovery(&mut self, now: Moment) -> Result<(), Exceeded> {
+        self.recovered.take_if(|since| now - *since >= self.recovery);
+        let Some(since) = self.recovered else { return Ok(()) };
+        let progress = (now - since).div_duration_f64(self.recovery);
+        let allowed = (RECOVERY_FROM * (RECOVERY_TO / RECOVERY_FROM).powf(progress)) as u32;
+        if self.flight.requests < allowed {
+            return Ok(());
+        }
+        let retry_after = Some((self.recovery / RECOVERY_STEPS).max(Duration::from_millis(1)));
+        Err(Exceeded { limit: Limit::Recovery, setting: Setting::Count(allowed.into()), retry_after })
+    }
+
+    /// Whether so many may have seats at once.
+    #[inline]
+    pub fn has_room(&self, count: u32, total: Charge, now: Moment) -> bool {
+        self.recovered.is_none()
+            && self.waiting.is_empty()
+            && self.controller.has_room(now, self.flight.plus(Flight { requests: count, size: total.size }))
+    }
+
+    /// Whether the first flow that waits may have a seat.
+    pub fn check_seat(&mut self, now: Moment) -> Result<(), Exceeded> {
+        self.check_recovery(now)?;
+        self.controller.check(now, self.flight).map_err(|Wait { window, retry_after }| Exceeded {
+            limit: Limit::NodeWindow,
+            setting: Setting::Count(window),
+            retry_after,
+        })
+    }
+
+    /// Whether a new request may have a seat, which it may not ahead of those that wait.
+    pub fn check_in_turn(&mut self, now: Moment) -> Result<(), Exceeded> {
+        self.check_seat(now)?;
+        self.waiting.cause().map_or(Ok(()), Err)
+    }
+
+    /// Whether one more request may be let past a full window.
+    pub fn has_room_past_window(&mut self, now: Moment) -> bool {
+        self.past_window < PAST_WINDOW.max(self.flight.requests / 4) && self.check_recovery(now).is_ok()
+    }
+
+    pub fn on_past_window(&mut self) {
+        self.past_window += 1;
+    }
+}

@@ -1,0 +1,97 @@
+//! Copies of admission's state, for metrics and the status.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::{
+    permit::Signal,
+    registry::Registry,
+    stats::{Activity, Counters},
+};
+use crate::{limit::BreakerState, queue::Slice};
+
+#[derive(Clone, Debug, Default)]
+pub struct TenantReport {
+    pub name: Arc<str>,
+    pub connections: u64,
+    pub queued: u64,
+    pub queued_bytes: u64,
+    /// How full its queue is, from 0 to 1.
+    pub queue_load: f64,
+    pub counters: Counters,
+}
+
+#[derive(Clone, Debug)]
+pub struct NodeReport {
+    pub name: Arc<str>,
+    pub requests: u64,
+    pub in_flight: u64,
+    pub queued: u64,
+    /// `None` while it is open.
+    pub window: Option<f64>,
+    /// The worst of the node's own and its tenants'.
+    pub breaker: BreakerState,
+    pub signals: BTreeMap<Signal, u64>,
+}
+
+/// How often the proxy has given up precision at one of its bounds, and how near it is to another.
+#[derive(Clone, Copy, Debug)]
+pub struct Overflow {
+    pub unknown_statements: u64,
+    pub shared_keys: u64,
+    pub prepared_bytes: usize,
+}
+
+/// A tenant and its twin in a canary are reported as one.
+pub(super) fn tenants(registry: &Registry, slice: &mut Slice) -> Vec<TenantReport> {
+    let report = |id| {
+        let tenant = &registry.tenants[id];
+        let twin = registry.twin_of(tenant).map(|id| &registry.tenants[id]);
+        if tenant.is_twin && twin.is_some() {
+            return None;
+        }
+        let mut report = TenantReport { name: Arc::clone(&tenant.name), ..TenantReport::default() };
+        for tenant in [tenant].into_iter().chain(twin) {
+            report.connections += tenant.limits.connections.used();
+            report.queued += tenant.limits.queue.requests.used();
+            report.queued_bytes += tenant.limits.queue.bytes.used();
+            report.queue_load = report.queue_load.max(tenant.limits.queue.load());
+            report.counters.add(tenant.stats.counters());
+        }
+        Some(report)
+    };
+    registry.tenants.ids(slice).into_iter().filter_map(report).collect()
+}
+
+/// Each has only its node's own breaker.
+pub(super) fn nodes(registry: &Registry, slice: &mut Slice) -> Vec<NodeReport> {
+    let nodes = registry.nodes.ids(slice).into_iter().map(|id| &registry.nodes[id]);
+    let reports = nodes.map(|node| NodeReport {
+        name: Arc::clone(&node.name),
+        requests: node.requests(),
+        in_flight: node.in_flight(),
+        queued: node.queued,
+        window: node.controller.window(),
+        breaker: node.breaker.state(),
+        signals: node.stats.signals().clone(),
+    });
+    reports.collect()
+}
+
+/// The routes that have a statement whose breaker is not closed, by their node's name.
+pub(super) fn statement_breakers(registry: &Registry, slice: &mut Slice) -> Vec<(Arc<str>, BreakerState)> {
+    let routes = registry.routes.ids(slice).into_iter().map(|id| &registry.routes[id]);
+    let states = routes.map(|route| (route.key.node, route.breakers.worst_state()));
+    let failing = states.filter(|(_, state)| *state != BreakerState::Closed);
+    failing.map(|(node, state)| (Arc::clone(&registry.nodes[node].name), state)).collect()
+}
+
+pub(super) fn take_activity(registry: &mut Registry, slice: &mut Slice, activity: &mut Activity) {
+    for id in registry.tenants.ids(slice) {
+        let tenant = &mut registry.tenants[id];
+        tenant.stats.take_activity(&tenant.name, activity);
+    }
+    for id in registry.nodes.ids(slice) {
+        let node = &mut registry.nodes[id];
+        node.stats.take_activity(&node.name, activity);
+    }
+}

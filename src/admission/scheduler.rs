@@ -1,0 +1,645 @@
+//! Decides when each request goes to its node. It is the only maker of a [`Permit`].
+//!
+//! A request first passes the keyed limits of its customer and its rules. Then it passes three stages: its tenant's
+//! limits, its node's window and the global limits. Most requests pass them all at once. The others wait in a
+//! *flow*: the queue of one tenant and priority for one node.
+//!
+//! Only the head of a flow moves through the stages, and it keeps what it has won at each. So a slow node ties up
+//! one of a tenant's permits and none of the global ones, and the fixed order rules out deadlock. At each stage the
+//! heads that wait take turns in a fair queue.
+
+use std::{collections::VecDeque, time::Duration};
+
+use super::{
+    deadline,
+    exchange::Event,
+    ids::{ConnectionId, FlowId, RouteId, WaiterId},
+    keyed::{self, KeyedLimits},
+    permit::Permit,
+    queues,
+    rechecks::Recheck,
+    registry::{Flow, QueueId, Registry, RouteKey, Stage},
+    stats::Outcome,
+    waiters::Waiters,
+};
+use crate::{
+    limit::{BreakerState, Charge, Guarded},
+    moment::Moment,
+    policy::{Exceeded, KeyId, Limit, OnLimit, Priority, Refusal, Request, Scope, Setting},
+    queue::VirtualTime,
+};
+
+/// How many requests beyond its share a `reject` tenant may have had, and still wait for a global limit.
+const REJECT_LEAD: u64 = 8;
+
+/// A flow that waits for a window sends from one connection for this long. In the order of arrival, each of
+/// many connections would get a request or two at a time, and system calls would take the node's CPU and ours.
+const RUN: Duration = Duration::from_millis(10);
+
+/// A flow is light while it has fewer in flight than this, and they take less than the allowed delay in all.
+const LIGHT: u32 = 6;
+
+/// What [`Scheduler::check`] has found for a request, and [`Scheduler::commit`] carries out.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Plan {
+    flow: FlowId,
+    charge: Charge,
+    entry: Option<Entry>,
+}
+
+/// How a request gets into its node's window.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Entry {
+    AtOnce,
+    PastWindow,
+    AfterWait { arrived: Moment, held_back: bool },
+}
+
+/// Requests of one flow that pass together. A single one is the usual case of several.
+#[derive(Clone, Copy, Debug)]
+struct Load {
+    count: u32,
+    total: Charge,
+    last: Charge,
+}
+
+impl Load {
+    fn one(charge: Charge) -> Self {
+        Self { count: 1, total: charge, last: charge }
+    }
+}
+
+/// The parts of admission, borrowed for one moment.
+pub(super) struct Scheduler<'a> {
+    registry: &'a mut Registry,
+    keyed: &'a mut KeyedLimits,
+    waiters: &'a mut Waiters,
+    now: Moment,
+}
+
+impl<'a> Scheduler<'a> {
+    pub fn new(
+        registry: &'a mut Registry,
+        keyed: &'a mut KeyedLimits,
+        waiters: &'a mut Waiters,
+        now: Moment,
+    ) -> Self {
+        Self { registry, keyed, waiters, now }
+    }
+
+    // New requests.
+
+    /// Decides all the requests at once, if they would all be forwarded one by one, or all refused for their
+    /// tenant's rate. Otherwise it leaves them as they are. `charges` is scratch space.
+    pub fn submit_all(
+        &mut self,
+        route: RouteId,
+        requests: &mut VecDeque<Request>,
+        charges: &mut Vec<Charge>,
+        events: &mut Vec<(i16, Event)>,
+    ) {
+        let key = self.registry.routes[route].key;
+        let is_plain = |request: &Request| request.is_plain() && !request.is_overdue(key.max_wait, self.now);
+        if !(self.is_undisturbed(route) && requests.iter().all(is_plain)) {
+            return;
+        }
+        let flow = self.registry.flow(route, self.registry.tenants[key.tenant].policy.priority);
+        let Some(load) = self.estimate(key, requests, charges) else { return };
+        if self.has_room(flow, load) {
+            self.record_demand(flow, load, None);
+            self.registry.global.limiter.record_demand(load.total.tokens);
+            let before = self.registry.nodes[key.node].flight().requests;
+            self.take_all_stages(flow, load);
+            for ((request, charge), depth) in requests.drain(..).zip(charges).zip(before + 1..) {
+                let stream = request.stream;
+                let permit = self.permit(flow, request, *charge, depth, Entry::AtOnce);
+                events.push((stream, Event::Forward { permit: Some(permit), waited_for: None }));
+            }
+        } else if key.on_limit == OnLimit::Reject
+            && charges.iter().all(|charge| charge.tokens == load.last.tokens)
+            && let Err(exceeded) = self.registry.tenants[key.tenant].limits.check(load.last, self.now)
+            && exceeded.limit == Limit::Rate(Scope::Tenant)
+        {
+            // A storm of retries must cost less to refuse than it would to forward.
+            self.record_demand(flow, load, None);
+            self.registry.record_refusals(key, exceeded.limit, load.count.into());
+            events.extend(requests.drain(..).map(|request| (request.stream, Event::Refuse(exceeded.into()))));
+        }
+    }
+
+    /// Finds whether one request is to be forwarded, queued or refused, and takes nothing from any limit. With `None`
+    /// its connection has been paused, and the request is to be submitted again.
+    pub fn check(
+        &mut self,
+        connection: ConnectionId,
+        request: &mut Request,
+    ) -> Result<Option<Plan>, Refusal> {
+        let (route, key) = self.registry.route_of(connection);
+        let now = self.now;
+        if request.is_overdue(key.max_wait, now) {
+            let exceeded = Exceeded::new(Limit::MaxWait, Setting::Time(key.max_wait));
+            return Err(Refusal { exceeded, waited: request.arrived.map(|arrived| now - arrived) });
+        }
+        let priority = request.priority.unwrap_or(self.registry.tenants[key.tenant].policy.priority);
+        self.check_health(route, priority, request)?;
+
+        let tenant = &mut self.registry.tenants[key.tenant];
+        let full_key = self.keyed.check_arrival(request, tenant, key.on_limit, now);
+        let full_key = full_key.inspect_err(|_| tenant.limits.limiter.record_demand(request.statements))?;
+        tenant.ramp(now);
+        let charge = self.registry.charge(key, request);
+        let flow = self.registry.flow(route, priority);
+        self.record_demand(flow, Load::one(charge), request.customer());
+        let fits = full_key.is_none() && self.has_room(flow, Load::one(charge));
+        if !fits && key.on_limit == OnLimit::Reject {
+            self.registry.tenants[key.tenant].limits.check(charge, now)?;
+        }
+        self.registry.global.limiter.record_demand(charge.tokens);
+        let entry = if fits { Some(Entry::AtOnce) } else { self.check_each_stage(flow, charge, full_key)? };
+        if entry.is_none() {
+            deadline::check(self.registry, self.keyed, self.waiters, flow, request, now)?;
+            let pausing =
+                queues::check_keys(self.registry, self.keyed, connection, flow, request, full_key, now)?;
+            if !self.waiters.find_room(
+                self.registry,
+                self.keyed,
+                (connection, flow),
+                request.bytes,
+                pausing,
+                now,
+            )? {
+                return Ok(None);
+            }
+        }
+        Ok(Some(Plan { flow, charge, entry }))
+    }
+
+    /// Forwards the request, or queues it.
+    pub fn commit(&mut self, connection: ConnectionId, mut request: Request, plan: Plan) -> Event {
+        let Plan { flow, charge, entry } = plan;
+        let Some(entry) = entry else {
+            let id = self.waiters.insert(
+                self.registry,
+                self.keyed,
+                (connection, flow),
+                request,
+                charge.cost,
+                self.now,
+            );
+            self.pass_keys(id);
+            return Event::Queued;
+        };
+        let key = self.registry.flows[flow].key;
+        for claim in &mut request.claims {
+            self.keyed.take(claim, request.bytes, &self.registry.tenants[key.tenant], self.now);
+        }
+        self.take_all_stages(flow, Load::one(charge));
+        let node = &mut self.registry.nodes[key.node];
+        if entry == Entry::PastWindow {
+            node.on_past_window();
+        }
+        let depth = node.flight().requests;
+        Event::Forward { permit: Some(self.permit(flow, request, charge, depth, entry)), waited_for: None }
+    }
+
+    /// Whether [`Self::check_health`] would pass every request of the route.
+    fn is_undisturbed(&self, route: RouteId) -> bool {
+        let route = &self.registry.routes[route];
+        !self.registry.policy().sheds()
+            && self.registry.nodes[route.key.node].breaker.state() == BreakerState::Closed
+            && route.breakers.worst_state() == BreakerState::Closed
+    }
+
+    /// Load shedding and the breakers, which refuse a request however much room its limits have.
+    fn check_health(
+        &mut self,
+        route: RouteId,
+        priority: Priority,
+        request: &Request,
+    ) -> Result<(), Exceeded> {
+        let policy = self.registry.policy();
+        let above = policy.shedding.above[priority];
+        if policy.sheds() && self.registry.load() > f64::from(above) / 100.0 {
+            return Err(Exceeded::new(Limit::Shedding(priority), Setting::Percent(above)));
+        }
+        let route = &mut self.registry.routes[route];
+        let breaker = &mut self.registry.nodes[route.key.node].breaker;
+        if !breaker.allows(self.now) {
+            return Err(breaker.exceeded(Guarded::Node, self.now));
+        }
+        route.breakers.check(request.shape, self.now)
+    }
+
+    /// Fills in the charge of each request, and gives their sum.
+    fn estimate(
+        &mut self,
+        key: RouteKey,
+        requests: &VecDeque<Request>,
+        charges: &mut Vec<Charge>,
+    ) -> Option<Load> {
+        self.registry.tenants[key.tenant].ramp(self.now);
+        charges.clear();
+        let mut total = Charge::NONE;
+        let mut previous: Option<(&Request, Charge)> = None;
+        for request in requests {
+            // A read mostly repeats one statement, which is then looked up once.
+            let charge = match previous {
+                Some((other, charge))
+                    if other.shape == request.shape && other.statements == request.statements =>
+                {
+                    Charge { bytes: charge.bytes - other.bytes + request.bytes, ..charge }
+                }
+                _ => self.registry.charge(key, request),
+            };
+            total = total.plus(charge);
+            charges.push(charge);
+            previous = Some((request, charge));
+        }
+        Some(Load { count: requests.len().try_into().ok()?, total, last: previous?.1 })
+    }
+
+    /// Leases and controllers follow what is asked for, whatever becomes of it.
+    fn record_demand(&mut self, flow: FlowId, load: Load, customer: Option<KeyId>) {
+        let Flow { key, priority, .. } = self.registry.flows[flow];
+        let tenant = &mut self.registry.tenants[key.tenant];
+        tenant.limits.limiter.record_demand(load.total.tokens);
+        self.registry.nodes[key.node].on_offered(
+            load.count.into(),
+            (tenant.serial, priority, customer),
+            self.now,
+        );
+    }
+
+    /// Whether nobody waits, and every stage has room for the whole load.
+    #[inline]
+    fn has_room(&mut self, flow: FlowId, Load { count, total, .. }: Load) -> bool {
+        let flow = &self.registry.flows[flow];
+        flow.is_empty()
+            && self.registry.tenants[flow.key.tenant].limits.has_room(count, total, self.now)
+            && self.registry.global.has_room(count, total, self.now)
+            && self.registry.nodes[flow.key.node].has_room(count, total, self.now)
+    }
+
+    /// For a request that is near a limit: how it may go at once, or `None` if it has to wait.
+    fn check_each_stage(
+        &mut self,
+        id: FlowId,
+        charge: Charge,
+        full_key: Option<KeyId>,
+    ) -> Result<Option<Entry>, Exceeded> {
+        let flow = &self.registry.flows[id];
+        let at_tenant = self.registry.tenants[flow.key.tenant].limits.check(charge, self.now);
+        if let Err(exceeded) = self.registry.global.check(charge, self.now) {
+            return if self.may_wait_for_global(id, charge) { Ok(None) } else { Err(exceeded) };
+        }
+        if at_tenant.is_err() || full_key.is_some() || !flow.is_empty() {
+            return Ok(None);
+        }
+        let node = &mut self.registry.nodes[flow.key.node];
+        if node.check_in_turn(self.now).is_ok() {
+            return Ok(Some(Entry::AtOnce));
+        }
+        // A quiet tenant must not wait for a flood's requests. So a flow passes a full window if it is owed the next
+        // turn, or has next to nothing in flight.
+        let is_light = flow.in_flight < LIGHT
+            && Duration::from_nanos(charge.cost) * (flow.in_flight + 1) <= node.allowed_delay();
+        let is_owed = node.waiting.owes(self.registry.shares[flow.share].finish[flow.priority]);
+        Ok(((is_light || is_owed) && node.has_room_past_window(self.now)).then_some(Entry::PastWindow))
+    }
+
+    /// Under `reject` a request does not wait for a global limit. Exception: it may if another tenant is queued, and its
+    /// own is within its fair share. Otherwise tenants that queue would starve it.
+    fn may_wait_for_global(&self, flow: FlowId, charge: Charge) -> bool {
+        let Registry { flows, tenants, global, .. } = &*self.registry;
+        let flow = &flows[flow];
+        let is_within_share = || {
+            let lead = global.waiting.lead(tenants[flow.key.tenant].finish[flow.priority]);
+            lead <= flow.weight.stride(REJECT_LEAD.max(charge.tokens.into()))
+        };
+        let is_behind_another =
+            || global.waiting.flows().any(|other| flows[other].key.tenant != flow.key.tenant);
+        flow.key.on_limit != OnLimit::Reject || (is_within_share() && is_behind_another())
+    }
+
+    // What a request takes at each stage, whether it waited or not.
+
+    fn take_all_stages(&mut self, flow: FlowId, load: Load) {
+        let tenant = &mut self.registry.tenants[self.registry.flows[flow].key.tenant];
+        tenant.limits.limiter.take(load.count, load.total, self.now);
+        tenant.stats.record_admitted(load.count);
+        self.take_seats(flow, self.tag(flow, Stage::Node), load);
+        self.take_global(flow, self.tag(flow, Stage::Global), load);
+    }
+
+    /// Where the flow's next request would stand in a stage's fair queue.
+    #[inline]
+    fn tag(&self, flow: FlowId, stage: Stage) -> VirtualTime {
+        let Registry { flows, tenants, nodes, shares, global, .. } = &*self.registry;
+        let flow = &flows[flow];
+        match stage {
+            Stage::Tenant => tenants[flow.key.tenant].limits.waiting.tag(flow.tenant_finish),
+            Stage::Node => nodes[flow.key.node].waiting.tag(shares[flow.share].finish[flow.priority]),
+            Stage::Global => global.waiting.tag(tenants[flow.key.tenant].finish[flow.priority]),
+        }
+    }
+
+    /// A node is shared by what requests cost it.
+    fn take_seats(&mut self, flow: FlowId, tag: VirtualTime, Load { count, total, last }: Load) {
+        let flow = &self.registry.flows[flow];
+        let node = &mut self.registry.nodes[flow.key.node];
+        node.take_seats(count, total, self.now);
+        let finish = &mut self.registry.shares[flow.share].finish[flow.priority];
+        node.waiting.serve(tag, finish, flow.weight.stride(total.cost), flow.weight.stride(last.cost));
+    }
+
+    /// The global limits are shared by the number of statements. After them the requests are in flight.
+    fn take_global(&mut self, flow: FlowId, tag: VirtualTime, Load { count, total, last }: Load) {
+        let Registry { flows, tenants, nodes, global, .. } = self.registry;
+        let flow = &mut flows[flow];
+        let tenant = &mut tenants[flow.key.tenant];
+        let stride = |charge: Charge| flow.weight.stride(charge.tokens.into());
+        global.limiter.take(count, total, self.now);
+        global.waiting.serve(tag, &mut tenant.finish[flow.priority], stride(total), stride(last));
+        flow.in_flight += count;
+        tenant.stats.record_sent(count, total.bytes);
+        nodes[flow.key.node].on_sent(count);
+    }
+
+    #[inline]
+    fn permit(&self, flow: FlowId, request: Request, charge: Charge, depth: u32, entry: Entry) -> Permit {
+        let (arrived, held_back) = match entry {
+            Entry::AfterWait { arrived, held_back } => (arrived, held_back),
+            Entry::AtOnce | Entry::PastWindow => (self.now, false),
+        };
+        Permit {
+            shape: request.shape,
+            bytes: request.bytes,
+            claims: request.claims,
+            charge,
+            arrived,
+            sent: self.now,
+            depth,
+            flow,
+            held_back,
+            past_window: entry == Entry::PastWindow,
+        }
+    }
+
+    // Requests that wait.
+
+    /// Serves all who may have waited for something that this route's requests have given back.
+    pub fn serve_route(&mut self, route: RouteId) {
+        if self.waiters.is_idle() && self.registry.rechecks.is_empty() {
+            return;
+        }
+        self.registry.rechecks.push(Recheck::Route(route));
+        self.registry.rechecks.push(Recheck::Node(self.registry.routes[route].key.node));
+        self.serve();
+    }
+
+    /// Moves waiting requests on until none can move.
+    pub fn serve(&mut self) {
+        loop {
+            while let Some(what) = self.registry.rechecks.pop() {
+                self.recheck(what);
+            }
+            if !self.serve_first(self.registry.global.waiting.first(), Stage::Global) {
+                break;
+            }
+        }
+        for queue in Priority::ALL.0.map(QueueId::Class).into_iter().chain([QueueId::Global]) {
+            self.waiters.queues.resume_next(self.registry, queue);
+        }
+    }
+
+    fn recheck(&mut self, what: Recheck) {
+        match what {
+            Recheck::Key(key) => self.serve_key(key),
+            Recheck::Flow(flow) => self.start(flow),
+            Recheck::Route(route) => {
+                self.waiters.queues.resume_next(self.registry, QueueId::Route(route));
+                self.registry.rechecks.push(Recheck::Tenant(self.registry.routes[route].key.tenant));
+            }
+            Recheck::Tenant(tenant) => {
+                while self.serve_first(self.registry.tenants[tenant].limits.waiting.first(), Stage::Tenant) {}
+                self.waiters.queues.resume_next(self.registry, QueueId::Tenant(tenant));
+            }
+            Recheck::Node(node) => {
+                while self.serve_first(self.registry.nodes[node].waiting.first(), Stage::Node) {}
+            }
+            Recheck::Expiry(connection) => {
+                self.waiters.expire(self.registry, self.keyed, connection, self.now)
+            }
+            // Every round of `serve` ends there.
+            Recheck::Global => {}
+        }
+    }
+
+    /// Checks the waiter's remaining keyed limits in order. The first that is exceeded queues or refuses it. If all
+    /// pass, it joins its flow.
+    fn pass_keys(&mut self, id: WaiterId) {
+        let waiter = &mut self.waiters[id];
+        let route = self.registry.flows[waiter.flow].key;
+        let tenant = &self.registry.tenants[route.tenant];
+        let Request { claims, bytes, .. } = &mut waiter.request;
+        loop {
+            // Its table may have filled up since the request arrived.
+            self.keyed.place(claims, waiter.claims_met, tenant.serial, self.now);
+            let Some(claim) = claims.get_mut(waiter.claims_met) else { return self.join_flow(id) };
+            if let Err(cause) = self.keyed.check(*claim, *bytes, tenant, self.now) {
+                let key_id = claim.id();
+                if self.keyed.on_limit(key_id, route.on_limit) == OnLimit::Reject {
+                    self.waiters.refuse(self.registry, self.keyed, id, cause.into(), self.now);
+                } else if let Some(key) = self.keyed.find(key_id) {
+                    waiter.enter_key(self.registry, id, key_id, key, cause, self.now);
+                    self.registry.rechecks.set_timer_for(Recheck::Key(key_id), cause, self.now);
+                }
+                return;
+            }
+            self.keyed.take(claim, *bytes, tenant, self.now);
+            waiter.claims_met += 1;
+        }
+    }
+
+    /// Lets the requests that wait for a key through, while its limits allow.
+    fn serve_key(&mut self, key_id: KeyId) {
+        while let Some(key) = self.keyed.find(key_id)
+            && let Some(id) = key.value.backlog.first()
+            && let Some(claim) = self.waiters[id].request.claims.get(self.waiters[id].claims_met)
+        {
+            let charge = keyed::charge(*claim, self.waiters[id].request.bytes);
+            if let Err(cause) = key.limiter.check(charge, self.now) {
+                key.value.cause = Some(cause);
+                return self.registry.rechecks.set_timer_for(Recheck::Key(key_id), cause, self.now);
+            }
+            let flows = &self.registry.flows;
+            key.value
+                .backlog
+                .pop(|next| flows[self.waiters[next].flow].weight.stride(self.waiters[next].tokens()));
+            let waiter = &mut self.waiters[id];
+            waiter.leave_key(key);
+            let tenant = &self.registry.tenants[flows[waiter.flow].key.tenant];
+            if let Some(claim) = waiter.request.claims.get_mut(waiter.claims_met) {
+                self.keyed.take(claim, waiter.request.bytes, tenant, self.now);
+            }
+            waiter.claims_met += 1;
+            self.pass_keys(id);
+        }
+    }
+
+    fn join_flow(&mut self, id: WaiterId) {
+        let waiter = &mut self.waiters[id];
+        let flow = waiter.flow;
+        let key = self.registry.flows[flow].key;
+        // Under `reject` nobody waits for the tenant's limits, so they are paid now.
+        if key.on_limit == OnLimit::Reject {
+            let charge = self.registry.charge(key, &waiter.request);
+            let limits = &mut self.registry.tenants[key.tenant].limits;
+            if let Err(exceeded) = limits.check(charge, self.now) {
+                return self.waiters.refuse(self.registry, self.keyed, id, exceeded.into(), self.now);
+            }
+            limits.limiter.take(1, charge, self.now);
+            waiter.paid = Some(charge);
+        }
+        waiter.enter_flow(self.registry, id, self.now);
+        self.start(flow);
+    }
+
+    /// Sets a flow moving, unless it has a head already.
+    fn start(&mut self, flow: FlowId) {
+        if self.registry.flows[flow].head.is_none() {
+            self.advance(flow, Stage::Tenant);
+        }
+    }
+
+    /// Lets the first flow in a stage's fair queue through, if the limit that it waits for has lifted.
+    fn serve_first(&mut self, first: Option<(VirtualTime, FlowId)>, stage: Stage) -> bool {
+        let Some((tag, flow)) = first else { return false };
+        let Some((head, charge)) = self.head(flow) else { return false };
+        let key = self.registry.flows[flow].key;
+        if stage == Stage::Tenant {
+            self.registry.tenants[key.tenant].ramp(self.now);
+        }
+        if let Err(cause) = self.check_stage(key, stage, charge) {
+            self.registry.fair_queue(key, stage).set_cause(cause);
+            self.set_timer(key, stage, cause);
+            return false;
+        }
+        self.registry.leave_fair_queue(flow);
+        let next = self.pass_stage(head, stage, tag, charge);
+        self.advance(flow, next);
+        true
+    }
+
+    /// Moves a flow that is in no fair queue on from `stage`, until it has to wait or is empty.
+    fn advance(&mut self, id: FlowId, mut stage: Stage) {
+        let key = self.registry.flows[id].key;
+        while let Some((head, charge)) = self.head(id) {
+            let tag = self.tag(id, stage);
+            let cause = if stage == Stage::Tenant && self.waiters[head].paid.is_some() {
+                None
+            } else {
+                self.check_stage(key, stage, charge).err().or(self.registry.fair_queue(key, stage).cause())
+            };
+            let Some(cause) = cause else {
+                stage = self.pass_stage(head, stage, tag, charge);
+                continue;
+            };
+            if stage == Stage::Global && !self.may_wait_for_global(id, charge) {
+                self.registry.free_seat(id, charge);
+                self.registry.flows[id].head = None;
+                self.waiters.refuse(self.registry, self.keyed, head, cause.into(), self.now);
+                stage = Stage::Tenant;
+                continue;
+            }
+            self.registry.enter_fair_queue(id, stage, tag, cause);
+            return self.set_timer(key, stage, cause);
+        }
+        self.registry.flows[id].cause = None;
+    }
+
+    fn check_stage(&mut self, key: RouteKey, stage: Stage, charge: Charge) -> Result<(), Exceeded> {
+        match stage {
+            Stage::Tenant => self.registry.tenants[key.tenant].limits.limiter.check(charge, self.now),
+            Stage::Node => self.registry.nodes[key.node].check_seat(self.now),
+            Stage::Global => self.registry.global.limiter.check(charge, self.now),
+        }
+    }
+
+    fn set_timer(&mut self, key: RouteKey, stage: Stage, cause: Exceeded) {
+        let what = match stage {
+            Stage::Tenant => Recheck::Tenant(key.tenant),
+            Stage::Node => Recheck::Node(key.node),
+            Stage::Global => Recheck::Global,
+        };
+        self.registry.rechecks.set_timer_for(what, cause, self.now);
+    }
+
+    /// Gives a flow's head what `stage` guards. Returns the next stage, which after the last is the first one
+    /// for the next head.
+    fn pass_stage(&mut self, head: WaiterId, stage: Stage, tag: VirtualTime, charge: Charge) -> Stage {
+        let id = self.waiters[head].flow;
+        match stage {
+            Stage::Tenant => {
+                if self.waiters[head].paid.replace(charge).is_none() {
+                    let flow = &mut self.registry.flows[id];
+                    let limits = &mut self.registry.tenants[flow.key.tenant].limits;
+                    let stride = flow.weight_at(stage).stride(charge.tokens.into());
+                    limits.limiter.take(1, charge, self.now);
+                    limits.waiting.serve(tag, &mut flow.tenant_finish, stride, stride);
+                }
+                Stage::Node
+            }
+            Stage::Node => {
+                self.take_seats(id, tag, Load::one(charge));
+                Stage::Global
+            }
+            Stage::Global => {
+                self.take_global(id, tag, Load::one(charge));
+                self.forward_head(id, head, charge);
+                Stage::Tenant
+            }
+        }
+    }
+
+    fn forward_head(&mut self, id: FlowId, head: WaiterId, charge: Charge) {
+        let flow = &mut self.registry.flows[id];
+        flow.head = None;
+        let cause = flow.cause.map(|cause| cause.limit);
+        let depth = self.registry.nodes[flow.key.node].flight().requests;
+        let waited_for = cause.or(self.waiters[head].key_limit());
+        let waiter =
+            self.waiters.remove(self.registry, self.keyed, head, (Outcome::Delayed, waited_for), self.now);
+        let entry = Entry::AfterWait { arrived: waiter.arrived, held_back: cause == Some(Limit::NodeWindow) };
+        let stream = waiter.request.stream;
+        let permit = Some(self.permit(id, waiter.request, charge, depth, entry));
+        self.registry.notify(waiter.connection, stream, Event::Forward { permit, waited_for });
+    }
+
+    /// The flow's head, and what it has paid or would pay now that more is known of its statement.
+    fn head(&mut self, id: FlowId) -> Option<(WaiterId, Charge)> {
+        if self.registry.flows[id].head.is_none() {
+            self.registry.flows[id].head = self.next_head(id);
+        }
+        let Flow { head, key, .. } = self.registry.flows[id];
+        let waiter = &self.waiters[head?];
+        Some((head?, waiter.paid.unwrap_or_else(|| self.registry.charge(key, &waiter.request))))
+    }
+
+    /// The oldest request, unless the last one's connection has another and its [`RUN`] is not over.
+    fn next_head(&mut self, id: FlowId) -> Option<WaiterId> {
+        let flow = &mut self.registry.flows[id];
+        if let Some((connection, _)) = flow.run.filter(|(_, until)| self.now < *until)
+            && let Some(next) = self.registry.connections.find(connection).and_then(|its| its.waiters.first())
+            && self.waiters[next].flow == id
+            && let Some(position) = self.waiters[next].position_if_unclaimed()
+        {
+            flow.backlog.serve(position);
+            return Some(next);
+        }
+        let oldest = flow.backlog.pop(|next| self.waiters[next].cost.into())?;
+        let waits_for_window = flow.cause.is_some_and(|cause| cause.limit == Limit::NodeWindow);
+        flow.run = waits_for_window.then_some((self.waiters[oldest].connection, self.now + RUN));
+        Some(oldest)
+    }
+}

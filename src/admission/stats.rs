@@ -1,0 +1,221 @@
+//! What admission counts as it works, for telemetry to collect.
+
+use std::{collections::BTreeMap, mem, ops::AddAssign, sync::Arc, time::Duration};
+
+use hdrhistogram::Histogram;
+
+use super::permit::Signal;
+use crate::policy::Limit;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Outcome {
+    /// Forwarded after waiting.
+    Delayed,
+    Refused,
+    Exempt,
+    /// Its client left while it waited.
+    Abandoned,
+}
+
+impl Outcome {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Delayed => "delayed",
+            Self::Refused => "refused",
+            Self::Exempt => "exempt",
+            Self::Abandoned => "abandoned",
+        }
+    }
+}
+
+/// One tenant's counts since it was made.
+#[derive(Clone, Debug, Default)]
+pub struct Counters {
+    /// Forwarded at once. It stands apart from `decisions` because nearly every request is.
+    pub admitted: u64,
+    pub decisions: BTreeMap<(Outcome, Option<Limit>), u64>,
+    /// What limits that are only observed would have done.
+    pub observed: BTreeMap<(Outcome, Limit), u64>,
+    pub paused: BTreeMap<Limit, Duration>,
+    pub connections_refused: BTreeMap<Limit, u64>,
+    pub in_flight: u64,
+    pub bytes_in_flight: u64,
+}
+
+fn add_all<K: Ord + Copy, V: AddAssign + Copy + Default>(sums: &mut BTreeMap<K, V>, more: &BTreeMap<K, V>) {
+    more.iter().for_each(|(key, value)| *sums.entry(*key).or_default() += *value);
+}
+
+impl Counters {
+    pub(super) fn add(&mut self, other: &Self) {
+        self.admitted += other.admitted;
+        self.in_flight += other.in_flight;
+        self.bytes_in_flight += other.bytes_in_flight;
+        add_all(&mut self.decisions, &other.decisions);
+        add_all(&mut self.observed, &other.observed);
+        add_all(&mut self.paused, &other.paused);
+        add_all(&mut self.connections_refused, &other.connections_refused);
+    }
+}
+
+/// What has happened since it was last asked for, by tenant or node. Times are in microseconds.
+#[derive(Debug, Default)]
+pub struct Activity {
+    pub waits: Vec<(Arc<str>, Box<Histogram<u32>>)>,
+    pub latencies: Vec<(Arc<str>, Box<Histogram<u32>>)>,
+    /// From a request's arrival to its answer.
+    pub times: Vec<(Arc<str>, Box<Histogram<u32>>)>,
+    pub refusals: Vec<(Arc<str>, BTreeMap<Limit, u64>)>,
+    pub observed: Vec<(Arc<str>, Outcome, Limit, u64)>,
+    pub node_refusals: Vec<(Arc<str>, u64)>,
+}
+
+/// Durations in microseconds, to so many digits. It holds no memory between being collected and the next sample.
+#[derive(Debug, Default)]
+struct Samples<const DIGITS: u8>(Option<Box<Histogram<u32>>>);
+
+impl<const DIGITS: u8> Samples<DIGITS> {
+    const HOUR: u64 = 3_600_000_000;
+
+    fn record(&mut self, time: Duration, count: u32) {
+        if self.0.is_none() {
+            self.0 = Histogram::new_with_max(Self::HOUR, DIGITS).ok().map(Box::new);
+        }
+        if let Some(histogram) = &mut self.0 {
+            histogram.saturating_record_n(u64::try_from(time.as_micros()).unwrap_or(u64::MAX), count);
+        }
+    }
+
+    fn take(&mut self, name: &Arc<str>) -> Option<(Arc<str>, Box<Histogram<u32>>)> {
+        self.0.take().map(|histogram| (Arc::clone(name), histogram))
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct TenantStats {
+    counters: Counters,
+    /// The rest is since the last [`Activity`].
+    refusals: BTreeMap<Limit, u64>,
+    observed: BTreeMap<(Outcome, Limit), u64>,
+    waits: Samples<2>,
+    times: Samples<1>,
+}
+
+impl TenantStats {
+    pub fn counters(&self) -> &Counters {
+        &self.counters
+    }
+
+    /// Takes over the counts of a tenant that is being forgotten.
+    pub fn absorb(&mut self, other: &Self) {
+        self.counters.add(&other.counters);
+    }
+
+    pub fn record_admitted(&mut self, count: u32) {
+        self.counters.admitted += u64::from(count);
+    }
+
+    pub fn record_sent(&mut self, count: u32, bytes: u64) {
+        self.counters.in_flight += u64::from(count);
+        self.counters.bytes_in_flight += bytes;
+    }
+
+    pub fn record_ended(&mut self, bytes: u64) {
+        self.counters.in_flight -= 1;
+        self.counters.bytes_in_flight -= bytes;
+    }
+
+    pub fn record_decisions(&mut self, outcome: Outcome, limit: Option<Limit>, count: u64) {
+        *self.counters.decisions.entry((outcome, limit)).or_default() += count;
+        if let (Outcome::Refused, Some(limit)) = (outcome, limit) {
+            *self.refusals.entry(limit).or_default() += count;
+        }
+    }
+
+    pub fn record_observed(&mut self, outcome: Outcome, limit: Limit) {
+        *self.counters.observed.entry((outcome, limit)).or_default() += 1;
+        *self.observed.entry((outcome, limit)).or_default() += 1;
+    }
+
+    pub fn record_refused_connection(&mut self, limit: Limit) {
+        *self.counters.connections_refused.entry(limit).or_default() += 1;
+        *self.refusals.entry(limit).or_default() += 1;
+    }
+
+    pub fn record_pause(&mut self, limit: Limit, time: Duration) {
+        *self.counters.paused.entry(limit).or_default() += time;
+    }
+
+    pub fn record_wait(&mut self, time: Duration) {
+        self.waits.record(time, 1);
+    }
+
+    /// From the requests' arrival to their answers.
+    pub fn record_time(&mut self, time: Duration, count: u32) {
+        self.times.record(time, count);
+    }
+
+    pub fn take_activity(&mut self, name: &Arc<str>, activity: &mut Activity) {
+        activity.waits.extend(self.waits.take(name));
+        activity.times.extend(self.times.take(name));
+        for ((outcome, limit), count) in mem::take(&mut self.observed) {
+            activity.observed.push((Arc::clone(name), outcome, limit, count));
+        }
+        if !self.refusals.is_empty() {
+            activity.refusals.push((Arc::clone(name), mem::take(&mut self.refusals)));
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct NodeStats {
+    signals: BTreeMap<Signal, u64>,
+    /// The rest is since the last [`Activity`].
+    refusals: u64,
+    latencies: Samples<2>,
+}
+
+impl NodeStats {
+    pub fn signals(&self) -> &BTreeMap<Signal, u64> {
+        &self.signals
+    }
+
+    pub fn record_signal(&mut self, signal: Signal) {
+        *self.signals.entry(signal).or_default() += 1;
+    }
+
+    pub fn record_refusals(&mut self, count: u64) {
+        self.refusals += count;
+    }
+
+    pub fn record_latency(&mut self, latency: Duration, count: u32) {
+        self.latencies.record(latency, count);
+    }
+
+    pub fn take_activity(&mut self, name: &Arc<str>, activity: &mut Activity) {
+        activity.latencies.extend(self.latencies.take(name));
+        if self.refusals > 0 {
+            activity.node_refusals.push((Arc::clone(name), mem::take(&mut self.refusals)));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn activity_is_given_once_and_the_counters_stay() {
+        let mut stats = TenantStats::default();
+        stats.record_decisions(Outcome::Refused, Some(Limit::Memory), 2);
+        stats.record_decisions(Outcome::Delayed, Some(Limit::NodeWindow), 5);
+        stats.record_refused_connection(Limit::Memory);
+        let refusals = [(); 2].map(|()| {
+            let mut activity = Activity::default();
+            stats.take_activity(&"shop".into(), &mut activity);
+            activity.refusals
+        });
+        assert_eq!(refusals, [vec![("shop".into(), [(Limit::Memory, 3)].into())], vec![]]);
+        assert_eq!(stats.counters().decisions.values().sum::<u64>(), 7);
+    }
+}

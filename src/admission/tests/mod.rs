@@ -1,0 +1,6 @@
+//! Admission with no session and no socket, on virtual time.
+
+mod changes;
+mod rig;
+mod scheduling;
+mod whole_reads;
