@@ -1,136 +1,172 @@
-//! Published limiters, written from their descriptions, each behind a fair queue.
+//! Published limiters, written from their descriptions, as controllers in the proxy's own admission.
 
-use std::collections::VecDeque;
+use std::{fmt::Debug, time::Duration};
 
-use testkit::virtual_node::{MS, TIMEOUT};
+use cql_throttle::{
+    control::{Controller, Flight, Phase, Profile, Sample, Usage, Wait},
+    moment::Moment,
+};
 
-use super::limiter::{Decision, Limiter, MAX_WAIT, Request};
+const FIRST_LIMIT: f64 = 20.0;
+
+/// Vegas and Gradient2 are fed means of this long.
+const ROUND: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rule {
     Unlimited,
-    /// Keeps the estimated queue between 3 and 6 times the limit's logarithm.
     Vegas,
-    /// Follows the ratio of a long average of latency to a short one.
     Gradient2,
-    /// One more for each answer, and a tenth less for each timeout, from 20 to 200.
     Aimd,
 }
 
-struct Tenant {
-    waiting: VecDeque<Request>,
-    stride: f64,
-    finish: f64,
+impl Rule {
+    pub fn replace_controller(self, profile: Profile) -> Profile {
+        profile.with_controller(match self {
+            Self::Unlimited => |_, _, _| Limited::start(f64::INFINITY, Fixed),
+            Self::Vegas => |_, _, _| Limited::start(FIRST_LIMIT, Vegas::default()),
+            Self::Gradient2 => |_, _, _| Limited::start(FIRST_LIMIT, Gradient2::default()),
+            Self::Aimd => |_, _, _| Limited::start(FIRST_LIMIT, Aimd),
+        })
+    }
 }
 
-pub struct Control {
-    rule: Rule,
+/// How a limit follows the answers.
+trait Algorithm: Debug + Send + 'static {
+    fn next_limit(&mut self, limit: f64, sample: &Sample, in_flight: f64, now: Moment) -> f64;
+}
+
+/// A limit on requests in flight, with no pacing.
+#[derive(Debug)]
+struct Limited<A> {
     limit: f64,
-    in_flight: f64,
-    tenants: Vec<Tenant>,
-    virtual_time: f64,
-    /// Vegas and Gradient2 are fed means of 100 ms: its start, sum, count and most in flight.
-    round: (u64, f64, f64, f64),
+    algorithm: A,
+}
+
+impl<A: Algorithm> Limited<A> {
+    fn start(limit: f64, algorithm: A) -> Box<dyn Controller> {
+        Box::new(Self { limit, algorithm })
+    }
+}
+
+impl<A: Algorithm> Controller for Limited<A> {
+    fn check(&self, now: Moment, flight: Flight) -> Result<(), Wait> {
+        let wait = Wait { window: self.limit as u64, retry_after: None };
+        self.has_room(now, flight.plus(Flight::one(1))).then_some(()).ok_or(wait)
+    }
+
+    fn has_room(&self, _: Moment, flight: Flight) -> bool {
+        f64::from(flight.requests) <= self.limit
+    }
+
+    fn on_answer(&mut self, now: Moment, sample: &Sample, usage: &Usage) {
+        let in_flight = f64::from(usage.flight.requests + sample.count);
+        self.limit = self.algorithm.next_limit(self.limit, sample, in_flight, now);
+    }
+
+    fn window(&self) -> Option<f64> {
+        Some(self.limit)
+    }
+
+    fn phase(&self, _: Moment) -> Phase {
+        Phase::Steady
+    }
+}
+
+#[derive(Debug)]
+struct Fixed;
+
+impl Algorithm for Fixed {
+    fn next_limit(&mut self, limit: f64, _: &Sample, _: f64, _: Moment) -> f64 {
+        limit
+    }
+}
+
+/// One more for each answer, and a tenth less for each timeout, from 20 to 200.
+#[derive(Debug)]
+struct Aimd;
+
+impl Algorithm for Aimd {
+    fn next_limit(&mut self, limit: f64, sample: &Sample, in_flight: f64, _: Moment) -> f64 {
+        let more = if in_flight * 2.0 >= limit { sample.count.into() } else { 0.0 };
+        if sample.overloaded { limit * 0.9 } else { limit + more }.clamp(FIRST_LIMIT, 200.0)
+    }
+}
+
+#[derive(Debug, Default)]
+struct Round {
+    start: Moment,
+    seconds: f64,
+    count: f64,
+    most_in_flight: f64,
+}
+
+impl Round {
+    /// Gives the round once it is complete, and begins the next.
+    fn add(&mut self, sample: &Sample, in_flight: f64, now: Moment) -> Option<Self> {
+        self.seconds += sample.latency.as_secs_f64() * f64::from(sample.count);
+        self.count += f64::from(sample.count);
+        self.most_in_flight = self.most_in_flight.max(in_flight);
+        (now - self.start >= ROUND).then(|| std::mem::replace(self, Self { start: now, ..Self::default() }))
+    }
+
+    fn latency(&self) -> f64 {
+        self.seconds / self.count
+    }
+
+    /// A limit that was not half used stays as it is.
+    fn apply(&self, limit: f64, wanted: f64) -> f64 {
+        if self.most_in_flight * 2.0 >= limit { wanted.clamp(1.0, 1000.0) } else { limit }
+    }
+}
+
+/// Keeps the estimated queue between 3 and 6 times the limit's logarithm.
+#[derive(Debug, Default)]
+struct Vegas {
+    round: Round,
+    baseline: Option<f64>,
+    /// Since the baseline was set.
+    rounds: f64,
+}
+
+impl Algorithm for Vegas {
+    fn next_limit(&mut self, limit: f64, sample: &Sample, in_flight: f64, now: Moment) -> f64 {
+        let Some(round) = self.round.add(sample, in_flight, now) else { return limit };
+        let latency = round.latency();
+        self.rounds += 1.0;
+        if self.baseline.take_if(|baseline| latency < *baseline || self.rounds > 22.0 * limit).is_some() {
+            self.rounds = 0.0;
+        }
+        let queue = limit * (1.0 - *self.baseline.get_or_insert(latency) / latency);
+        let log = limit.log10().max(1.0);
+        let step = match queue / log {
+            ..=1.0 => 6.0 * log,
+            ..3.0 => log,
+            6.0.. => -log,
+            _ => 0.0,
+        };
+        round.apply(limit, limit + step)
+    }
+}
+
+/// Follows the ratio of a long average of latency to a short one.
+#[derive(Debug, Default)]
+struct Gradient2 {
+    round: Round,
     baseline: f64,
     rounds: f64,
 }
 
-impl Control {
-    pub fn new(rule: Rule, weights: &[u32]) -> Self {
-        let tenant =
-            |weight: &u32| Tenant { waiting: VecDeque::new(), stride: 1.0 / f64::from(*weight), finish: 0.0 };
-        Self {
-            rule,
-            limit: if rule == Rule::Unlimited { f64::INFINITY } else { 20.0 },
-            in_flight: 0.0,
-            tenants: weights.iter().map(tenant).collect(),
-            virtual_time: 0.0,
-            round: (0, 0.0, 0.0, 0.0),
-            baseline: f64::INFINITY,
-            rounds: 0.0,
-        }
-    }
-
-    fn learn(&mut self, latency: Option<u64>, now: u64) {
-        if self.rule == Rule::Aimd {
-            let more = f64::from(u8::from(self.in_flight * 2.0 >= self.limit));
-            self.limit =
-                if latency.is_some() { self.limit + more } else { self.limit * 0.9 }.clamp(20.0, 200.0);
-        }
-        let (start, sum, count, most) = &mut self.round;
-        (*sum, *count, *most) =
-            (*sum + latency.unwrap_or(TIMEOUT) as f64, *count + 1.0, most.max(self.in_flight));
-        if now - *start < 100 * MS {
-            return;
-        }
-        let (mean, is_used) = (*sum / *count, *most * 2.0 >= self.limit);
-        (self.round, self.rounds) = ((now, 0.0, 0.0, 0.0), self.rounds + 1.0);
-        let limit = match self.rule {
-            Rule::Vegas => self.vegas(mean),
-            Rule::Gradient2 => self.gradient2(mean),
-            Rule::Unlimited | Rule::Aimd => return,
-        };
-        if is_used {
-            self.limit = limit.clamp(1.0, 1000.0);
-        }
-    }
-
-    fn vegas(&mut self, latency: f64) -> f64 {
-        if latency < self.baseline || self.rounds > 22.0 * self.limit {
-            (self.baseline, self.rounds) = (latency, 0.0);
-        }
-        let (queue, log) = (self.limit * (1.0 - self.baseline / latency), self.limit.log10().max(1.0));
-        self.limit
-            + match queue / log {
-                ..=1.0 => 6.0 * log,
-                ..3.0 => log,
-                6.0.. => -log,
-                _ => 0.0,
-            }
-    }
-
-    fn gradient2(&mut self, latency: f64) -> f64 {
-        self.baseline = if self.rounds == 1.0 {
-            latency
-        } else {
-            self.baseline + (latency - self.baseline) / self.rounds.min(300.0)
-        };
+impl Algorithm for Gradient2 {
+    fn next_limit(&mut self, limit: f64, sample: &Sample, in_flight: f64, now: Moment) -> f64 {
+        let Some(round) = self.round.add(sample, in_flight, now) else { return limit };
+        let latency = round.latency();
+        self.rounds += 1.0;
+        self.baseline += (latency - self.baseline) / self.rounds.min(300.0);
         if self.baseline > latency * 2.0 {
             self.baseline *= 0.95;
         }
-        let wanted = self.limit * (1.5 * self.baseline / latency).clamp(0.5, 1.0) + 4.0;
-        self.limit * 0.8 + wanted * 0.2
-    }
-
-    fn dispatch(&mut self, now: u64, out: &mut Vec<Decision<()>>) {
-        for tenant in &mut self.tenants {
-            while let Some(late) = tenant.waiting.pop_front_if(|request| now - request.arrived >= MAX_WAIT) {
-                out.push(Decision::Refuse(late));
-            }
-        }
-        while self.in_flight + 1.0 <= self.limit {
-            let waiting = self.tenants.iter_mut().filter(|tenant| !tenant.waiting.is_empty());
-            let Some(tenant) = waiting.min_by(|a, b| a.finish.total_cmp(&b.finish)) else { return };
-            let request = tenant.waiting.pop_front().unwrap();
-            self.virtual_time = self.virtual_time.max(tenant.finish);
-            tenant.finish = self.virtual_time + tenant.stride * request.work as f64;
-            self.in_flight += 1.0;
-            out.push(Decision::Send(request, ()));
-        }
-    }
-}
-
-impl Limiter for Control {
-    type Permit = ();
-
-    fn submit(&mut self, request: Request, now: u64, out: &mut Vec<Decision<()>>) {
-        self.tenants[request.tenant].waiting.push_back(request);
-        self.dispatch(now, out);
-    }
-
-    fn answer(&mut self, _: usize, (): (), latency: Option<u64>, now: u64, out: &mut Vec<Decision<()>>) {
-        self.learn(latency, now);
-        self.in_flight -= 1.0;
-        self.dispatch(now, out);
+        let wanted = limit * (1.5 * self.baseline / latency).clamp(0.5, 1.0) + 4.0;
+        round.apply(limit, limit * 0.8 + wanted * 0.2)
     }
 }

@@ -1,8 +1,7 @@
-//! Drives the proxy's admission on virtual time, as a fleet of sidecars before one simulated node, with
+//! Drives the proxy's admission on virtual time, as sidecars or shared proxies before one simulated node, with
 //! published limiters beside it. It fails if a figure misses its threshold. See docs/simulator.md.
 
 mod controls;
-mod limiter;
 mod ours;
 mod quota;
 mod record;
@@ -61,7 +60,7 @@ impl Options {
         let of_fleet = scenarios::OF_FLEETS.iter().any(|((name, _), _)| *name == scenario.0);
         let (gated, is_long) = (of_fleet || (servers >= 16 && proxies <= 100), scenario.0 == scenarios::LONG);
         let chosen = self.words.is_empty() || self.words.iter().any(|word| scenario.0.contains(word));
-        let repeats = proxies > 1 && scenarios::OF_ONE_PROXY.contains(&scenario.0);
+        let repeats = proxies > 1 && scenarios::OF_ONE_SIZE.contains(&scenario.0);
         if !chosen || repeats || (is_long && (self.quick || servers != USUAL_SERVERS)) {
             return None;
         }

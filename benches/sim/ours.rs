@@ -1,4 +1,4 @@
-//! The proxy's own admission, as a sidecar with the default settings but for the wait.
+//! The proxy's own admission, with one connection for each tenant. No other file here calls it.
 
 use std::{
     collections::VecDeque,
@@ -13,20 +13,44 @@ use std::{
 
 use cql_throttle::{
     admission::{Answer, ConnectionHandle, Event, Exchange, Permit, SharedAdmission, Signal},
-    config::Config,
     control::Profile,
-    limit::REPORT_PERIOD,
+    limit::{REPORT_PERIOD, pool::Report},
     moment::Moment,
-    policy::{self, Identity},
+    policy::{self, Identity, Policy},
     statement::Digest,
 };
+use testkit::virtual_node::Statement;
 
-use super::{
-    limiter::{Decision, Limiter, MAX_WAIT, Request},
-    store::Store,
-};
+use super::store::Store;
 
 const REPORT_EVERY: u64 = REPORT_PERIOD.as_nanos() as u64;
+
+/// Of each request and each answer.
+const BYTES: u64 = 100;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Request {
+    pub source: usize,
+    pub proxy: usize,
+    pub tenant: usize,
+    pub statement: Statement,
+    pub work: u64,
+    pub arrived: u64,
+}
+
+impl Request {
+    fn shape(&self) -> Digest {
+        Digest(self.statement as u64 + 1)
+    }
+}
+
+/// What a request holds while it is in flight.
+pub struct Held(Permit);
+
+pub enum Decision {
+    Send(Request, Held),
+    Refuse(Request),
+}
 
 #[derive(Default)]
 struct Flag(AtomicBool);
@@ -43,10 +67,12 @@ impl Flag {
     }
 }
 
-/// A tenant's one connection. Those of its requests that wait are decided in the order in which they came.
+/// A tenant's one connection. Its requests are decided in the order in which they came.
 struct Client {
     handle: ConnectionHandle,
     is_woken: Arc<Flag>,
+    exchange: Exchange,
+    /// In admission's queue, or still in the socket because that is full. Each has its stream.
     undecided: VecDeque<(i16, Request)>,
 }
 
@@ -55,42 +81,34 @@ pub struct Ours {
     clients: Vec<Client>,
     timer: Arc<Flag>,
     timer_waker: Waker,
-    exchange: Exchange,
     /// With this proxy's name there, and when it next reports.
     store: Option<(Store, u64, u64)>,
+    pub counts: Counts,
 }
 
-pub fn identity(tenant: usize) -> Identity {
-    Identity {
-        user: Some(format!("t{tenant}")),
-        application: None,
-        address: Ipv4Addr::LOCALHOST.into(),
-        certificate: Vec::new(),
-    }
+/// Shows that a scenario has taken the paths that it is for.
+#[derive(Clone, Copy, Default)]
+pub struct Counts {
+    pub whole_reads: u64,
+    pub pauses: u64,
 }
 
 impl Ours {
-    /// `clock` is what its wall clock shows at the start.
-    pub fn new(weights: &[u32], clock: Duration, store: Option<Store>, seed: u64) -> Self {
-        let mut text = format!(
-            "[cassandra]\nnodes = ['127.0.0.1']\n[defaults]\nmax_wait = '{MAX_WAIT}ns'\n\
-             max_queue = 'unlimited'\nmax_queue_bytes = 'unlimited'\n"
-        );
-        if store.is_some() {
-            text += "[fleet]\nstore = 'redis://store'\n";
-        }
-        for (tenant, weight) in weights.iter().enumerate() {
-            text += &format!("[[tenants]]\nname = 't{tenant}'\nweight = {weight}\n");
-        }
-        let admission =
-            SharedAdmission::new(Config::parse(&text, "sim").unwrap().policy, Profile::SIDECAR, seed);
+    /// Its tenants are named `t0`, `t1` and so on. `clock` is what its wall clock shows at the start.
+    pub fn new(policy: Policy, profile: Profile, tenants: usize, clock: Duration, seed: u64) -> Self {
+        let admission = SharedAdmission::new(policy, profile, seed);
         admission.lock().set_wall_clock(clock, Moment::START);
-        let clients = (0..weights.len()).map(|tenant| {
+        let clients = (0..tenants).map(|tenant| {
+            let identity = Identity {
+                user: Some(format!("t{tenant}")),
+                application: None,
+                address: Ipv4Addr::LOCALHOST.into(),
+                certificate: Vec::new(),
+            };
             let is_woken = Arc::<Flag>::default();
-            let handle = admission
-                .join(identity(tenant), "node", Default::default(), Arc::clone(&is_woken).into())
-                .unwrap();
-            Client { handle, is_woken, undecided: VecDeque::new() }
+            let handle =
+                admission.join(identity, "node", Default::default(), Arc::clone(&is_woken).into()).unwrap();
+            Client { handle, is_woken, exchange: Exchange::default(), undecided: VecDeque::new() }
         });
         let timer = Arc::new(Flag(true.into()));
         Self {
@@ -98,63 +116,49 @@ impl Ours {
             admission,
             timer_waker: Arc::clone(&timer).into(),
             timer,
-            exchange: Exchange::default(),
-            store: store.map(|store| (store, seed, seed % REPORT_EVERY)),
+            store: None,
+            counts: Counts::default(),
         }
     }
 
-    fn exchange(&mut self, tenant: usize, now: u64, out: &mut Vec<Decision<Permit>>) {
-        let Client { handle, undecided, .. } = &mut self.clients[tenant];
-        self.admission.lock().exchange(handle, Moment(now), &mut self.exchange);
-        for (stream, event) in self.exchange.events.drain(..) {
-            let mut request = || {
-                let newest = undecided.pop_back_if(|(its, _)| *its == stream);
-                newest.or_else(|| undecided.pop_front()).unwrap().1
-            };
-            match event {
-                Event::Forward { permit, .. } => out.push(Decision::Send(request(), permit.unwrap())),
-                Event::Refuse(_) => out.push(Decision::Refuse(request())),
-                _ => {}
-            }
+    /// Makes [`Self::poll`] report to the store, under the name `host`.
+    pub fn join_fleet(&mut self, store: Store, host: u64) {
+        self.store = Some((store, host, host % REPORT_EVERY));
+    }
+
+    /// One round of reports, to a store that may be out of reach.
+    pub fn report(&mut self, store: Option<&Store>, host: u64, now: u64) {
+        for sent in self.admission.take_reports(store.is_none(), false, Moment(now)) {
+            let grant = store.map(|store| store.answer(&sent.name, &Report { host, ..sent.report }, now));
+            self.admission.lock().on_grant(&sent, grant, Moment(now));
         }
     }
-}
 
-impl Limiter for Ours {
-    type Permit = Permit;
-
-    fn submit(&mut self, request: Request, now: u64, out: &mut Vec<Decision<Permit>>) {
-        let undecided = &mut self.clients[request.tenant].undecided;
-        let stream = undecided.back().map_or(0, |(last, _)| last.wrapping_add(1));
-        undecided.push_back((stream, request));
-        self.exchange.requests.push_back(policy::Request::new(
-            stream,
-            1,
-            100,
-            Digest(request.statement as u64 + 1),
-        ));
-        self.exchange(request.tenant, now, out);
-    }
-
-    fn answer(
-        &mut self,
-        tenant: usize,
-        permit: Permit,
-        latency: Option<u64>,
-        now: u64,
-        out: &mut Vec<Decision<Permit>>,
-    ) {
-        let signal = if latency.is_some() { Signal::Result } else { Signal::Timeout };
-        self.exchange.released.push((permit, Answer { bytes: 100, signal }));
+    /// `read` is what one read from the tenant's socket brings.
+    pub fn submit(&mut self, tenant: usize, read: &[Request], now: u64, out: &mut Vec<Decision>) {
+        let Client { exchange, undecided, .. } = &mut self.clients[tenant];
+        for request in read {
+            let stream = undecided.back().map_or(0, |(last, _)| last.wrapping_add(1));
+            undecided.push_back((stream, *request));
+            exchange.requests.push_back(policy::Request::new(stream, 1, BYTES, request.shape()));
+        }
         self.exchange(tenant, now, out);
     }
 
-    fn poll(&mut self, due: bool, now: u64, out: &mut Vec<Decision<Permit>>) -> Option<u64> {
+    pub fn answer(&mut self, tenant: usize, held: Held, timed_out: bool, now: u64, out: &mut Vec<Decision>) {
+        let signal = if timed_out { Signal::Timeout } else { Signal::Result };
+        self.clients[tenant].exchange.released.push((held.0, Answer { bytes: BYTES, signal }));
+        self.exchange(tenant, now, out);
+    }
+
+    /// Does what is due. Gives the time of the next call, if that has changed.
+    pub fn poll(&mut self, due: bool, now: u64, out: &mut Vec<Decision>) -> Option<u64> {
         let mut next = None;
         let mut fires = due;
-        if let Some((store, host, at)) = self.store.as_mut().filter(|(.., at)| *at <= now) {
-            store.serve(&self.admission, *host, true, now);
-            (*at, fires) = (now + REPORT_EVERY, true);
+        if let Some((store, host, _)) = self.store.take_if(|(.., at)| *at <= now) {
+            self.report(Some(&store), host, now);
+            self.store = Some((store, host, now + REPORT_EVERY));
+            fires = true;
         }
         loop {
             if self.timer.take() || fires {
@@ -166,6 +170,27 @@ impl Limiter for Ours {
                 return next;
             };
             self.exchange(tenant, now, out);
+        }
+    }
+
+    /// One wake-up of a connection.
+    fn exchange(&mut self, tenant: usize, now: u64, out: &mut Vec<Decision>) {
+        let Client { handle, exchange, undecided, .. } = &mut self.clients[tenant];
+        let was_paused = exchange.full_queue.is_some();
+        let is_alone = undecided.len() == exchange.requests.len();
+        self.admission.lock().exchange(handle, Moment(now), exchange);
+        self.counts.pauses += u64::from(!was_paused && exchange.full_queue.is_some());
+        self.counts.whole_reads += u64::from(is_alone && exchange.events.len() > 1 && exchange.queued == 0);
+        for (stream, event) in exchange.events.drain(..) {
+            let mut request = || {
+                let newest = undecided.pop_back_if(|(its, _)| *its == stream);
+                newest.or_else(|| undecided.pop_front()).unwrap().1
+            };
+            match event {
+                Event::Forward { permit, .. } => out.push(Decision::Send(request(), Held(permit.unwrap()))),
+                Event::Refuse(_) => out.push(Decision::Refuse(request())),
+                _ => {}
+            }
         }
     }
 }

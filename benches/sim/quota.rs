@@ -1,20 +1,13 @@
 //! One tenant's quota over many proxies. Demand is Poisson, and skewed over the proxies by Zipf's law.
 
-use std::{ops::Range, task::Waker};
+use std::{ops::Range, time::Duration};
 
-use cql_throttle::{
-    admission::{Answer, Event, Exchange, SharedAdmission, Signal},
-    config::Config,
-    control::Profile,
-    moment::Moment,
-    policy::Request,
-    statement::Digest,
-};
+use cql_throttle::{config::Config, control::Profile};
 use fastrand::Rng;
-use testkit::virtual_node::{MS, SECOND};
+use testkit::virtual_node::{MS, SECOND, Statement};
 
 use super::{
-    ours::identity,
+    ours::{Decision, Ours, Request},
     scenarios::{Figure, Setup, at_least, at_most},
     store::Store,
 };
@@ -61,47 +54,42 @@ impl Setup {
         );
         let (policy, store, mut rng) =
             (Config::parse(&text, "sim").unwrap().policy, Store::default(), Rng::with_seed(self.seed));
-        let join = |admission: SharedAdmission| {
-            (
-                admission.join(identity(0), "node", Default::default(), Waker::noop().clone()).unwrap(),
-                admission,
-                0,
-            )
-        };
         let mut proxies: Vec<_> = (0..self.proxies)
-            .map(|_| join(SharedAdmission::new(policy.clone(), Profile::SIDECAR, rng.u64(..))))
+            .map(|_| (Ours::new(policy.clone(), Profile::SIDECAR, 1, Duration::ZERO, rng.u64(..)), 0))
             .collect();
+        let mut decisions = Vec::new();
         proxies.iter_mut().for_each(|(.., phase)| *phase = rng.u64(..100));
         let ranks = (1..=self.proxies)
             .scan(0.0, |sum, rank| Some(*sum + 1.0 / rank as f64).inspect(|next| *sum = *next));
         let (ranks, mut counts, mut next) =
             (ranks.collect::<Vec<_>>(), vec![[0.0; 2]; SECONDS as usize * 100], 0);
-        let mut exchange = Exchange::default();
         for millis in 0..SECONDS * 1000 {
             let until = if after.cut_off.is_some() { CHANGE + 10 } else { SECONDS };
             let conditions = if (CHANGE..until).contains(&(millis / 1000)) { after } else { before };
-            for (at, (_, admission, _)) in
+            for (at, (ours, _)) in
                 proxies.iter_mut().enumerate().filter(|(_, (.., phase))| *phase == millis % 100)
             {
-                store.serve(
-                    admission,
-                    at as u64,
-                    conditions.cut_off.is_none_or(|every| at % every != 0),
-                    millis * MS,
-                );
+                let is_up = conditions.cut_off.is_none_or(|every| at % every != 0);
+                ours.report(is_up.then_some(&store), at as u64, millis * MS);
             }
             while next < (millis + 1) * MS {
                 let drawn = rng.f64() * ranks[self.proxies - 1];
                 let rank = ranks.partition_point(|sum| *sum < drawn);
-                let (handle, admission, _) =
-                    &mut proxies[if conditions.reversed { self.proxies - 1 - rank } else { rank }];
+                let proxy = if conditions.reversed { self.proxies - 1 - rank } else { rank };
+                let (ours, _) = &mut proxies[proxy];
+                let request = Request {
+                    source: 0,
+                    proxy,
+                    tenant: 0,
+                    statement: Statement::Point,
+                    work: 0,
+                    arrived: next,
+                };
+                ours.submit(0, &[request], next, &mut decisions);
                 let count = &mut counts[millis as usize / 10];
                 count[0] += 1.0;
-                exchange.requests.push_back(Request::new(0, 1, 100, Digest(1)));
-                admission.lock().exchange(handle, Moment(next), &mut exchange);
-                if let Some((_, Event::Forward { permit: Some(permit), .. })) = exchange.events.pop() {
-                    exchange.released.push((permit, Answer { bytes: 100, signal: Signal::Result }));
-                    admission.lock().exchange(handle, Moment(next), &mut exchange);
+                if let Some(Decision::Send(_, held)) = decisions.pop() {
+                    ours.answer(0, held, false, next, &mut decisions);
                     count[1] += 1.0;
                 }
                 next += (-(1.0 - rng.f64()).ln() * SECOND as f64 / QUOTA / conditions.demand) as u64;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use hdrhistogram::Histogram;
 use testkit::virtual_node::{SECOND, Statement};
 
-use super::limiter::Request;
+use super::ours::{Counts, Request};
 
 /// The floor under the controller's target, which is allowed on top of each latency threshold.
 pub const FLOOR_MS: f64 = 4.0;
@@ -38,6 +38,8 @@ pub struct Record {
     pub tenants: [Tenant; 2],
     /// A point read's median and p99 on an idle node.
     pub unloaded: (f64, f64),
+    /// By proxy.
+    pub counts: Vec<Counts>,
 }
 
 fn histogram() -> Histogram<u32> {
@@ -54,7 +56,7 @@ impl Record {
             Tenant { latencies: histogram(), offered: [0.0; 3], refused: [0.0; 3], work: vec![0.0; proxies] };
         let seconds =
             capacities.map(|capacity| Second { capacity, work: 0.0, latencies: histogram() }).collect();
-        Self { seconds, tenants: [tenant.clone(), tenant], unloaded }
+        Self { seconds, tenants: [tenant.clone(), tenant], unloaded, counts: Vec::new() }
     }
 
     fn measures(&self, time: u64) -> bool {

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use cql_throttle::control::Profile;
 use testkit::virtual_node::{Fault, MS, SECOND, Statement, Work};
 
 use super::{
@@ -38,19 +39,20 @@ fn not_starved(record: &Record) -> Vec<Figure> {
 pub struct Setup {
     pub servers: usize,
     pub proxies: usize,
-    /// `None` for our admission.
+    /// `None` for our controller.
     pub rule: Option<Rule>,
     pub seed: u64,
 }
 
 pub const LONG: &str = "ten-minutes";
 
-/// These have one proxy, whatever the size of the fleet.
-pub const OF_ONE_PROXY: [&str; 3] = ["unlike-costs", "uneven-costs", "only-scans"];
+/// These choose their own proxies, whatever the size of the fleet.
+pub const OF_ONE_SIZE: [&str; 7] =
+    ["unlike-costs", "uneven-costs", "only-scans", "colocated", "gateways", "whole-reads", "full-queues"];
 
 pub type Scenario = (&'static str, fn(Setup) -> Vec<Figure>);
 
-pub const ALL: [Scenario; 24] = [
+pub const ALL: [Scenario; 28] = [
     ("half-load", |setup| setup.light(0.5)),
     ("80%-load", |setup| setup.light(0.8)),
     ("half-load-scans", Setup::light_with_scans),
@@ -70,6 +72,10 @@ pub const ALL: [Scenario; 24] = [
     ("unlike-costs", |setup| setup.unlike_costs([Statement::Steady, Statement::Heavy], 1.67)),
     ("uneven-costs", |setup| setup.unlike_costs([Statement::Slice, Statement::Scan], 6.0)),
     ("only-scans", |setup| setup.unlike_costs([Statement::Scan; 2], 1.67)),
+    ("colocated", |setup| Setup { proxies: 1, ..setup }.shared_proxies()),
+    ("gateways", |setup| Setup { proxies: 3, ..setup }.shared_proxies()),
+    ("whole-reads", Setup::whole_reads),
+    ("full-queues", Setup::full_queues),
     ("burst", Setup::burst),
     ("slow-replica-half-load", Setup::slow_replica_at_half_load),
     ("slow-replica-flood", Setup::slow_replica_under_flood),
@@ -88,6 +94,7 @@ pub const OF_FLEETS: [(Scenario, &[usize]); 6] = [
 ];
 
 const MEASURED: Range<usize> = 30..60;
+const SETTLED: Range<usize> = 22..30;
 const ALWAYS: Range<u64> = 0..3600;
 
 impl Setup {
@@ -96,6 +103,8 @@ impl Setup {
         Plan {
             servers,
             proxies,
+            profile: Profile::SIDECAR,
+            max_queue: None,
             seconds: 60,
             sources: sources.into(),
             weights: [1, 1],
@@ -113,6 +122,7 @@ impl Setup {
     fn source(self, load: Load) -> Source {
         Source {
             load,
+            per_read: 1,
             tenant: 0,
             proxies: Some(0..self.proxies),
             seconds: ALWAYS,
@@ -304,6 +314,52 @@ impl Setup {
         vec![
             Figure { what: "work, quick over slow", value: quick / slow, allowed: (0.6, apart) },
             at_least("goodput, %", record.goodput(MEASURED), 85.0),
+        ]
+    }
+
+    /// Shared proxies, for ten seconds of load that end the run. `colocated` and `gateway` differ only in their number.
+    fn shared_plan(self, sources: [Source; 2]) -> Plan {
+        let sources = sources.map(|source| Source { seconds: 20..30, ..source });
+        Plan { profile: Profile::SHARED, seconds: 30, pauses: false, ..self.plan(sources) }
+    }
+
+    fn shared_proxies(self) -> Vec<Figure> {
+        let plan = self.shared_plan([self.source(Load::Open(0.05)), Source { tenant: 1, ..self.flood() }]);
+        let record = self.run(&plan);
+        vec![
+            at_least("goodput, %", record.goodput(SETTLED), 93.0),
+            at_most("median, ms", record.median(SETTLED), record.allowed(6.0)),
+            at_most("quiet refused, %", record.tenants[0].refused()[0], 0.0),
+        ]
+    }
+
+    /// Two tenants at 40% load in all, whose reads bring 16 requests each.
+    fn whole_reads(self) -> Vec<Figure> {
+        let source = |tenant| Source { tenant, per_read: 16, ..self.source(Load::Open(0.2)) };
+        let plan = self.shared_plan([0, 1].map(source));
+        let record = self.run(&plan);
+        let direct = plan.run(Some(Rule::Unlimited), self.seed);
+        let as_one = record.counts[0].whole_reads as f64 / direct.counts[0].whole_reads as f64;
+        vec![
+            at_least("reads admitted at once, %", 100.0 * as_one, 90.0),
+            at_most("p99, over no limiter's", record.tenants[0].p99() / direct.tenants[0].p99(), 1.2),
+        ]
+    }
+
+    /// Two floods of weights 3 and 1, each with far more outstanding than its queue holds.
+    fn full_queues(self) -> Vec<Figure> {
+        let plan = self.shared_plan([0, 1].map(|tenant| Source { tenant, ..self.flood() }));
+        let record = self.run(&Plan { weights: [3, 1], max_queue: Some(64), ..plan });
+        let [heavy, light] = &record.tenants;
+        vec![
+            at_least("pauses of reading", record.counts[0].pauses as f64, 1.0),
+            at_least("goodput, %", record.goodput(SETTLED), 93.0),
+            at_most("refused, %", heavy.refused()[0].max(light.refused()[0]), 0.0),
+            Figure {
+                what: "work, weight 3 over 1",
+                value: heavy.total() / light.total(),
+                allowed: (2.6, 3.4),
+            },
         ]
     }
 

@@ -2,17 +2,21 @@
 
 use std::{cmp::Reverse, collections::BinaryHeap, mem, ops::Range, time::Duration};
 
+use cql_throttle::{config::Config, control::Profile, policy::Policy};
 use fastrand::Rng;
 use slab::Slab;
+use smallvec::SmallVec;
 use testkit::virtual_node::{Fault, MS, Node, SECOND, Statement, TIMEOUT, Work};
 
 use super::{
-    controls::{Control, Rule},
-    limiter::{Decision, Limiter, Request},
-    ours::Ours,
+    controls::Rule,
+    ours::{Decision, Held, Ours, Request},
     record::Record,
     store::Store,
 };
+
+/// A request is refused once it has waited this long.
+const MAX_WAIT: &str = "500ms";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Load {
@@ -25,6 +29,8 @@ pub enum Load {
 #[derive(Clone, Debug)]
 pub struct Source {
     pub load: Load,
+    /// How many requests each arrival of an open load brings, in one read.
+    pub per_read: usize,
     pub tenant: usize,
     /// `None` if it goes straight to the node.
     pub proxies: Option<Range<usize>>,
@@ -46,6 +52,9 @@ impl Source {
 pub struct Plan {
     pub servers: usize,
     pub proxies: usize,
+    pub profile: Profile,
+    /// For each tenant at each proxy.
+    pub max_queue: Option<u64>,
     pub seconds: u64,
     pub sources: Vec<Source>,
     pub weights: [u32; 2],
@@ -66,43 +75,61 @@ enum Event {
     Alarm(u32),
 }
 
-struct World<'a, L: Limiter> {
+struct World<'a> {
     plan: &'a Plan,
     rng: Rng,
     work: Work,
     node: Node,
-    limiters: Vec<L>,
+    proxies: Vec<Ours>,
     alarms: Vec<u64>,
     events: BinaryHeap<Reverse<(u64, Event)>>,
     /// Each with the time at which it was sent.
-    in_flight: Slab<(Request, u64, Option<L::Permit>)>,
-    decisions: Vec<Decision<L::Permit>>,
+    in_flight: Slab<(Request, u64, Option<Held>)>,
+    decisions: Vec<Decision>,
     record: Record,
     now: u64,
 }
 
 impl Plan {
-    /// With our admission, unless there is a rule.
+    /// With our controller, unless there is a rule.
     pub fn run(&self, rule: Option<Rule>, seed: u64) -> Record {
         let mut rng = Rng::with_seed(!seed);
         let wall_clock = 1_800_000_000 * SECOND + rng.u64(..600 * SECOND);
-        let store = self.in_fleet.then(Store::default);
-        let mut ours = || {
-            let clock = wall_clock - self.clock_error + rng.u64(..=2 * self.clock_error);
-            Ours::new(&self.weights, Duration::from_nanos(clock), store.clone(), rng.u64(..))
-        };
-        match rule {
-            None => World::new(self, (0..self.proxies).map(|_| ours()).collect(), seed).run(),
-            Some(rule) => {
-                World::new(self, (0..self.proxies).map(|_| Control::new(rule, &self.weights)).collect(), seed)
-                    .run()
+        let policy = self.policy();
+        let profile = rule.map_or(self.profile, |rule| rule.replace_controller(self.profile));
+        let store = Store::default();
+        let start_proxy = |_| {
+            let clock =
+                Duration::from_nanos(wall_clock - self.clock_error + rng.u64(..=2 * self.clock_error));
+            let seed = rng.u64(..);
+            let mut proxy = Ours::new(policy.clone(), profile, self.weights.len(), clock, seed);
+            if self.in_fleet {
+                proxy.join_fleet(store.clone(), seed);
             }
+            proxy
+        };
+        World::new(self, (0..self.proxies).map(start_proxy).collect(), seed).run()
+    }
+
+    /// The default settings, but for the queues.
+    fn policy(&self) -> Policy {
+        let max_queue = self.max_queue.map_or("'unlimited'".to_owned(), |count| count.to_string());
+        let mut text = format!(
+            "[cassandra]\nnodes = ['127.0.0.1']\n[defaults]\nmax_wait = '{MAX_WAIT}'\n\
+             max_queue = {max_queue}\nmax_queue_bytes = 'unlimited'\n"
+        );
+        if self.in_fleet {
+            text += "[fleet]\nstore = 'redis://store'\n";
         }
+        for (tenant, weight) in self.weights.iter().enumerate() {
+            text += &format!("[[tenants]]\nname = 't{tenant}'\nweight = {weight}\n");
+        }
+        Config::parse(&text, "sim").unwrap().policy
     }
 }
 
-impl<'a, L: Limiter> World<'a, L> {
-    fn new(plan: &'a Plan, limiters: Vec<L>, seed: u64) -> Self {
+impl<'a> World<'a> {
+    fn new(plan: &'a Plan, proxies: Vec<Ours>, seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
         let work = Work::new(&mut rng);
         let fault =
@@ -116,7 +143,7 @@ impl<'a, L: Limiter> World<'a, L> {
             rng,
             work,
             node,
-            limiters,
+            proxies,
             alarms: vec![u64::MAX; plan.proxies],
             events,
             in_flight,
@@ -146,44 +173,48 @@ impl<'a, L: Limiter> World<'a, L> {
             match event {
                 Event::Answer(slot) => self.answer(slot as usize),
                 Event::Arrival(source) => self.arrive(source as usize),
-                Event::Request(source, proxy) => self.submit(source.into(), proxy.into()),
+                Event::Request(source, proxy) => self.submit(source.into(), proxy.into(), 1),
                 Event::Alarm(proxy) if self.alarms[proxy as usize] == now => self.act(proxy as usize, true),
                 Event::Alarm(_) => {}
             }
         }
+        self.record.counts = self.proxies.iter().map(|proxy| proxy.counts).collect();
         self.record
     }
 
     fn arrive(&mut self, at: usize) {
         let source = &self.plan.sources[at];
         let (Load::Open(load), true) = (source.load, self.now < source.seconds.end * SECOND) else { return };
-        let gap = Work::mean(source.sends(self.now)) / (load * self.plan.servers as f64);
+        let gap =
+            Work::mean(source.sends(self.now)) * source.per_read as f64 / (load * self.plan.servers as f64);
         self.events.push(Reverse((
             self.now + (-gap * (1.0 - self.rng.f64()).ln()) as u64,
             Event::Arrival(at as u32),
         )));
         let proxy = self.rng.usize(source.proxies.clone().unwrap_or(0..1));
-        self.submit(at, proxy);
+        self.submit(at, proxy, source.per_read);
     }
 
-    fn submit(&mut self, at: usize, proxy: usize) {
+    fn submit(&mut self, at: usize, proxy: usize, count: usize) {
         let source = &self.plan.sources[at];
         if self.now >= source.seconds.end * SECOND {
             return;
         }
-        let (statement, work) = self.work.draw(source.sends(self.now), &mut self.rng);
-        let request =
-            Request { source: at, proxy, tenant: source.tenant, statement, work, arrived: self.now };
+        let draw = |_| {
+            let (statement, work) = self.work.draw(source.sends(self.now), &mut self.rng);
+            Request { source: at, proxy, tenant: source.tenant, statement, work, arrived: self.now }
+        };
+        let read: SmallVec<[Request; 1]> = (0..count).map(draw).collect();
         if source.proxies.is_none() {
-            return self.send(request, None);
+            return read.into_iter().for_each(|request| self.send(request, None));
         }
-        self.limiters[proxy].submit(request, self.now, &mut self.decisions);
+        self.proxies[proxy].submit(source.tenant, &read, self.now, &mut self.decisions);
         self.act(proxy, false);
     }
 
     /// Carries out what a proxy has decided.
     fn act(&mut self, proxy: usize, due: bool) {
-        if let Some(next) = self.limiters[proxy].poll(due, self.now, &mut self.decisions)
+        if let Some(next) = self.proxies[proxy].poll(due, self.now, &mut self.decisions)
             && (mem::replace(&mut self.alarms[proxy], next) != next || due)
         {
             self.events.push(Reverse((next, Event::Alarm(proxy as u32))));
@@ -191,7 +222,7 @@ impl<'a, L: Limiter> World<'a, L> {
         let mut decisions = mem::take(&mut self.decisions);
         for decision in decisions.drain(..) {
             match decision {
-                Decision::Send(request, permit) => self.send(request, Some(permit)),
+                Decision::Send(request, held) => self.send(request, Some(held)),
                 Decision::Refuse(request) => {
                     self.record.end(&request, true);
                     if let Load::Closed(_) = self.plan.sources[request.source].load {
@@ -206,31 +237,31 @@ impl<'a, L: Limiter> World<'a, L> {
         self.decisions = decisions;
     }
 
-    fn send(&mut self, request: Request, permit: Option<L::Permit>) {
+    fn send(&mut self, request: Request, held: Option<Held>) {
         let answered = self.node.serve(request.work, self.now, &mut self.rng).min(self.now + TIMEOUT);
-        let slot = self.in_flight.insert((request, self.now, permit));
+        let slot = self.in_flight.insert((request, self.now, held));
         self.events.push(Reverse((answered, Event::Answer(slot as u32))));
     }
 
     fn answer(&mut self, slot: usize) {
-        let (request, sent, permit) = self.in_flight.remove(slot);
+        let (request, sent, held) = self.in_flight.remove(slot);
         let latency = Some(self.now - sent).filter(|latency| *latency < TIMEOUT);
         if latency.is_some() {
-            self.record.answer(&request, sent, permit.is_some(), self.now);
+            self.record.answer(&request, sent, held.is_some(), self.now);
         }
-        if let Some(permit) = permit {
+        if let Some(held) = held {
             self.record.end(&request, latency.is_none());
-            self.limiters[request.proxy].answer(
+            self.proxies[request.proxy].answer(
                 request.tenant,
-                permit,
-                latency,
+                held,
+                latency.is_none(),
                 self.now,
                 &mut self.decisions,
             );
             self.act(request.proxy, false);
         }
         if let Load::Closed(_) = self.plan.sources[request.source].load {
-            self.submit(request.source, request.proxy);
+            self.submit(request.source, request.proxy, 1);
         }
     }
 }
