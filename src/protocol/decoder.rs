@@ -73,7 +73,7 @@ impl Decoder {
         self.framing = framing;
     }
 
-    /// Room for one read, to be followed by [`Self::note_read`]. `may_grow` is asked for the extra bytes
+    /// Room for one read, to be followed by [`Self::on_read`]. `may_grow` is asked for the extra bytes
     /// before the buffer grows, and is told whether decoding cannot go on without them. The buffer grows at
     /// once to the whole length of a segment or collected envelope, so that one begun can be finished.
     pub fn buffer(&mut self, mut may_grow: impl FnMut(usize, bool) -> bool) -> Option<&mut BytesMut> {
@@ -94,7 +94,7 @@ impl Decoder {
         Some(&mut self.received)
     }
 
-    pub fn note_read(&mut self) {
+    pub fn on_read(&mut self) {
         self.filled = self.received.len() == self.received.capacity();
     }
 

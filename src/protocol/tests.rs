@@ -78,7 +78,7 @@ fn decode(framing: Framing, mut wire: &[u8], cuts: &[usize], collect: bool) -> (
         let room = buffer.capacity() - buffer.len();
         assert!(room > 0);
         buffer.extend_from_slice(wire.split_off(..room.min(*cut).min(wire.len())).unwrap());
-        decoder.note_read();
+        decoder.on_read();
         loop {
             match decoder.next_frame() {
                 Err(broken) => return (found, Some(broken)),

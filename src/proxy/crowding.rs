@@ -76,9 +76,9 @@ impl Visitor {
         self.successor = None;
     }
 
-    pub fn note_login(&mut self) {
+    pub fn on_login(&mut self) {
         if std::mem::take(&mut self.is_stranger) {
-            self.proxy.connections.lock().note_login(self.visit);
+            self.proxy.connections.lock().on_login(self.visit);
         }
     }
 }

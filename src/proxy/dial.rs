@@ -56,7 +56,7 @@ impl Proxy {
             outcome = self.connect(target, client, secrets).await;
         }
         let address = outcome.as_ref().ok().and_then(|socket| socket.tcp().peer_addr().ok());
-        let changed = self.context.ring.lock().note_dial(target.key, address, self.now());
+        let changed = self.context.ring.lock().on_dial(target.key, address, self.now());
         self.context.admission.lock().on_dial(&target.dial.to_string(), outcome.is_ok(), self.now());
         match &outcome {
             Ok(_) if changed => tracing::info!(node = %target.dial, "node is up"),

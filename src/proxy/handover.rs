@@ -252,14 +252,14 @@ impl Proxy {
         };
         let Some(handover) = session.handover() else { return };
         let link = session.link();
-        let Some(node) = self.context.ring.lock().dial_of(link.node) else { return session.note_not_moved() };
+        let Some(node) = self.context.ring.lock().dial_of(link.node) else { return session.on_not_moved() };
         // Behind a load balancer, the socket does not have the client's address.
         let client = SocketAddr::new(session.client_address(), peer.port());
         let moved = Moved { client, dialled: link.dialled, node, session: handover };
         match channel.try_send(&Message::Session(moved.into()), &[to_client.as_fd(), to_node.as_fd()]) {
-            Ok(()) => session.note_moved(),
+            Ok(()) => session.on_moved(),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-            Err(_) => session.note_not_moved(),
+            Err(_) => session.on_not_moved(),
         }
     }
 }

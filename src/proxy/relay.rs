@@ -30,7 +30,7 @@ struct Relay<'a> {
     detail: &'a mut Option<String>,
     timer: Pin<&'a mut Sleep>,
     /// When the timer will ring. It is not moved to a later time, since ringing early does no harm.
-    alarm: Option<Moment>,
+    timer_due: Option<Moment>,
 }
 
 pub(super) async fn relay(
@@ -49,7 +49,7 @@ pub(super) async fn relay(
         shut_down: false,
         detail,
         timer,
-        alarm: None,
+        timer_due: None,
     };
     loop {
         if let Some(ending) = poll_fn(|cx| relay.poll_round(cx)).await {
@@ -74,14 +74,14 @@ impl Relay<'_> {
     /// At most one read from each socket, and the writes that follow. `None` if there is more to do at once.
     fn poll_round(&mut self, cx: &mut Context<'_>) -> Poll<Option<Ending>> {
         let now = self.visitor.proxy.now();
-        let rang = self.alarm.take_if(|alarm| *alarm <= now).is_some();
+        let has_fired = self.timer_due.take_if(|timer_due| *timer_due <= now).is_some();
         if self.visitor.poll_displaced(cx).is_ready() {
             self.session.displace();
         }
-        self.read(cx, rang);
+        self.read(cx, has_fired);
         self.session.step(now);
         if self.session.tenant().is_some() {
-            self.visitor.note_login();
+            self.visitor.on_login();
         }
         if self.session.take_ring_change() {
             self.visitor.proxy.bind_homes();
@@ -106,16 +106,18 @@ impl Relay<'_> {
 
         // The timer is polled only when it is set, so the runtime's budget must not put that off.
         let mut is_due = false;
-        if let Some(deadline) = deadline.filter(|deadline| self.alarm.is_none_or(|alarm| *deadline < alarm)) {
+        if let Some(deadline) =
+            deadline.filter(|deadline| self.timer_due.is_none_or(|timer_due| *deadline < timer_due))
+        {
             self.timer.as_mut().reset(self.visitor.proxy.instant(deadline));
-            (self.alarm, is_due) =
+            (self.timer_due, is_due) =
                 (Some(deadline), pin!(unconstrained(self.timer.as_mut())).poll(cx).is_ready());
         }
         // A short read has cleared the socket's readiness, so asking again costs no system call.
         let client = self.client.as_ref().filter(|_| self.session.wants_client_bytes());
         let client_has_more = client.map(|socket| socket.is_readable(cx));
         if client_has_more == Some(false) {
-            self.session.note_client_drained();
+            self.session.handle_client_drained();
         }
         let node = self.node.as_ref().filter(|_| self.session.wants_node_bytes());
         let more = failed
@@ -126,23 +128,23 @@ impl Relay<'_> {
         if more { Poll::Ready(None) } else { Poll::Pending }
     }
 
-    fn read(&mut self, cx: &mut Context<'_>, rang: bool) {
+    fn read(&mut self, cx: &mut Context<'_>, has_fired: bool) {
         if let Some(node) = &mut self.node
             && self.session.wants_node_bytes()
             && node.is_readable(cx)
             && is_closed(self.session.read_node(|buffer| node.poll_read(cx, buffer)), self.detail)
         {
-            self.session.note_node_closed();
+            self.session.handle_node_closed();
         }
         let Some(client) = &mut self.client else { return };
         let closed = if self.session.wants_client_bytes() {
             client.is_readable(cx)
                 && is_closed(self.session.read_client(|buffer| client.poll_read(cx, buffer)), self.detail)
         } else {
-            rang && !matches!(client.tcp().take_error(), Ok(None))
+            has_fired && !matches!(client.tcp().take_error(), Ok(None))
         };
         if closed {
-            self.session.note_client_closed();
+            self.session.handle_client_closed();
         }
     }
 
@@ -151,14 +153,14 @@ impl Relay<'_> {
         let session = &mut *self.session;
         let mut failed = false;
         if let Some(node) = &mut self.node
-            && flush(node, cx, session, Session::chunks_for_node, Session::note_written_to_node).is_err()
+            && flush(node, cx, session, Session::chunks_for_node, Session::on_written_to_node).is_err()
         {
-            session.note_node_closed();
+            session.handle_node_closed();
             failed = true;
         }
         let Some(client) = &mut self.client else { return failed };
-        if flush(client, cx, session, Session::chunks_for_client, Session::note_written_to_client).is_err() {
-            session.note_client_closed();
+        if flush(client, cx, session, Session::chunks_for_client, Session::on_written_to_client).is_err() {
+            session.handle_client_closed();
             return true;
         }
         if session.client_side() == ClientSide::Closing && !self.shut_down && !session.owes_client() {
@@ -174,14 +176,14 @@ fn flush(
     cx: &mut Context<'_>,
     session: &mut Session,
     next: impl for<'a> Fn(&'a mut Session, &mut [IoSlice<'a>]) -> usize,
-    note_written: impl Fn(&mut Session, usize),
+    on_written: impl Fn(&mut Session, usize),
 ) -> io::Result<()> {
     loop {
         let mut chunks = [IoSlice::new(&[]); 4];
         let count = next(session, &mut chunks);
         let Some(chunks @ [_, ..]) = chunks.get(..count) else { return Ok(()) };
         match socket.poll_write(cx, chunks)? {
-            Poll::Ready(count) => note_written(session, count),
+            Poll::Ready(count) => on_written(session, count),
             Poll::Pending => return Ok(()),
         }
     }

@@ -161,12 +161,12 @@ impl Reloader {
             Some(Ok(offer)) if self.published.as_ref().is_none_or(|held| held.policy != offer.policy) => {
                 self.reload(Some(offer), false)
             }
-            Some(Err(problem)) => self.note_failure(&format!("what etcd holds: {problem}")),
+            Some(Err(problem)) => self.record_failure(&format!("what etcd holds: {problem}")),
             _ => {}
         }
     }
 
-    fn note_failure(&self, error: &str) {
+    fn record_failure(&self, error: &str) {
         tracing::error!(error, "reload failed; the earlier settings stay in force");
         let mut status = self.proxy.config_status.lock();
         status.error = Some(error.into());
@@ -225,7 +225,7 @@ impl Reloader {
                 if self.read(None).is_err() {
                     self.published = offer.or(self.published.take());
                 }
-                self.note_failure(&error.to_string());
+                self.record_failure(&error.to_string());
             }
         }
     }

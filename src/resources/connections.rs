@@ -39,7 +39,7 @@ impl<T> ConnectionTable<T> {
         visit
     }
 
-    pub fn note_login(&mut self, visit: ConnectionKey) {
+    pub fn on_login(&mut self, visit: ConnectionKey) {
         self.strangers.remove(&visit);
     }
 
@@ -97,7 +97,7 @@ mod tests {
         let mut connections = ConnectionTable::default();
         for name in ["a1", "a2", "a3", "a4"] {
             let visit = enter(&mut connections, 1, 10, name);
-            connections.note_login(visit);
+            connections.on_login(visit);
         }
         for (second, name) in [(11, "silent"), (12, "later"), (19, "fresh")] {
             enter(&mut connections, 2, second, name);

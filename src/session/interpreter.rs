@@ -41,7 +41,7 @@ pub(super) struct Parsed {
     /// What the node is to get.
     pub bytes: Bytes,
     /// `None` if it is exempt from the limits.
-    pub demand: Option<Request>,
+    pub request: Option<Request>,
     pub expect: Expect,
     pub purpose: Purpose,
 }
@@ -105,8 +105,8 @@ pub(super) struct Interpreter {
 
 /// One request that is being read.
 struct Reading<'a> {
-    terms: &'a ConnectionPolicy,
-    demand: Request,
+    policy: &'a ConnectionPolicy,
+    request: Request,
     /// The customer that its custom payload names.
     customer: Option<&'a [u8]>,
     /// Whether it is taken as a sample.
@@ -137,16 +137,16 @@ impl Interpreter {
     pub fn read(
         &mut self,
         envelope: &Envelope,
-        terms: &ConnectionPolicy,
+        policy: &ConnectionPolicy,
         Context { sampler, schema, .. }: &Context,
         wires: &Wires,
         now: Moment,
     ) -> Result<Parsed, Rejection> {
         let (header, version) = (envelope.header, wires.version);
-        if header.size() > terms.max_request_size {
+        if header.size() > policy.max_request_size {
             return Err(Rejection::TooLarge);
         }
-        let cap = terms.max_request_size - HEADER_LEN;
+        let cap = policy.max_request_size - HEADER_LEN;
         let body = plain_body(envelope, wires.codec, cap).map_err(|unreadable| match unreadable {
             Unreadable::TooLarge(_) => Rejection::TooLarge,
             Unreadable::Malformed => Rejection::Malformed,
@@ -156,14 +156,14 @@ impl Interpreter {
         let parent =
             if sampler.traces() { payload(TraceParent::KEY)?.and_then(TraceParent::parse) } else { None };
         let mut reading = Reading {
-            terms,
-            demand: Request::new(
+            policy,
+            request: Request::new(
                 header.stream,
                 1,
                 header.size().max(HEADER_LEN + body.len()) as u64,
                 Digest::EMPTY,
             ),
-            customer: if let Some(SplitBy::Payload(key)) = &terms.rules.split_by {
+            customer: if let Some(SplitBy::Payload(key)) = &policy.rules.split_by {
                 payload(key)?
             } else {
                 None
@@ -173,10 +173,10 @@ impl Interpreter {
             gathering: None,
             now,
         };
-        terms.rules.assign(reading.customer, &mut reading.demand);
+        policy.rules.assign(reading.customer, &mut reading.request);
         let mut replacement = None;
         let mut purpose = Purpose::Control;
-        let (demand, expect) = match header.opcode() {
+        let (request, expect) = match header.opcode() {
             Some(opcode @ (Opcode::Query | Opcode::Execute)) => {
                 let parse = if opcode == Opcode::Query { request::query } else { request::execute };
                 let (source, parameters) = parse(message, version)?;
@@ -199,9 +199,9 @@ impl Interpreter {
                                 .as_ref()
                                 .is_some_and(|part| matches!(part.kind, Kind::Read | Kind::Scan));
                         purpose = if reads { Purpose::Read } else { Purpose::Write };
-                        let demand = reading.finish(statement.count, statement.digest, &parameters);
+                        let request = reading.finish(statement.count, statement.digest, &parameters);
                         let expect = if statement.is_ddl() { Expect::Schema(now) } else { Expect::Plain };
-                        (Some(demand), if known { expect } else { ring(None) })
+                        (Some(request), if known { expect } else { ring(None) })
                     }
                     Role::Use => (self.control(Control::Connection, "USE", reading)?, Expect::Use),
                     Role::SchemaRead => {
@@ -237,7 +237,7 @@ impl Interpreter {
         };
         let bytes =
             replacement.map_or_else(|| envelope.bytes.clone(), |body| Envelope::new(header, &body).bytes);
-        Ok(Parsed { bytes, demand, expect, purpose })
+        Ok(Parsed { bytes, request, expect, purpose })
     }
 
     /// Beyond the allowance it meets the rules that are for all statements, and rankings know it by `name`.
@@ -247,7 +247,7 @@ impl Interpreter {
         name: &str,
         mut reading: Reading<'_>,
     ) -> Result<Option<Request>, Denied> {
-        if self.allowance.covers(control, &reading.terms.allowance, reading.now) {
+        if self.allowance.covers(control, &reading.policy.allowance, reading.now) {
             return Ok(None);
         }
         let text = name.as_bytes();
@@ -263,7 +263,7 @@ impl Interpreter {
         parameters: &Parameters<'_>,
         mut reading: Reading<'_>,
     ) -> Result<Option<Request>, Denied> {
-        if self.allowance.covers(Control::SystemRead, &reading.terms.allowance, reading.now) {
+        if self.allowance.covers(Control::SystemRead, &reading.policy.allowance, reading.now) {
             return Ok(None);
         }
         self.apply(statement, source, parameters.values(), false, &mut reading)?;
@@ -275,12 +275,12 @@ impl Interpreter {
         &mut self,
         mut envelopes: impl Iterator<Item = (Header, &'a [u8])>,
         version: Version,
-        terms: &ConnectionPolicy,
+        policy: &ConnectionPolicy,
         sampler: &Sampler,
         requests: &mut VecDeque<Request>,
     ) {
         let (mut prepared, mut last, rules_are_idle) =
-            (None, None::<(&[u8], Digest, u32)>, terms.rules.are_idle());
+            (None, None::<(&[u8], Digest, u32)>, policy.rules.are_idle());
         let next = || {
             let (header, body) = envelopes.next()?;
             let is_plain = header.is(Opcode::Execute)
@@ -288,7 +288,7 @@ impl Interpreter {
                 && !header.has(flag::COMPRESSED | flag::CUSTOM_PAYLOAD)
                 && header.stream >= 0
                 && !self.lookup.uses(header.stream)
-                && header.size() <= terms.max_request_size;
+                && header.size() <= policy.max_request_size;
             if !is_plain {
                 return None;
             }
@@ -303,11 +303,11 @@ impl Interpreter {
                 Some(same @ (id, ..)) if rules_are_idle && id == source.bytes() => same,
                 _ => {
                     let statement =
-                        prepared.get_or_insert_with(|| terms.prepared.lock()).get(source.bytes())?;
+                        prepared.get_or_insert_with(|| policy.prepared.lock()).get(source.bytes())?;
                     let call = Call { statement, source, values: parameters.values(), in_batch: false };
                     if !matches!(statement.role, Role::Work)
                         || statement.is_ddl()
-                        || !(rules_are_idle || terms.rules.leave_alone(call))
+                        || !(rules_are_idle || policy.rules.leave_alone(call))
                     {
                         return None;
                     }
@@ -340,7 +340,7 @@ impl Interpreter {
         if let (Some(gathering), Some(sample)) = (&mut reading.gathering, &mut self.sample) {
             gathering.add(call, &mut reading.locator, &mut sample.partitions, &mut self.rng);
         }
-        let outcome = reading.terms.rules.apply(call, &mut reading.locator, &mut reading.demand);
+        let outcome = reading.policy.rules.apply(call, &mut reading.locator, &mut reading.request);
         reading.locator.report(&mut self.wanted);
         outcome
     }
@@ -354,24 +354,24 @@ impl Interpreter {
         reading: &Reading<'_>,
     ) -> Sample {
         let customer =
-            reading.customer.or(reading.terms.rules.customer(call)).filter(|name| !name.is_empty());
+            reading.customer.or(reading.policy.rules.customer(call)).filter(|name| !name.is_empty());
         let customer_type = statement.customer_type().unwrap_or(type_id::TEXT);
         Sample {
             choice,
-            tenant: Arc::clone(&reading.terms.tenant),
+            tenant: Arc::clone(&reading.policy.tenant),
             client: self.client,
             node: Arc::clone(&self.node),
             statement: statement.without_text().map_or_else(|| Arc::clone(statement), Arc::new),
             partitions: Partitions::default(),
             customer: customer.map(|name| Key::new(Digest::EMPTY.with_field(name), [(customer_type, name)])),
-            bytes: reading.demand.bytes,
+            bytes: reading.request.bytes,
             arrived: reading.now,
             sent: None,
             ended: reading.now,
             signal: None,
             limit: None,
             remaining: None,
-            foreseen: None,
+            shadow: None,
         }
     }
 
@@ -380,7 +380,7 @@ impl Interpreter {
         &mut self,
         source: Source<'_>,
         parameters: &Parameters<'_>,
-        &Reading { terms, choice, now, .. }: &Reading<'_>,
+        &Reading { policy, choice, now, .. }: &Reading<'_>,
     ) -> Result<(Arc<Statement>, bool), Rejection> {
         let id = match source {
             Source::Text(text) => {
@@ -393,7 +393,7 @@ impl Interpreter {
             }
             Source::Prepared(id) => id,
         };
-        Ok(match self.reprepared.find(id, terms, now)? {
+        Ok(match self.reprepared.find(id, policy, now)? {
             Some(statement) => (statement, true),
             None => (Statement::unknown(id).into(), false),
         })
@@ -405,16 +405,16 @@ impl Interpreter {
         mut statement: Statement,
         mut result: Reader<'_>,
         version: Version,
-        terms: &ConnectionPolicy,
+        policy: &ConnectionPolicy,
         context: &Context,
         now: Moment,
     ) -> Result<(), Malformed> {
         let id = result.string()?;
         // A type that is not known here hides the markers after it. The statement still works.
         if let Ok(markers) = Markers::parse(result, version) {
-            statement.bind(&markers, terms.rules.customer_column());
+            statement.bind(&markers, policy.rules.customer_column());
         }
-        self.reprepared.learn(id, statement, terms, &context.memory, now);
+        self.reprepared.learn(id, statement, policy, &context.memory, now);
         Ok(())
     }
 
@@ -428,7 +428,7 @@ impl Interpreter {
         let mut last: Option<(Source<'_>, Arc<Statement>)> = None;
         for (source, values) in entries {
             count += 1;
-            let reads_all = reading.gathering.is_some() || reading.terms.rules.read_statements();
+            let reads_all = reading.gathering.is_some() || reading.policy.rules.read_statements();
             if first.is_some() && matches!(source, Source::Text(_)) && !reads_all {
                 continue;
             }
@@ -446,11 +446,11 @@ impl Interpreter {
 
 impl Reading<'_> {
     fn finish(self, statements: u32, digest: Digest, parameters: &Parameters<'_>) -> Request {
-        let mut demand = self.demand;
-        demand.statements = statements;
-        demand.shape = shape(digest, statements, demand.bytes, parameters);
-        self.terms.rules.finish(&mut demand);
-        demand
+        let mut request = self.request;
+        request.statements = statements;
+        request.shape = shape(digest, statements, request.bytes, parameters);
+        self.policy.rules.finish(&mut request);
+        request
     }
 }
 

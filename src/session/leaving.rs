@@ -147,14 +147,14 @@ impl Session {
     }
 
     /// Both sockets are another process's now, and must not be read, written or shut down.
-    pub fn note_moved(&mut self) {
+    pub fn on_moved(&mut self) {
         self.end(Ending::HandedOver);
         self.close_client();
         self.close_node();
     }
 
     /// The next process cannot take it, so it closes like the others.
-    pub fn note_not_moved(&mut self) {
+    pub fn on_not_moved(&mut self) {
         self.leaving.login = None;
         self.leaving.pause = None;
         if let Phase::Traffic(traffic) = &mut self.phase {

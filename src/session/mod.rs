@@ -164,7 +164,7 @@ impl Session {
     pub fn tenant(&self) -> Option<&Arc<str>> {
         match &self.phase {
             Phase::Login(_) => None,
-            Phase::Traffic(traffic) => Some(&traffic.membership.policy.tenant),
+            Phase::Traffic(traffic) => Some(&traffic.handle.policy.tenant),
         }
     }
 
@@ -220,17 +220,17 @@ impl Session {
         self.wires.to_node.chunks(out)
     }
 
-    pub fn note_written_to_client(&mut self, count: usize) {
+    pub fn on_written_to_client(&mut self, count: usize) {
         self.wires.to_client.advance(count);
         self.clocks.unread_since = None;
     }
 
-    pub fn note_written_to_node(&mut self, count: usize) {
+    pub fn on_written_to_node(&mut self, count: usize) {
         self.wires.to_node.advance(count);
     }
 
     /// Learns that the client's socket is empty, so whatever is read next has only just been sent.
-    pub fn note_client_drained(&mut self) {
+    pub fn handle_client_drained(&mut self) {
         if let Phase::Traffic(traffic) = &mut self.phase
             && !self.wires.from_client.is_partway()
         {
@@ -243,11 +243,11 @@ impl Session {
         self.end(Ending::Displaced);
     }
 
-    pub fn note_client_closed(&mut self) {
+    pub fn handle_client_closed(&mut self) {
         self.end(Ending::ClientLeft);
     }
 
-    pub fn note_node_closed(&mut self) {
+    pub fn handle_node_closed(&mut self) {
         let at_once = matches!(&self.phase, Phase::Login(login) if login.awaits_first_answer());
         self.end(if at_once { Ending::NodeLeftAtOnce } else { Ending::NodeLeft });
     }
@@ -273,10 +273,10 @@ impl Session {
         }
         self.clocks.now = now;
         if let Phase::Traffic(traffic) = &mut self.phase
-            && traffic.membership.is_stale()
+            && traffic.handle.is_stale()
         {
-            self.context.admission.rejoin(&mut traffic.membership, now);
-            self.memory.move_to(traffic.membership.policy.memory.clone());
+            self.context.admission.rejoin(&mut traffic.handle, now);
+            self.memory.move_to(traffic.handle.policy.memory.clone());
         }
         if self.node_open
             && let Err(ending) = self.take_answers(now)
@@ -354,11 +354,11 @@ impl Session {
         let options =
             ClientOptions { reject: accepted.startup.throw_on_overload, max_wait: patience.max_wait() };
         let joined = self.context.admission.join(identity, &self.ends.node, options, self.waker.clone());
-        let membership = joined.map_err(|exceeded| Ending::Refused(exceeded.limit))?;
-        self.memory.move_to(membership.policy.memory.clone());
+        let handle = joined.map_err(|exceeded| Ending::Refused(exceeded.limit))?;
+        self.memory.move_to(handle.policy.memory.clone());
         self.ends.link.is_gocql = reminder::is_gocql(&accepted.startup);
         self.leaving = Leaving::new(accepted, self.ends.is_plain, self.context.ring.lock().mode());
-        let mut traffic = Traffic::new(membership, patience, &self.ends);
+        let mut traffic = Traffic::new(handle, patience, &self.ends);
         traffic.agreement = agreement::Agreement::new(&accepted.startup);
         self.phase = Phase::Traffic(traffic);
         accepted.tell_client(&mut self.wires);
@@ -412,6 +412,6 @@ impl Drop for Session {
 
 fn fill<T>(decoder: &mut Decoder, memory: &mut Account, read: impl FnOnce(&mut BytesMut) -> T) -> Option<T> {
     let outcome = read(decoder.buffer(|more, needed| needed || memory.try_grow(more))?);
-    decoder.note_read();
+    decoder.on_read();
     Some(outcome)
 }

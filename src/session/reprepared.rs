@@ -61,19 +61,19 @@ impl Reprepared {
     pub fn find(
         &mut self,
         id: &[u8],
-        terms: &ConnectionPolicy,
+        policy: &ConnectionPolicy,
         now: Moment,
     ) -> Result<Option<Arc<Statement>>, Unprepared> {
-        let mut cache = terms.prepared.lock();
-        let kept = || self.kept.as_ref().filter(|kept| kept.is_for(terms))?.statements.get(id);
+        let mut cache = policy.prepared.lock();
+        let kept = || self.kept.as_ref().filter(|kept| kept.is_for(policy))?.statements.get(id);
         if let Some(statement) = cache.get(id).or_else(kept) {
             return Ok(Some(Arc::clone(statement)));
         }
-        let is_full = cache.note_miss();
+        let is_full = cache.record_miss();
         drop(cache);
         let is_worth_asking = !is_full && self.told.get(id).is_none_or(|told| now - *told >= ASK_AGAIN_AFTER);
         // A client must not get around a rule by sending the id again, or by filling its cache.
-        let asks = is_worth_asking || terms.rules.need_known_statements();
+        let asks = is_worth_asking || policy.rules.need_known_statements();
         if asks && id.len() <= MAX_ID {
             self.told.insert(id.into(), now);
             return Err(Unprepared(id.into()));
@@ -86,20 +86,20 @@ impl Reprepared {
         &mut self,
         id: &[u8],
         statement: Statement,
-        terms: &ConnectionPolicy,
+        policy: &ConnectionPolicy,
         memory: &Pool,
         now: Moment,
     ) {
         let statement = Arc::new(statement);
-        let had_room = terms.prepared.lock().insert(id, Arc::clone(&statement));
+        let had_room = policy.prepared.lock().insert(id, Arc::clone(&statement));
         if had_room || self.told.get(id).is_none() {
             return;
         }
-        let mut kept = self.kept.take().filter(|kept| kept.is_for(terms));
+        let mut kept = self.kept.take().filter(|kept| kept.is_for(policy));
         // If the tenant is short of memory, the earlier statements make way.
         if !kept.as_mut().is_some_and(|kept| kept.insert(id, &statement)) {
             drop(kept.take());
-            kept.insert(Kept::new(terms, memory, now).into()).insert(id, &statement);
+            kept.insert(Kept::new(policy, memory, now).into()).insert(id, &statement);
         }
         self.kept = kept;
     }
@@ -114,19 +114,19 @@ impl Reprepared {
 }
 
 impl Kept {
-    fn new(terms: &ConnectionPolicy, memory: &Pool, now: Moment) -> Self {
+    fn new(policy: &ConnectionPolicy, memory: &Pool, now: Moment) -> Self {
         let mut memory = memory.account();
-        memory.move_to(terms.memory.clone());
+        memory.move_to(policy.memory.clone());
         Self {
             statements: HashMap::default(),
-            cache: Arc::downgrade(&terms.prepared),
+            cache: Arc::downgrade(&policy.prepared),
             memory,
             until: now + KEEP_FOR,
         }
     }
 
-    fn is_for(&self, terms: &ConnectionPolicy) -> bool {
-        self.cache.as_ptr() == Arc::as_ptr(&terms.prepared)
+    fn is_for(&self, policy: &ConnectionPolicy) -> bool {
+        self.cache.as_ptr() == Arc::as_ptr(&policy.prepared)
     }
 
     /// False if there is no memory for it.

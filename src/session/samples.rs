@@ -87,7 +87,7 @@ pub struct Sample {
     pub limit: Option<Limit>,
     /// What was left, on its arrival, of the limit that was nearest.
     pub remaining: Option<(u64, Limit)>,
-    pub foreseen: Option<ShadowDecision>,
+    pub shadow: Option<ShadowDecision>,
 }
 
 impl Sample {

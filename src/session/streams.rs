@@ -156,7 +156,7 @@ impl Streams {
         }
     }
 
-    pub fn note_shed(&mut self) {
+    pub fn on_shed(&mut self) {
         self.shed += 1;
     }
 

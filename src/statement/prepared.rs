@@ -107,7 +107,7 @@ impl PreparedCache {
 
     /// For an id that was not found. True if that is because the cache is full, so that learning the statement
     /// would only push out another.
-    pub fn note_miss(&self) -> bool {
+    pub fn record_miss(&self) -> bool {
         let is_full = self.held + LARGE_STATEMENT > self.total.share(self.held);
         self.total.0.misses.fetch_add(is_full.into(), Relaxed);
         is_full

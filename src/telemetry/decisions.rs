@@ -21,7 +21,7 @@ impl DecisionLog {
         self.at = now;
         let mut samples: Vec<_> = samples.iter().collect();
         fastrand::shuffle(&mut samples);
-        samples.sort_by_key(|sample| sample.limit.is_none() && sample.foreseen.is_none());
+        samples.sort_by_key(|sample| sample.limit.is_none() && sample.shadow.is_none());
         for sample in samples {
             if self.credit < 1.0 {
                 break;
@@ -33,12 +33,12 @@ impl DecisionLog {
 }
 
 fn write_one(sample: &Sample) {
-    let cause = sample.limit.or(sample.foreseen.map(|foreseen| foreseen.exceeded.limit));
+    let cause = sample.limit.or(sample.shadow.map(|shadow| shadow.exceeded.limit));
     let limit = cause.or(sample.remaining.map(|(_, nearest)| nearest));
     tracing::info!(
         tenant = &*sample.tenant,
         outcome = sample.outcome(),
-        observed = sample.foreseen.map(|foreseen| foreseen.outcome.name()),
+        observed = sample.shadow.map(|shadow| shadow.outcome.name()),
         rule = limit.and_then(Limit::rule),
         limit = limit.map(tracing::field::display),
         remaining = if cause.is_some() { Some(0) } else { sample.remaining.map(|(count, _)| count) },

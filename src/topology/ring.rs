@@ -230,7 +230,7 @@ mod tests {
     fn a_node_that_is_down_for_a_day_is_kept_until_the_ring_is_listed_without_it() {
         for topology in ["sidecar", "gateway"] {
             let (mut ring, peer) = with_a_peer(topology);
-            ring.note_dial(peer, None, Moment::START);
+            ring.on_dial(peer, None, Moment::START);
             let later = Moment::START + FORGET_AFTER * 24;
             ring.forget_stale(later);
             assert_eq!(ring.statuses().len(), 2);

@@ -104,7 +104,7 @@ impl Ring {
     }
 
     /// Records where a dial connected, if it did. True if that changed whether the node is down.
-    pub fn note_dial(&mut self, key: NodeKey, connected: Option<SocketAddr>, now: Moment) -> bool {
+    pub fn on_dial(&mut self, key: NodeKey, connected: Option<SocketAddr>, now: Moment) -> bool {
         let is_sidecar = self.mode() == Mode::Sidecar;
         let Some(node) = self.nodes.get_mut(&key) else { return false };
         if is_sidecar {
@@ -122,12 +122,12 @@ impl Ring {
         was_down == connected.is_some()
     }
 
-    /// In place of [`Self::note_dial`], when it could not be tried.
+    /// In place of [`Self::on_dial`], when it could not be tried.
     pub fn postpone_check(&mut self, key: NodeKey, now: Moment) {
         self.nodes.entry(key).and_modify(|node| node.next_check = now + CHECK_INTERVAL);
     }
 
-    /// The nodes to dial now, only to see whether they accept. None is given again until [`Self::note_dial`].
+    /// The nodes to dial now, only to see whether they accept. None is given again until [`Self::on_dial`].
     pub fn due_checks(&mut self, now: Moment) -> Vec<Target> {
         let mut nodes = if self.mode() == Mode::Gateway { self.gateway_nodes() } else { Vec::new() };
         nodes.retain(|(_, node)| !node.is_contact);

@@ -50,7 +50,7 @@ fn decode(bytes: &[u8], framing: Framing, step: usize, peeks: bool) -> (Vec<u8>,
     decoder.set_framing(framing);
     for piece in bytes.chunks(step) {
         decoder.buffer(|_, _| true).unwrap().extend_from_slice(piece);
-        decoder.note_read();
+        decoder.on_read();
         loop {
             if peeks {
                 let Ok(len) = decoder.peek_small().map(|all| all.map(|(header, _)| header.size()).sum())

@@ -135,7 +135,7 @@ impl Controller for Window {
     }
 
     fn on_sent(&mut self, now: Moment, _sent: Flight) {
-        self.probe.iter_mut().for_each(|probe| probe.note_sent(now));
+        self.probe.iter_mut().for_each(|probe| probe.on_sent(now));
     }
 
     fn on_answer(&mut self, now: Moment, sample: &Sample, usage: &Usage) {
@@ -146,7 +146,7 @@ impl Controller for Window {
         let usual_least = if self.last.count > 0.0 { self.last.least } else { f64::MAX };
         let one = Means::of(sample, usual_least, expected, self.target.negligible());
         self.pace = (now, one, self.rng.f64());
-        self.target.note_latency(sample.latency, sample.count);
+        self.target.record_latency(sample.latency, sample.count);
         if let Some(probe) = self.probe.take_if(|probe| probe.is_over(now)) {
             self.end_probe(&probe, now);
         }
@@ -204,7 +204,7 @@ impl Window {
             (self.headroom, self.plain_headroom) =
                 (if self.target.is_modest { raised } else { plain }, plain);
         }
-        self.trial.iter_mut().for_each(|trial| trial.note_earlier(&round.earlier));
+        self.trial.iter_mut().for_each(|trial| trial.record_earlier(&round.earlier));
         // Otherwise there is nobody to protect.
         let needed = usage.shared
             || self.has_peers

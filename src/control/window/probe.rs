@@ -106,7 +106,7 @@ impl Probe {
         (self.covers(now) && now < self.next).then(|| self.next.min(self.end) - now)
     }
 
-    pub fn note_sent(&mut self, now: Moment) {
+    pub fn on_sent(&mut self, now: Moment) {
         if self.covers(now) {
             self.next = self.next.max(now.earlier_by(CATCH_UP)) + self.gap;
         }

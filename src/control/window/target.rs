@@ -112,7 +112,7 @@ impl Target {
         (unloaded + delay * self.slack) / round.latency.max(f64::EPSILON)
     }
 
-    pub fn note_latency(&mut self, latency: Duration, count: u32) {
+    pub fn record_latency(&mut self, latency: Duration, count: u32) {
         if let Some(p99) = self.p99 {
             self.tail = (
                 self.tail.0.saturating_add(count),

@@ -36,7 +36,7 @@ impl Trial {
 
     /// A growing queue is at its longest for the requests that were still in it at the cut. If they took less
     /// than a round, they are only the slowest of theirs.
-    pub fn note_earlier(&mut self, earlier: &Means) {
+    pub fn record_earlier(&mut self, earlier: &Means) {
         if self.failures == 0
             && earlier.unclipped > MIN_LENGTH.as_secs_f64()
             && earlier.depth > self.load * HALVED

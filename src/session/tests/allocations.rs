@@ -32,12 +32,12 @@ fn count(limits: &str, version: u8) -> u64 {
             session.read_client(|buffer: &mut BytesMut| buffer.extend_from_slice(&requests));
             session.step(now);
             assert_eq!(session.wires.to_node.chunk(), requests);
-            session.note_written_to_node(requests.len());
+            session.on_written_to_node(requests.len());
             session.settle();
             session.read_node(|buffer| buffer.extend_from_slice(&answers));
             session.step(now);
             assert_eq!(session.wires.to_client.chunk(), answers);
-            session.note_written_to_client(answers.len());
+            session.on_written_to_client(answers.len());
             session.settle();
         }
     };

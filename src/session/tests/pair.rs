@@ -172,7 +172,7 @@ impl Pair {
 
     fn read_at_node(&mut self, rng: &mut Rng, now: Moment) {
         let count = self.node.read_some(&mut self.session.wires.to_node, rng);
-        self.session.note_written_to_node(count);
+        self.session.on_written_to_node(count);
         self.on_moved(count);
         while let Some(request) = self.node.next() {
             (now.0, request.header.stream, request.bytes.len()).hash(&mut self.trace);
@@ -215,7 +215,7 @@ impl Pair {
 
     fn play_client(&mut self, rng: &mut Rng, now: Moment) {
         let count = self.client.read_some(&mut self.session.wires.to_client, rng);
-        self.session.note_written_to_client(count);
+        self.session.on_written_to_client(count);
         self.on_moved(count);
         while let Some(answer) = self.client.next() {
             (now.0, answer.bytes.iter().take(200).collect::<Vec<_>>()).hash(&mut self.trace);
@@ -258,7 +258,7 @@ impl Pair {
             }
         }
         if self.session.wants_client_bytes() && self.client.output.backlog() == 0 {
-            self.session.note_client_drained();
+            self.session.handle_client_drained();
         }
     }
 
@@ -266,10 +266,10 @@ impl Pair {
     pub fn play(&mut self, rng: &mut Rng, now: Moment) -> bool {
         let before = self.session.ending;
         match rng.u16(..1500) {
-            0 => self.session.note_client_closed(),
-            1 => self.session.note_node_closed(),
+            0 => self.session.handle_client_closed(),
+            1 => self.session.handle_node_closed(),
             2 => _ = self.frozen.get_or_insert(now),
-            _ if self.is_done() => self.session.note_client_closed(),
+            _ if self.is_done() => self.session.handle_client_closed(),
             _ => {}
         }
         if self.session.ending != before {

@@ -55,12 +55,12 @@ impl Traffic {
 
     /// The one place where a request's path takes the admission lock.
     pub(super) fn call_admission(&mut self, context: &Context, all_or_none: bool, now: Moment) {
-        let options = ClientOptions { max_wait: self.patience.max_wait(), ..self.membership.options() };
-        if options != self.membership.options() {
-            context.admission.lock().set_options(&mut self.membership, options, now);
+        let options = ClientOptions { max_wait: self.patience.max_wait(), ..self.handle.options() };
+        if options != self.handle.options() {
+            context.admission.lock().set_options(&mut self.handle, options, now);
         }
         self.exchange.all_or_none = all_or_none;
-        context.admission.lock().exchange(&self.membership, now, &mut self.exchange);
+        context.admission.lock().exchange(&self.handle, now, &mut self.exchange);
     }
 
     fn handle_events(&mut self, context: &Context, wires: &mut Wires, now: Moment) {
@@ -83,25 +83,23 @@ impl Traffic {
                     // In a storm of retries each gets the same words, which take longer to write than all the rest.
                     last_error.take_if(|(last, _)| *last != refusal);
                     let (_, error) = last_error.get_or_insert_with(|| {
-                        let terms = &self.membership.policy;
-                        let advice = self.patience.advice().filter(|_| terms.follows_driver);
-                        let text = refusal.explain(&terms.tenant) + advice.unwrap_or_default();
+                        let policy = &self.handle.policy;
+                        let advice = self.patience.advice().filter(|_| policy.follows_driver);
+                        let text = refusal.explain(&policy.tenant) + advice.unwrap_or_default();
                         (refusal, response::error(wires.version, stream, ErrorType::Overloaded, text))
                     });
                     *error = with_stream(mem::take(error), stream);
-                    let terms = &self.membership.policy;
-                    let waited = refusal.waited.filter(|_| terms.follows_driver).unwrap_or_default();
+                    let policy = &self.handle.policy;
+                    let waited = refusal.waited.filter(|_| policy.follows_driver).unwrap_or_default();
                     wires.answer_after(
-                        self.patience.refusal_delay(waited, terms.max_wait),
+                        self.patience.refusal_delay(waited, policy.max_wait),
                         stream,
                         error,
                         now,
                     );
                 }
                 Event::Remaining(left, limit) => self.watched.on_remaining(stream, left, limit),
-                Event::Shadow(decision) => {
-                    self.watched.on_shadow(stream, decision, &self.membership.policy, now)
-                }
+                Event::Shadow(decision) => self.watched.on_shadow(stream, decision, &self.handle.policy, now),
             }
         }
     }

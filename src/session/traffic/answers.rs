@@ -96,7 +96,7 @@ impl Traffic {
         let (mut expect, permit) = self.streams.answer(header.stream)?;
         let answer = Answer { bytes: header.size() as u64, signal };
         // Protocol version 3 has no warnings.
-        if let Some(warning) = self.watched.note_answered(header.stream, answer, &at.context.sampler, at.now)
+        if let Some(warning) = self.watched.on_answer(header.stream, answer, &at.context.sampler, at.now)
             && matches!(expect, Expect::Plain)
             && header.protocol() >= 4
         {
@@ -118,7 +118,7 @@ impl Traffic {
         let signal = read_signal(answer, wires, at.cap).unwrap_or(plain_signal(&answer.header));
         match self.end_request(&answer.header, signal, at) {
             None if signal == Signal::Overloaded && answer.header.stream == CONNECTION_STREAM => {
-                self.streams.note_shed()
+                self.streams.on_shed()
             }
             None if self.agreement.awaits(answer.header.stream) => {
                 self.agreement.take_answer(answer, at.context, wires, at.now);
@@ -153,12 +153,12 @@ impl Traffic {
         match (result.bits()?, expect) {
             (kind::SET_KEYSPACE, _) => self.interpreter.keyspace = Some(result.string()?.into()),
             (kind::PREPARED, Expect::Prepared(statement)) => {
-                let terms = &self.membership.policy;
+                let policy = &self.handle.policy;
                 self.interpreter.learn_prepared(
                     *statement,
                     result,
                     wires.version,
-                    terms,
+                    policy,
                     at.context,
                     at.now,
                 )?;
@@ -168,7 +168,7 @@ impl Traffic {
             {
                 let arrived = if let Expect::Schema(arrived) = expect { arrived } else { at.now };
                 let longest =
-                    self.agreement.longest_hold(self.patience.timeout(), self.membership.policy.max_wait);
+                    self.agreement.longest_hold(self.patience.timeout(), self.handle.policy.max_wait);
                 self.agreement.hold(answer, arrived + longest);
                 return Ok(false);
             }

@@ -40,7 +40,7 @@ impl Traffic {
         self.interpreter.read_plain(
             envelopes,
             wires.version,
-            &self.membership.policy,
+            &self.handle.policy,
             &context.sampler,
             requests,
         );
@@ -78,7 +78,7 @@ impl Traffic {
     }
 
     fn refuse_in_place(&mut self, refusal: Refusal, size: u64, wires: &mut Wires) -> Result<(), Violation> {
-        let text = refusal.explain(&self.membership.policy.tenant);
+        let text = refusal.explain(&self.handle.policy.tenant);
         let mut error = response::error(wires.version, 0, ErrorType::Overloaded, text);
         for (stream, _) in self.exchange.events.drain(..) {
             self.streams.check_free(stream)?;

@@ -21,7 +21,7 @@ use crate::{
 
 #[derive(Debug)]
 pub(super) struct Traffic {
-    pub membership: ConnectionHandle,
+    pub handle: ConnectionHandle,
     pub streams: Streams,
     pub interpreter: Interpreter,
     pub agreement: Agreement,
@@ -46,13 +46,13 @@ pub(super) struct Traffic {
 }
 
 impl Traffic {
-    pub fn new(membership: ConnectionHandle, patience: Patience, ends: &Ends) -> Self {
+    pub fn new(handle: ConnectionHandle, patience: Patience, ends: &Ends) -> Self {
         Self {
             interpreter: Interpreter::new(ends),
             agreement: Agreement::default(),
             closing: None,
             watched: Watched::default(),
-            membership,
+            handle,
             streams: Streams::default(),
             barrier: Barrier::default(),
             patience,
@@ -85,7 +85,7 @@ impl Traffic {
     pub fn leave(mut self, context: &Context, now: Moment) {
         self.lose_node();
         self.call_admission(context, false, now);
-        context.admission.leave(&self.membership, now);
+        context.admission.leave(&self.handle, now);
     }
 
     /// Whether every request has been answered.
@@ -103,7 +103,7 @@ impl Traffic {
 
     /// When the first request that is not yet submitted will have waited too long.
     pub fn deadline(&self) -> Option<Moment> {
-        self.exchange.requests.front()?.deadline(self.membership.policy.max_wait)
+        self.exchange.requests.front()?.deadline(self.handle.policy.max_wait)
     }
 
     /// Whether requests that are not yet submitted lie in the read buffer.
@@ -114,7 +114,7 @@ impl Traffic {
     /// Bytes of memory held.
     pub fn held(&self) -> usize {
         self.streams.held()
-            + self.membership.held()
+            + self.handle.held()
             + self.agreement.held()
             + self.watched.held()
             + self.barrier.held()

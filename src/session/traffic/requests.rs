@@ -111,10 +111,10 @@ impl Traffic {
         if is_taken {
             return self.wait_for_stream(envelope, sent, wires, now);
         }
-        let mut request = self.interpreter.read(envelope, &self.membership.policy, context, wires, now);
-        if let Ok(Parsed { demand: Some(demand), purpose, .. }) = &mut request {
+        let mut parsed = self.interpreter.read(envelope, &self.handle.policy, context, wires, now);
+        if let Ok(Parsed { request: Some(request), purpose, .. }) = &mut parsed {
             let sent = if *purpose == Purpose::Write { sent } else { self.arrivals.of_read(sent) };
-            demand.arrived = self.membership.policy.follows_driver.then_some(sent);
+            request.arrived = self.handle.policy.follows_driver.then_some(sent);
             if *purpose != Purpose::Control {
                 self.patience.on_work(envelope, wires.version, self.interpreter.keyspace.is_some());
             }
@@ -124,22 +124,22 @@ impl Traffic {
             self.barrier.wait_for_key(envelope, sent);
             return Ok(());
         }
-        if let (Ok(Parsed { demand: Some(_), .. }), Some(closing)) = (&request, self.closing)
+        if let (Ok(Parsed { request: Some(_), .. }), Some(closing)) = (&parsed, self.closing)
             && closing.turns_away(now)
         {
             self.streams.check_free(stream)?;
             closing.turn_away(stream, wires);
             return Ok(());
         }
-        match request {
-            Ok(Parsed { bytes, demand, expect: Expect::Use, .. }) => {
+        match parsed {
+            Ok(Parsed { bytes, request, expect: Expect::Use, .. }) => {
                 self.streams.open(stream, bytes, 0, Expect::Use)?;
                 self.streams.keep(stream);
-                self.barrier.close(demand.unwrap_or_else(|| Request::exempt(stream)));
+                self.barrier.close(request.unwrap_or_else(|| Request::exempt(stream)));
             }
-            Ok(Parsed { bytes, demand, expect, .. }) => {
-                self.streams.open(stream, bytes, demand.as_ref().map_or(0, Request::held), expect)?;
-                let request = demand.unwrap_or_else(|| Request::exempt(stream));
+            Ok(Parsed { bytes, request, expect, .. }) => {
+                self.streams.open(stream, bytes, request.as_ref().map_or(0, Request::held), expect)?;
+                let request = request.unwrap_or_else(|| Request::exempt(stream));
                 self.exchange.requests.push_back(Request { is_sampled: sample.is_some(), ..request });
                 sample.into_iter().for_each(|sample| self.watched.add(stream, sample));
             }
@@ -162,12 +162,12 @@ impl Traffic {
         now: Moment,
     ) -> Result<bool, Violation> {
         let waited = now - *self.announced.get_or_insert(now);
-        if header.size() > self.membership.policy.max_request_size {
+        if header.size() > self.handle.policy.max_request_size {
             self.reject(header.stream, Rejection::TooLarge, wires)?;
             wires.from_client.stream();
         } else if memory.try_grow(header.size()) {
             wires.from_client.collect();
-        } else if waited >= self.membership.policy.max_wait {
+        } else if waited >= self.handle.policy.max_wait {
             self.streams.check_free(header.stream)?;
             let exceeded = Exceeded::new(Limit::Memory, Setting::Bytes(memory.max() as u64));
             let refusal = Refusal { exceeded, waited: Some(waited) };
@@ -182,7 +182,7 @@ impl Traffic {
 
     fn reject(&mut self, stream: i16, rejection: Rejection, wires: &mut Wires) -> Result<(), Violation> {
         self.streams.check_free(stream)?;
-        let max_size = Setting::Bytes(self.membership.policy.max_request_size as u64);
+        let max_size = Setting::Bytes(self.handle.policy.max_request_size as u64);
         // Invalid, since Overloaded would invite a retry.
         let mut invalid = |limit, setting, wires: &mut Wires| {
             self.refuse(stream, ErrorType::Invalid, Exceeded::new(limit, setting).into(), wires);
@@ -202,6 +202,6 @@ impl Traffic {
 
     fn refuse(&mut self, stream: i16, ty: ErrorType, refusal: Refusal, wires: &mut Wires) {
         self.exchange.refused.push(refusal.exceeded.limit);
-        wires.error(stream, ty, refusal.explain(&self.membership.policy.tenant));
+        wires.error(stream, ty, refusal.explain(&self.handle.policy.tenant));
     }
 }

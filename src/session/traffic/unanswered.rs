@@ -35,7 +35,7 @@ impl Traffic {
         now: Moment,
     ) {
         for (stream, permit) in ended {
-            self.watched.note_answered(stream, answer, sampler, now);
+            self.watched.on_answer(stream, answer, sampler, now);
             self.exchange.released.extend(permit.map(|permit| (permit, answer)));
         }
     }

@@ -35,18 +35,12 @@ impl Watched {
         self.sample(stream).into_iter().for_each(|sample| sample.remaining = Some((left, limit)));
     }
 
-    pub fn on_shadow(
-        &mut self,
-        stream: i16,
-        foreseen: ShadowDecision,
-        terms: &ConnectionPolicy,
-        now: Moment,
-    ) {
-        self.sample(stream).into_iter().for_each(|sample| sample.foreseen = Some(foreseen));
-        if terms.warn_every.is_some_and(|period| self.last_warned.is_none_or(|last| now - last >= period))
+    pub fn on_shadow(&mut self, stream: i16, shadow: ShadowDecision, policy: &ConnectionPolicy, now: Moment) {
+        self.sample(stream).into_iter().for_each(|sample| sample.shadow = Some(shadow));
+        if policy.warn_every.is_some_and(|period| self.last_warned.is_none_or(|last| now - last >= period))
             && self.warning.is_none()
         {
-            (self.warning, self.last_warned) = (Some((stream, foreseen.explain(&terms.tenant))), Some(now));
+            (self.warning, self.last_warned) = (Some((stream, shadow.explain(&policy.tenant))), Some(now));
         }
     }
 
@@ -61,7 +55,7 @@ impl Watched {
     }
 
     /// Gives the warning that the answer is to carry.
-    pub fn note_answered(
+    pub fn on_answer(
         &mut self,
         stream: i16,
         answer: Answer,

@@ -74,7 +74,7 @@ fn one_tenants_statements_do_not_evict_anothers_and_a_late_tenant_finds_room() {
     let mut late = fill(50);
     first.insert(&0u32.to_be_bytes(), Arc::clone(&statement));
     assert_eq!([known(&mut first), known(&mut late)], [5000, 50]);
-    assert!(total.held() <= 8 << 20 && greedy.iter().all(PreparedCache::note_miss));
+    assert!(total.held() <= 8 << 20 && greedy.iter().all(PreparedCache::record_miss));
     drop((first, greedy, late));
     assert_eq!(total.held(), 0);
 }

@@ -104,7 +104,7 @@ impl<S: Socket> Peer<S> {
             if std::task::ready!(poll_read_buf(socket, context, buffer))? == 0 {
                 return Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into()));
             }
-            self.input.note_read();
+            self.input.on_read();
             Poll::Ready(Ok(()))
         })
         .await
