@@ -13,18 +13,24 @@ mod closing;
 mod context;
 mod ending;
 mod interpreter;
+mod key_wait;
 mod leaving;
 mod login;
 mod lookup;
 mod patience;
+mod refusals;
 mod reminder;
 mod reprepared;
+mod request;
+mod response;
 pub mod samples;
 mod streams;
 pub mod timeouts;
 pub mod touched;
 mod traffic;
+mod unanswered;
 mod upkeep;
+mod watched;
 mod wires;
 
 #[cfg(test)]

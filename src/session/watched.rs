@@ -1,11 +1,11 @@
 //! The few requests of a connection that are followed to their end: samples, and one that is owed a warning.
 
+use super::samples::{Sample, Sampler};
 use crate::{
     admission::{Answer, ConnectionPolicy, ShadowDecision},
     hashing::HashMap,
     moment::Moment,
     policy::Limit,
-    session::samples::{Sample, Sampler},
 };
 
 #[derive(Debug, Default)]

@@ -1,22 +1,14 @@
-//! A connection that has logged in: its requests on their way through admission, and their answers.
+//! A connection that has logged in: what `request.rs` and `response.rs` both need to know of it.
 
-mod admit;
-mod answers;
-mod express;
-mod keys;
-mod requests;
-mod unanswered;
-mod watched;
-
-use self::{answers::Passing, watched::Watched};
 use super::{
     Context, Ends, agreement::Agreement, arrivals::Arrivals, barrier::Barrier, closing::Closing,
-    interpreter::Interpreter, patience::Patience, streams::Streams,
+    interpreter::Interpreter, patience::Patience, streams::Streams, watched::Watched,
 };
 use crate::{
     admission::{Answer, ConnectionHandle, Exchange},
     moment::Moment,
     policy::Limit,
+    protocol::envelope::Header,
 };
 
 #[derive(Debug)]
@@ -27,22 +19,29 @@ pub(super) struct Traffic {
     pub agreement: Agreement,
     /// How it is to close, once the proxy is stopping.
     pub closing: Option<Closing>,
-    barrier: Barrier,
-    patience: Patience,
+    pub barrier: Barrier,
+    pub patience: Patience,
     pub arrivals: Arrivals,
-    watched: Watched,
+    pub watched: Watched,
     /// The mean size of its recent answers.
-    usual_answer: usize,
-    last_answered: Moment,
+    pub usual_answer: usize,
+    pub last_answered: Moment,
     /// When the node was last left unread, because the client had too many answers to take.
     pub node_paused: Option<Moment>,
     /// Since when a large request has waited for memory.
-    announced: Option<Moment>,
-    passing: Option<Passing>,
+    pub announced: Option<Moment>,
+    pub passing: Option<Passing>,
     /// The client is not read while this holds undecided requests.
-    exchange: Exchange,
+    pub exchange: Exchange,
     /// Whether the last requests that were submitted met a limit that cannot refuse a whole read at once.
-    was_held: bool,
+    pub was_held: bool,
+}
+
+/// A large message that is taken in pieces as it arrives.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Passing {
+    Answer(Header),
+    Stray,
 }
 
 impl Traffic {

@@ -1,28 +1,27 @@
-//! Passes the node's answers and events to the client, and learns from those that the proxy must read.
+//! An answer's way out: it is matched to its request, whose permit is released, and passed to the client. The few
+//! that name nodes or statements are read, and may be rewritten.
 
-use super::Traffic;
+use super::{
+    Context,
+    ending::NodeFault,
+    streams::Expect,
+    traffic::{Passing, Traffic},
+    wires::Wires,
+};
 use crate::{
     admission::{Answer, Permit, Signal},
     moment::Moment,
     protocol::{
-        Opcode,
+        Broken, Opcode,
         decoder::Frame,
         envelope::{CONNECTION_STREAM, Envelope, Header, flag},
         response::{self, Event, code, kind},
     },
-    session::{Context, ending::NodeFault, streams::Expect, wires::Wires},
     topology::{
         rewrite::{Asked, Link},
         settings::Mode,
     },
 };
-
-/// A large message that is taken in pieces as it arrives.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Passing {
-    Answer(Header),
-    Stray,
-}
 
 /// What reading an answer needs.
 #[derive(Clone, Copy, Debug)]
@@ -79,9 +78,28 @@ impl Traffic {
         Ok(about_ring)
     }
 
-    /// Keeps what an answer shows, and its permit for the next turn.
+    /// Passes on the plain results at the start of the buffer.
+    fn pass_answers(&mut self, wires: &mut Wires, now: Moment) -> Result<(), Broken> {
+        let mut len = 0;
+        for (header, _) in wires.from_node.peek_small()? {
+            if !header.is(Opcode::Result) || header.has(flag::WARNING) || self.watched.follows(header.stream)
+            {
+                break;
+            }
+            let Some(permit) = self.streams.answer_plain(header.stream) else { break };
+            self.on_answer(&header, Some(permit), Signal::Result, now);
+            len += header.size();
+        }
+        if len > 0 {
+            let answers = wires.from_node.take_small(len);
+            wires.answer(&answers);
+        }
+        Ok(())
+    }
+
+    /// Keeps what an answer shows, and its permit for the next exchange.
     #[inline]
-    pub(super) fn on_answer(&mut self, header: &Header, permit: Option<Permit>, signal: Signal, now: Moment) {
+    fn on_answer(&mut self, header: &Header, permit: Option<Permit>, signal: Signal, now: Moment) {
         self.last_answered = now;
         self.usual_answer = (self.usual_answer * 7 + header.size()) / 8;
         self.arrivals.on_answer(header.stream, now);

@@ -2,11 +2,10 @@
 
 use cassandra_protocol::frame::message_error::ErrorType;
 
-use super::Traffic;
+use super::{ending::Violation, traffic::Traffic, wires::Wires};
 use crate::{
     moment::Moment,
     protocol::envelope::{Envelope, Header},
-    session::{ending::Violation, wires::Wires},
 };
 
 /// Drivers take the lowest free streams, so the proxy's own query takes one of this many at the top.

@@ -5,11 +5,10 @@
 
 use std::time::Duration;
 
-use super::Traffic;
+use super::{samples::Sampler, traffic::Traffic};
 use crate::{
     admission::{Answer, Permit, Signal},
     moment::Moment,
-    session::samples::Sampler,
 };
 
 impl Traffic {

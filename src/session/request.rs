@@ -1,0 +1,312 @@
+//! A request's way in: it is read from the client's bytes, submitted to admission, and then sent or refused.
+//!
+//! [`Traffic::take_requests`] reads a batch, and [`Traffic::admit`] submits it under one lock. The usual traffic, small
+//! executions of known statements, is read where it lies and copied in one piece by [`Traffic::pass_requests`]. That
+//! leaves whatever is unusual in the buffer, to be taken one request at a time.
+
+use std::{mem, time::Duration};
+
+use cassandra_protocol::frame::message_error::ErrorType;
+
+use super::{
+    Context, Intake,
+    ending::Violation,
+    interpreter::{Parsed, Purpose, Rejection},
+    samples::Sample,
+    streams::Expect,
+    traffic::Traffic,
+    wires::Wires,
+};
+use crate::{
+    admission::{Answer, ClientOptions, Event},
+    moment::Moment,
+    policy::{Denied, Limit, Request, Scope},
+    protocol::{
+        Opcode,
+        decoder::Frame,
+        envelope::{Envelope, with_stream},
+        response,
+    },
+    resources::memory::Account,
+};
+
+/// About 100 µs of work, after which the thread's other connections have their turn.
+const BATCH: usize = 256;
+
+/// A client is not read while it has this many bytes of answers to take.
+const MAX_UNREAD: usize = 1 << 20;
+
+impl Traffic {
+    /// How many more requests may be read, for their answers to fit beside those that wait and are expected.
+    pub fn room_for_requests(&self, wires: &Wires, memory: &Account) -> usize {
+        let unread = wires.unread();
+        if unread > MAX_UNREAD {
+            return 0;
+        }
+        let answers = memory.room_for_answers().saturating_sub(unread) / self.usual_answer.max(1);
+        answers.max(1).saturating_sub(self.streams.count())
+    }
+
+    /// Also says whether a message has ended.
+    pub fn take_requests(
+        &mut self,
+        context: &Context,
+        wires: &mut Wires,
+        memory: &mut Account,
+        now: Moment,
+    ) -> Result<(Intake, bool), Violation> {
+        self.end_wait_for_key(now);
+        if !self.exchange.requests.is_empty() {
+            return Ok((Intake::Busy, false));
+        }
+        let mut batch = BATCH.min(self.room_for_requests(wires, memory));
+        if batch == 0 {
+            return Ok((Intake::Paused(Limit::UnreadAnswers), false));
+        }
+        if !memory.try_grow(0) {
+            // What the connection holds is freed only if it goes on, unless it has requests that will end.
+            if !(self.streams.is_empty() || wires.from_client.is_collecting()) {
+                return Ok((Intake::Paused(Limit::Memory), false));
+            }
+            batch = 1;
+        }
+        let mut ended = false;
+        while let passed @ 1.. = self.pass_requests(context, wires, batch, now)? {
+            batch -= passed;
+            ended = true;
+        }
+        for _ in 0..batch {
+            if self.barrier.is_full() {
+                return Ok((Intake::Blocked, ended));
+            }
+            if let Some((envelope, sent)) = self.barrier.release() {
+                ended = true;
+                self.take_whole(&envelope, sent, context, wires, now)?;
+                continue;
+            }
+            match wires.next_request()? {
+                None => return Ok((Intake::Hungry, ended)),
+                Some(Frame::Whole(envelope)) => {
+                    ended = true;
+                    let sent = self.arrivals.next(envelope.header.stream, now);
+                    self.take_whole(&envelope, sent, context, wires, now)?;
+                }
+                Some(Frame::Large(header)) => {
+                    if !self.take_large(&header, wires, memory, now)? {
+                        return Ok((Intake::Paused(Limit::Memory), ended));
+                    }
+                }
+                // Only a refused request comes in pieces.
+                Some(Frame::Piece { last, .. }) => ended |= last,
+            }
+        }
+        Ok((Intake::Busy, ended))
+    }
+
+    /// Sends or refuses up to `most` requests from the start of the buffer, and says how many.
+    fn pass_requests(
+        &mut self,
+        context: &Context,
+        wires: &mut Wires,
+        most: usize,
+        now: Moment,
+    ) -> Result<usize, Violation> {
+        if self.was_held
+            || self.exchange.queued > 0
+            || self.arrivals.is_behind()
+            || !self.barrier.is_clear()
+            || self.closing.is_some()
+        {
+            return Ok(0);
+        }
+        let envelopes = wires.from_client.peek_small()?.take(most);
+        let requests = &mut self.exchange.requests;
+        self.interpreter.read_plain(
+            envelopes,
+            wires.version,
+            &self.handle.policy,
+            &context.sampler,
+            requests,
+        );
+        if requests.is_empty() {
+            return Ok(0);
+        }
+        let size = requests.iter().map(|request| request.bytes).sum::<u64>();
+        self.call_admission(context, true, now);
+        self.exchange.requests.clear();
+        let count = self.exchange.events.len();
+        match self.exchange.events.first() {
+            None => {}
+            Some((_, Event::Refuse(refusal))) => self.refuse_in_place(*refusal, size, wires)?,
+            Some(_) => self.send_in_place(wires, now)?,
+        }
+        Ok(count)
+    }
+
+    fn send_in_place(&mut self, wires: &mut Wires, now: Moment) -> Result<(), Violation> {
+        let mut size = 0;
+        let mut outcome = Ok(());
+        for (stream, event) in self.exchange.events.drain(..) {
+            let Event::Forward { permit: Some(permit), .. } = event else { continue };
+            let bytes = permit.bytes();
+            match if outcome.is_ok() { self.streams.open_sent(stream, permit, now) } else { Err(permit) } {
+                Ok(()) => size += bytes,
+                Err(permit) => {
+                    outcome = Err(Violation::StreamInUse);
+                    self.exchange.released.push((permit, Answer::UNSENT));
+                }
+            }
+        }
+        wires.to_node.push(&wires.from_client.take_small(usize::try_from(size).unwrap_or(usize::MAX)));
+        outcome
+    }
+
+    fn take_whole(
+        &mut self,
+        envelope: &Envelope,
+        sent: Moment,
+        context: &Context,
+        wires: &mut Wires,
+        now: Moment,
+    ) -> Result<(), Violation> {
+        let stream = envelope.header.stream;
+        let is_taken = self.interpreter.lookup.uses(stream);
+        if self.barrier.is_closed() && (is_taken || !envelope.header.is(Opcode::Options)) {
+            self.barrier.hold(envelope, sent);
+            return Ok(());
+        }
+        if is_taken {
+            return self.wait_for_stream(envelope, sent, wires, now);
+        }
+        let mut parsed = self.interpreter.read(envelope, &self.handle.policy, context, wires, now);
+        if let Ok(Parsed { request: Some(request), purpose, .. }) = &mut parsed {
+            let sent = if *purpose == Purpose::Write { sent } else { self.arrivals.of_read(sent) };
+            request.arrived = self.handle.policy.follows_driver.then_some(sent);
+            if *purpose != Purpose::Control {
+                self.patience.on_work(envelope, wires.version, self.interpreter.keyspace.is_some());
+            }
+        }
+        let sample = self.interpreter.sample.take();
+        if self.ask_for_key(envelope.header, wires, now) {
+            self.barrier.wait_for_key(envelope, sent);
+            return Ok(());
+        }
+        if let (Ok(Parsed { request: Some(_), .. }), Some(closing)) = (&parsed, self.closing)
+            && closing.turns_away(now)
+        {
+            self.streams.check_free(stream)?;
+            closing.turn_away(stream, wires);
+            return Ok(());
+        }
+        match parsed {
+            Ok(Parsed { bytes, request, expect: Expect::Use, .. }) => {
+                self.streams.open(stream, bytes, 0, Expect::Use)?;
+                self.streams.keep(stream);
+                self.barrier.close(request.unwrap_or_else(|| Request::exempt(stream)));
+            }
+            Ok(Parsed { bytes, request, expect, .. }) => {
+                self.streams.open(stream, bytes, request.as_ref().map_or(0, Request::held), expect)?;
+                let request = request.unwrap_or_else(|| Request::exempt(stream));
+                self.exchange.requests.push_back(Request { is_sampled: sample.is_some(), ..request });
+                sample.into_iter().for_each(|sample| self.watched.add(stream, sample));
+            }
+            Err(rejection) => {
+                if let (Some(sample), Rejection::Rules(Denied(scope))) = (sample, &rejection) {
+                    context.sampler.end(Sample { limit: Some(Limit::Deny(*scope)), ..sample });
+                }
+                self.reject(stream, rejection, wires)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// `paused` is why the client was not read since the last step, and for how long. Says why it cannot be
+    /// read now, if that is so.
+    pub fn admit(
+        &mut self,
+        context: &Context,
+        wires: &mut Wires,
+        paused: Option<(Limit, Duration)>,
+        now: Moment,
+    ) -> Option<Intake> {
+        self.exchange.paused = paused;
+        let mut intake = None;
+        if self.exchange.is_due() {
+            let had_requests = !self.exchange.requests.is_empty();
+            self.call_admission(context, false, now);
+            if had_requests {
+                self.was_held = self.exchange.events.iter().any(|(_, event)| match event {
+                    Event::Queued => true,
+                    Event::Refuse(refusal) => refusal.exceeded.limit != Limit::Rate(Scope::Tenant),
+                    _ => false,
+                });
+            }
+            let was_closed = self.barrier.is_closed();
+            self.handle_events(context, wires, now);
+            if was_closed && !self.barrier.is_closed() {
+                intake = Some(Intake::Busy);
+            } else if !self.exchange.requests.is_empty() {
+                intake = Some(self.exchange.full_queue.map_or(Intake::Busy, Intake::Paused));
+            }
+        }
+        if self.exchange.queued == 0
+            && self.exchange.requests.is_empty()
+            && let Some(request) = self.barrier.take_use()
+        {
+            self.exchange.requests.push_back(request);
+            return Some(Intake::Busy);
+        }
+        intake
+    }
+
+    /// The one place where a request's path takes the admission lock.
+    pub(super) fn call_admission(&mut self, context: &Context, all_or_none: bool, now: Moment) {
+        let options = ClientOptions { max_wait: self.patience.max_wait(), ..self.handle.options() };
+        if options != self.handle.options() {
+            context.admission.lock().set_options(&mut self.handle, options, now);
+        }
+        self.exchange.all_or_none = all_or_none;
+        context.admission.lock().exchange(&self.handle, now, &mut self.exchange);
+    }
+
+    fn handle_events(&mut self, context: &Context, wires: &mut Wires, now: Moment) {
+        let mut last_error = None;
+        for (stream, event) in self.exchange.events.drain(..) {
+            match event {
+                Event::Forward { permit, waited_for } => {
+                    self.watched.on_sent(stream, waited_for, now);
+                    if let Some(request) = self.streams.send(stream, permit, now) {
+                        wires.to_node.push(&request);
+                    }
+                }
+                Event::Queued => self.streams.keep(stream),
+                Event::Refuse(refusal) => {
+                    if matches!(self.streams.refuse(stream), Some(Expect::Use)) {
+                        self.barrier.open();
+                    }
+                    self.arrivals.on_answer(stream, now);
+                    self.watched.on_refused(stream, refusal.exceeded.limit, &context.sampler, now);
+                    // In a storm of retries each gets the same words, which take longer to write than all the rest.
+                    last_error.take_if(|(last, _)| *last != refusal);
+                    let (_, error) = last_error.get_or_insert_with(|| {
+                        let policy = &self.handle.policy;
+                        let advice = self.patience.advice().filter(|_| policy.follows_driver);
+                        let text = refusal.explain(&policy.tenant) + advice.unwrap_or_default();
+                        (refusal, response::error(wires.version, stream, ErrorType::Overloaded, text))
+                    });
+                    *error = with_stream(mem::take(error), stream);
+                    let policy = &self.handle.policy;
+                    let waited = refusal.waited.filter(|_| policy.follows_driver).unwrap_or_default();
+                    wires.answer_after(
+                        self.patience.refusal_delay(waited, policy.max_wait),
+                        stream,
+                        error,
+                        now,
+                    );
+                }
+                Event::Remaining(left, limit) => self.watched.on_remaining(stream, left, limit),
+                Event::Shadow(decision) => self.watched.on_shadow(stream, decision, &self.handle.policy, now),
+            }
+        }
+    }
+}
