@@ -9,10 +9,7 @@ use axum::{
 };
 
 use super::{Admin, Peer, Refusal};
-use crate::{
-    config::temporary,
-    policy::{QuotaTerms, TemporaryLimit},
-};
+use crate::{config::temporary, policy::TemporaryLimit};
 
 fn bad_request(problem: String) -> Refusal {
     (StatusCode::BAD_REQUEST, problem + "\n")
@@ -38,7 +35,7 @@ pub(super) async fn add(
     Json(limit): Json<TemporaryLimit>,
 ) -> Result<Json<TemporaryLimit>, Refusal> {
     admin.trusts(&headers)?;
-    temporary::rule(&limit, QuotaTerms::default()).map_err(bad_request)?;
+    temporary::check(&limit).map_err(bad_request)?;
     if limit.fleet_rate.is_some() {
         tell_fleet(&admin, &limit, true).await?;
     } else {
@@ -56,7 +53,7 @@ pub(super) async fn unseen(
     Json(limit): Json<TemporaryLimit>,
 ) -> Result<Json<Vec<&'static str>>, Refusal> {
     admin.trusts(&headers)?;
-    let matcher = temporary::rule(&limit, QuotaTerms::default()).map_err(bad_request)?.matcher;
+    let matcher = temporary::check(&limit).map_err(bad_request)?;
     admin.report(move |proxy| proxy.unseen(&matcher)).await.map(Json)
 }
 

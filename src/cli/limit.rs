@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     config::temporary,
-    policy::{QuotaTerms, Subject, TemporaryLimit},
+    policy::{Subject, TemporaryLimit},
 };
 
 const ON: &str = "What to limit; all that is given must fit";
@@ -174,7 +174,7 @@ impl New {
             deny,
             seconds,
         };
-        temporary::rule(&limit, QuotaTerms::default()).map_err(Failure::usage)?;
+        temporary::check(&limit).map_err(Failure::usage)?;
         let json = serde_json::to_string(&limit).map_err(Failure::other)?;
         let outcome = Outcome::from(proxies.ask::<Option<TemporaryLimit>>(&Method::POST, "/limits", &json));
         if outcome.limits.is_empty() {

@@ -8,12 +8,13 @@ use super::{
     forms::Form,
     units,
 };
-use crate::policy::{
-    Enforcement, Limits, Per, Quota, QuotaTerms, RateLimit, Rule, RuleId, RuleMatcher, Strategy, Subject,
-    TemporaryLimit,
+use crate::{
+    policy::{
+        Enforcement, Limits, OnLimit, Per, Quota, QuotaTerms, RateLimit, Rule, RuleId, RuleMatcher, Strategy,
+        Subject, TemporaryLimit,
+    },
+    statement::Digest,
 };
-
-use crate::{policy::OnLimit, statement::Digest};
 
 /// Longer than any name of a tenant or table.
 const MAX_VALUE: usize = 512;
@@ -42,6 +43,11 @@ pub fn seconds(text: &str) -> Result<u64, String> {
 /// The digest of a statement, so that its values go no further.
 pub fn statement(text: &str) -> Result<String, String> {
     Digest::parse(text).map(|digest| digest.to_string())
+}
+
+/// Checks a limit, and gives the requests that it is on.
+pub fn check(limit: &TemporaryLimit) -> Result<RuleMatcher, String> {
+    rule(limit, QuotaTerms::default()).map(|rule| rule.matcher)
 }
 
 /// The rule that a temporary limit stands for.

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use tokio::time::timeout;
 use tonic::{
     Status,
     transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity},
 };
 
-use super::explain;
+use super::link::connect_to_any;
 use crate::{config::fleet::Remote, tls};
 
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -29,22 +30,27 @@ fn tls_config(settings: &tls::Client) -> Result<ClientTlsConfig, String> {
     Ok(config.identity(Identity::from_pem(own.chain_as_pem(), own.key_as_pem())))
 }
 
-/// Connects to the address whose `turn` it is, or to the first after it that accepts.
-pub(super) async fn open(remote: &Remote, turn: usize) -> Result<Channel, String> {
-    let mut problems = Vec::new();
-    for url in remote.urls.iter().cycle().skip(turn % remote.urls.len().max(1)).take(remote.urls.len()) {
-        let tls = remote.tls.as_ref().map(tls_config).transpose()?;
-        let connect = async {
-            let endpoint =
-                Endpoint::from_shared(url.replacen("grpc", "http", usize::from(remote.is_grpc())))?;
-            let endpoint = endpoint.http2_keep_alive_interval(PING_EVERY).keep_alive_timeout(PING_EVERY);
-            tls.map_or(Ok(endpoint.clone()), |tls| endpoint.tls_config(tls))?.connect().await
-        };
-        match tokio::time::timeout(CONNECT_TIMEOUT, connect).await {
-            Ok(Ok(channel)) => return Ok(channel),
-            Ok(Err(error)) => problems.push(format!("{url}: {}", explain(&error))),
-            Err(_) => problems.push(format!("{url}: timed out")),
+pub(super) async fn open(remote: &Remote, attempt: usize) -> Result<Channel, String> {
+    let tls = remote.tls.as_ref().map(tls_config).transpose()?;
+    let connect = async |url: &str| {
+        let url = url.replacen("grpc", "http", usize::from(remote.is_grpc()));
+        let mut endpoint = Endpoint::from_shared(url)?;
+        if let Some(tls) = tls.clone() {
+            endpoint = endpoint.tls_config(tls)?;
         }
-    }
-    Err(problems.join("; "))
+        endpoint.http2_keep_alive_interval(PING_EVERY).keep_alive_timeout(PING_EVERY).connect().await
+    };
+    connect_to_any(remote, attempt, |url| async {
+        let outcome = timeout(CONNECT_TIMEOUT, connect(url)).await.map_err(|_| "timed out")?;
+        outcome.map_err(|error| explain(&error))
+    })
+    .await
+}
+
+/// An error with its causes, which tonic leaves out of its own text.
+fn explain(error: &(dyn std::error::Error + 'static)) -> String {
+    let mut parts: Vec<_> =
+        std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string).collect();
+    parts.dedup();
+    parts.join(": ")
 }

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     config::{Config, Published, fleet::Etcd},
-    state::{replace_file, state_dir},
+    state::{if_found, replace_file, state_dir},
     statement::Digest,
     tls::Secret,
 };
@@ -80,13 +80,8 @@ impl Cache {
 
     /// `None` if nothing is cached.
     pub fn read(&self) -> Result<Option<Version>, String> {
-        for path in [&self.path, &self.by_prefix] {
-            match fs::read(path) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                bytes => return Version::parse(&bytes.map_err(|error| error.to_string())?).map(Some),
-            }
-        }
-        Ok(None)
+        let read = |path| if_found(fs::read(path)).map_err(|error| error.to_string()).transpose();
+        read(&self.path).or_else(|| read(&self.by_prefix)).map(|bytes| Version::parse(&bytes?)).transpose()
     }
 
     pub fn write(&self, version: &Version) -> io::Result<()> {
@@ -157,13 +152,8 @@ impl Client {
 
     /// From the oldest.
     pub async fn history(&self) -> Result<Vec<Version>, String> {
-        Ok(self
-            .range(self.history_range(u64::MAX))
-            .await?
-            .kvs
-            .iter()
-            .filter_map(|kv| Version::parse(&kv.value).ok())
-            .collect())
+        let stored = self.range(self.history_range(u64::MAX)).await?.kvs;
+        Ok(stored.iter().filter_map(|kv| Version::parse(&kv.value).ok()).collect())
     }
 
     /// `text` must be valid. Gives its version.
@@ -202,8 +192,8 @@ impl Client {
             .ok_or_else(|| "somebody else has just published; look at the history, and try again".into())
     }
 
-    /// Tells of the policy and of each change, until the connection fails.
-    async fn watch(&self, tell: &(impl Fn(News) + Sync)) -> Result<(), String> {
+    /// Reports the policy and each change, until the connection fails.
+    async fn watch(&self, on_event: &(impl Fn(WatchEvent) + Sync)) -> Result<(), String> {
         let first = self.read_policy().await?;
         let create = wire::watch_request::Create {
             key: self.policy_key(),
@@ -214,11 +204,11 @@ impl Client {
         // A member that is cut off from the others would otherwise say nothing for ever.
         request.metadata_mut().insert("hasleader", AsciiMetadataValue::from_static("true"));
         let mut changes = answer(WatchClient::new(self.channel.clone()).watch(request)).await?;
-        tell(News::Policy(first.kvs.first().map(|kv| Version::parse(&kv.value))));
+        on_event(WatchEvent::Policy(first.kvs.first().map(|kv| Version::parse(&kv.value))));
         while let Some(change) = changes.message().await.map_err(describe)?.filter(|change| !change.canceled)
         {
             if let Some(kv) = change.events.last().and_then(|event| event.kv.as_ref()) {
-                tell(News::Policy((!kv.value.is_empty()).then(|| Version::parse(&kv.value))));
+                on_event(WatchEvent::Policy((!kv.value.is_empty()).then(|| Version::parse(&kv.value))));
             }
         }
         Err("etcd ended the watch".into())
@@ -226,18 +216,18 @@ impl Client {
 }
 
 #[derive(Debug)]
-pub enum News {
+pub enum WatchEvent {
     /// `None` if none is published.
     Policy(Option<Result<Version, String>>),
     Unreachable(String),
 }
 
-/// Never ends.
-pub async fn follow(etcd: Etcd, tell: impl Fn(News) + Sync) {
+/// Watches the policy for ever, and reconnects when the connection fails.
+pub async fn follow(etcd: Etcd, on_event: impl Fn(WatchEvent) + Sync) {
     loop {
-        let outcome = async { Client::connect(&etcd).await?.watch(&tell).await };
+        let outcome = async { Client::connect(&etcd).await?.watch(&on_event).await };
         if let Err(problem) = outcome.await {
-            tell(News::Unreachable(problem));
+            on_event(WatchEvent::Unreachable(problem));
         }
         sleep(RETRY_AFTER.mul_f64(1.0 + fastrand::f64())).await;
     }

@@ -15,8 +15,8 @@ fn lacks(limits: &[TemporaryLimit], limit: &TemporaryLimit) -> bool {
     !limits.iter().any(|other| is_same(other, limit))
 }
 
-/// One that is in its last second ends by itself, and is not brought back.
-fn lasts(limit: &TemporaryLimit) -> bool {
+/// Only the fleet's limits are. One that is in its last second is left to end by itself.
+fn is_synced(limit: &TemporaryLimit) -> bool {
     limit.fleet_rate.is_some() && limit.seconds > 1
 }
 
@@ -29,7 +29,7 @@ impl Member {
         let held: Vec<_> =
             self.limits.list().into_iter().filter(|limit| limit.fleet_rate.is_some()).collect();
         let known = Restore {
-            limits: held.iter().filter(|limit| lasts(limit)).cloned().collect(),
+            limits: held.iter().filter(|limit| is_synced(limit)).cloned().collect(),
             removed: self.limits.removed_from_fleet(),
         };
         // Either another proxy has made a change, or the store has lost one. Only the store can tell which.
@@ -38,11 +38,11 @@ impl Member {
         {
             stored = self.store.limits(&self.settings.name, Some(Change::Restore(known))).await?;
         }
-        for limit in held.iter().filter(|limit| lasts(limit) && lacks(&stored, limit)) {
+        for limit in held.iter().filter(|limit| is_synced(limit) && lacks(&stored, limit)) {
             self.limits.remove(&limit.id);
             tracing::warn!(id = limit.id, limit = %limit, by = "the fleet", "temporary limit removed");
         }
-        for limit in stored.iter().filter(|limit| lasts(limit) && lacks(&held, limit)) {
+        for limit in stored.iter().filter(|limit| is_synced(limit) && lacks(&held, limit)) {
             match self.limits.set(limit) {
                 Ok(()) => {
                     tracing::warn!(id = limit.id, limit = %limit, seconds = limit.seconds, by = "the fleet", "temporary limit set")

@@ -1,6 +1,6 @@
 //! A connection that is replaced in the background when it fails, and is used until then for what still works.
 
-use std::{sync::Arc, time::Duration};
+use std::{fmt::Display, sync::Arc, time::Duration};
 
 use tokio::{
     sync::{Notify, watch},
@@ -8,10 +8,27 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::liveness::LIVENESS;
+use crate::{config::fleet::Remote, liveness::LIVENESS};
 
-/// The least time between two connections, and twice that the most, so that a fleet does not come back in step.
-const PAUSE: Duration = Duration::from_millis(400);
+/// Connections are between one and two of these apart, at random, so that proxies do not all reconnect at once.
+const BACKOFF: Duration = Duration::from_millis(400);
+
+/// Tries each address of `remote` once, and gives the first connection. `attempt` chooses where to begin.
+pub(super) async fn connect_to_any<'a, T, E: Display, F: Future<Output = Result<T, E>>>(
+    remote: &'a Remote,
+    attempt: usize,
+    connect: impl Fn(&'a str) -> F,
+) -> Result<T, String> {
+    let (before, after) = remote.urls.split_at(attempt % remote.urls.len().max(1));
+    let mut problems = Vec::new();
+    for url in after.iter().chain(before) {
+        match connect(url).await {
+            Ok(connection) => return Ok(connection),
+            Err(error) => problems.push(format!("{url}: {error}")),
+        }
+    }
+    Err(problems.join("; "))
+}
 
 #[derive(Debug)]
 pub(super) struct Link<T> {
@@ -30,21 +47,25 @@ impl<T> Drop for Link<T> {
 
 impl<T: Clone + Send + Sync + 'static> Link<T> {
     /// `connect` gets a number that goes up by one with each try. No call takes longer than `timeout`.
-    pub fn start<F>(timeout: Duration, connect: impl Fn(usize) -> F + Send + 'static) -> Self
+    pub fn start<F>(
+        remote: Remote,
+        timeout: Duration,
+        connect: impl Fn(Remote, usize) -> F + Send + 'static,
+    ) -> Self
     where
         F: Future<Output = Result<T, String>> + Send,
     {
         let (sender, current) = watch::channel(None);
         let failed = Arc::new(Notify::new());
-        let prompt = Arc::clone(&failed);
+        let on_failure = Arc::clone(&failed);
         let task = LIVENESS.spawn("store connection", async move {
-            for turn in fastrand::usize(..1 << 16).. {
-                let outcome = connect(turn).await;
+            for attempt in fastrand::usize(..1 << 16).. {
+                let outcome = connect(remote.clone(), attempt).await;
                 if outcome.is_ok() || !matches!(*sender.borrow(), Some(Ok(_))) {
                     sender.send_replace(Some(outcome));
                 }
-                sleep(PAUSE.mul_f64(1.0 + fastrand::f64())).await;
-                prompt.notified().await;
+                sleep(BACKOFF.mul_f64(1.0 + fastrand::f64())).await;
+                on_failure.notified().await;
             }
         });
         Self { current, failed, timeout, task: task.abort_handle() }

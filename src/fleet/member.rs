@@ -34,7 +34,7 @@ use crate::{
     telemetry::{Page, status::FleetStatus, traces::Traces, trouble::Trouble},
 };
 
-/// Under a lease's patience, and over the time that a quota server gives its own store.
+/// Shorter than a lease waits for its grant, and longer than a quota server waits for its own store.
 const TIMEOUT: Duration = Duration::from_millis(800);
 
 /// How often the fleet's limits are fetched, and the spool is written and replayed.
@@ -52,10 +52,10 @@ pub struct Member {
     host: u64,
     usage: Mutex<Usage>,
     spool: Mutex<Spool>,
-    /// Whether the last two looks at the store have failed.
+    /// Whether the last two checks of the store have failed.
     is_down: AtomicBool,
     has_left: AtomicBool,
-    /// Of a report since the last upkeep.
+    /// Why a report has failed, if one has since the last upkeep.
     last_error: Mutex<Option<String>>,
     store_trouble: Trouble,
     spool_trouble: Trouble,
@@ -92,8 +92,8 @@ impl Member {
             store_trouble: Trouble::default(),
             spool_trouble: Trouble::default(),
         });
-        LIVENESS.spawn_finite("quota report", Arc::clone(&member).report_in_turn());
-        LIVENESS.spawn("fleet", Arc::clone(&member).keep_up());
+        LIVENESS.spawn_finite("quota report", Arc::clone(&member).report_periodically());
+        LIVENESS.spawn("fleet", Arc::clone(&member).run_upkeep());
         member
     }
 
@@ -102,7 +102,7 @@ impl Member {
     }
 
     /// Each proxy has a phase of its own, so that the store's load is even.
-    async fn report_in_turn(self: Arc<Self>) {
+    async fn report_periodically(self: Arc<Self>) {
         let mut ticks = interval_at(Instant::now() + REPORT_PERIOD.mul_f64(fastrand::f64()), REPORT_PERIOD);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         loop {
@@ -111,9 +111,9 @@ impl Member {
                 return;
             }
             // A lease has one report under way at a time, which bounds these tasks.
-            self.take_batches(false)
-                .into_iter()
-                .for_each(|batch| drop(LIVENESS.spawn_finite("quota report", Arc::clone(&self).send(batch))));
+            for batch in self.take_batches(false) {
+                LIVENESS.spawn_finite("quota report", Arc::clone(&self).send(batch));
+            }
         }
     }
 
@@ -148,22 +148,21 @@ impl Member {
         drop(admission);
         let mut usage = self.usage.lock();
         for ((sent, entry), grant) in sent.iter().zip(&entries).zip(&grants) {
-            sent.tenant
-                .iter()
-                .zip(entry.used)
-                .for_each(|(tenant, used)| usage.record_outcome(tenant, used, grant.is_ok()));
+            if let Some((tenant, used)) = sent.tenant.as_ref().zip(entry.used) {
+                usage.record_outcome(tenant, used, grant.is_ok());
+            }
         }
         if let Some(error) = grants.into_iter().find_map(Result::err) {
             *self.last_error.lock() = Some(error);
         }
     }
 
-    async fn keep_up(self: Arc<Self>) {
+    async fn run_upkeep(self: Arc<Self>) {
         let mut failed_before = false;
         loop {
-            let looked = self.sync_limits(None).await;
-            self.is_down.store(mem::replace(&mut failed_before, looked.is_err()) && looked.is_err(), Relaxed);
-            let problem = self.last_error.lock().take().or(looked.err());
+            let synced = self.sync_limits(None).await;
+            self.is_down.store(mem::replace(&mut failed_before, synced.is_err()) && synced.is_err(), Relaxed);
+            let problem = self.last_error.lock().take().or(synced.err());
             self.store_trouble.record(
                 problem,
                 "the fleet's store is unreachable",
@@ -199,14 +198,7 @@ impl Member {
     /// One batch each time, so that a store that has just come back is not flooded. It carries no report, and so
     /// leaves the live bucket alone.
     async fn replay(&self) {
-        let mut counts: Vec<_> = self
-            .spool
-            .lock()
-            .counts
-            .iter()
-            .take(MAX_ENTRIES)
-            .map(|(key, count)| (key.clone(), *count))
-            .collect();
+        let mut counts = self.spool.lock().oldest(MAX_ENTRIES);
         if counts.is_empty() {
             return;
         }
@@ -229,11 +221,10 @@ impl Member {
     }
 
     pub fn status(&self) -> FleetStatus {
-        let [store_error, spool_error] = [&self.store_trouble, &self.spool_trouble].map(Trouble::get);
         FleetStatus {
             name: self.settings.name.clone(),
-            store_error,
-            spool_error,
+            store_error: self.store_trouble.get(),
+            spool_error: self.spool_trouble.get(),
             spool_bytes: self.spool.lock().size,
         }
     }

@@ -33,14 +33,11 @@ pub fn seconds_now() -> f64 {
     UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64()
 }
 
-pub fn hour_now() -> u64 {
-    UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() / 3600
+#[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "a time since 1970")]
+fn hour_of(seconds: f64) -> u64 {
+    (seconds / 3600.0) as u64
 }
 
-/// An error with its causes, which libraries often leave out of their own text.
-fn explain(error: &(dyn std::error::Error + 'static)) -> String {
-    let mut parts: Vec<_> =
-        std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string).collect();
-    parts.dedup();
-    parts.join(": ")
+pub fn hour_now() -> u64 {
+    hour_of(seconds_now())
 }

@@ -52,10 +52,8 @@ impl Usage {
         self.tallies.retain(|(tenant, hour), tally| {
             if (std::mem::take(&mut tally.failed) || all) && tally.total > tally.safe {
                 let key = Key { hour: *hour, tenant: tenant.to_string(), run: self.run };
-                counts.push((
-                    key,
-                    Count { from: std::mem::replace(&mut tally.safe, tally.total), total: tally.total },
-                ));
+                counts.push((key, Count { from: tally.safe, total: tally.total }));
+                tally.safe = tally.total;
             }
             *hour == self.hour || tally.total > tally.safe
         });

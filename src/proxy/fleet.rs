@@ -19,7 +19,7 @@ use super::{
 use crate::{
     config::Config,
     fleet::{
-        etcd::{self, Cache, Client, News, Version},
+        etcd::{self, Cache, Client, Version, WatchEvent},
         member::Member,
         spool,
     },
@@ -84,12 +84,12 @@ impl Outreach {
             let cache = Cache::new(config, &settings);
             LIVENESS.spawn(
                 "etcd",
-                etcd::follow(settings, move |news| {
-                    let prompt = match news {
-                        News::Policy(version) => Prompt::Published(
+                etcd::follow(settings, move |event| {
+                    let prompt = match event {
+                        WatchEvent::Policy(version) => Prompt::Published(
                             version.map(|version| version.map(|version| offer(version, &cache))),
                         ),
-                        News::Unreachable(problem) => Prompt::Unreachable(problem),
+                        WatchEvent::Unreachable(problem) => Prompt::Unreachable(problem),
                     };
                     // This fails only once the proxy is ending.
                     _ = tokio::task::block_in_place(|| prompts.send(prompt));

@@ -5,7 +5,7 @@
 
 use std::{
     fs::{self, DirBuilder, File, TryLockError},
-    io::{self, ErrorKind},
+    io,
     net::SocketAddr,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::replace_file;
+use super::{if_found, replace_file};
 use crate::{statement::Digest, telemetry::trouble::Trouble};
 
 const FORMAT: u32 = 1;
@@ -108,10 +108,7 @@ impl StateFile {
     }
 
     fn read(&self) -> io::Result<Option<Vec<u8>>> {
-        match fs::read(&self.path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            bytes => bytes.map(Some),
-        }
+        if_found(fs::read(&self.path))
     }
 
     /// One lock serves the folder, so that a proxy with nothing to keep leaves nothing behind.

@@ -23,7 +23,15 @@ pub fn state_dir(config: &Config) -> PathBuf {
     config.state_dir.clone().unwrap_or_else(own)
 }
 
-/// After a crash the file is whole, as it was or as it is to be.
+/// Turns the error for a missing file into `None`.
+pub fn if_found<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
+/// Atomic: after a crash the file has either its old contents or the new ones.
 pub fn replace_file(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let folder = path.parent().unwrap_or(path);
     // Containers that share a folder can have the same process id.

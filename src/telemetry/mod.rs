@@ -80,7 +80,7 @@ impl Telemetry {
             lag: Mutex::default(),
             closed: ClosedCounts::default(),
             recent: Mutex::default(),
-            traces: traces.map(Traces::start).transpose().map_err(io::Error::other)?.map(Arc::new),
+            traces: traces.map(Traces::start).transpose()?.map(Arc::new),
             disguise: RandomState::new(),
         })
     }

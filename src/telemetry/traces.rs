@@ -1,6 +1,6 @@
 //! Spans over OTLP, made from samples after their requests have ended.
 
-use std::time::SystemTime;
+use std::{io, time::SystemTime};
 
 use opentelemetry::{
     Context, KeyValue,
@@ -37,13 +37,14 @@ pub struct Traces {
 
 impl Traces {
     /// It needs a runtime.
-    pub fn start(settings: &config::Traces) -> Result<Self, opentelemetry_otlp::ExporterBuildError> {
+    pub fn start(settings: &config::Traces) -> io::Result<Self> {
         let mut exporter = SpanExporter::builder().with_tonic().with_endpoint(&settings.endpoint);
         if settings.endpoint.starts_with("https:") {
             exporter = exporter.with_tls_config(ClientTlsConfig::new().with_enabled_roots());
         }
+        let exporter = exporter.build().map_err(io::Error::other)?;
         let batches = BatchConfigBuilder::default().with_max_queue_size(MAX_QUEUED_SPANS).build();
-        let processor = BatchSpanProcessor::builder(exporter.build()?).with_batch_config(batches).build();
+        let processor = BatchSpanProcessor::builder(exporter).with_batch_config(batches).build();
         let mut resource = Resource::builder();
         if std::env::var_os("OTEL_SERVICE_NAME").is_none() {
             resource = resource.with_service_name(env!("CARGO_PKG_NAME"));

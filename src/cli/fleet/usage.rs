@@ -17,6 +17,7 @@ use crate::{
         store::{Hour, Store},
     },
     policy::printable,
+    state::if_found,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -87,11 +88,8 @@ impl Spool {
         let (config, fleet) = self.file.load("fleet", |config| config.fleet.clone())?;
         let mut sums = BTreeMap::<_, u64>::new();
         for path in spool::files(&spool::folder(&config, &fleet))? {
-            let (counts, damaged) = match spool::read(&path) {
-                // It has just been delivered.
-                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
-                outcome => outcome?,
-            };
+            // A file that is gone has just been delivered.
+            let Some((counts, damaged)) = if_found(spool::read(&path))? else { continue };
             if damaged > 0 {
                 eprintln!("{} has {damaged} damaged lines", path.display());
             }

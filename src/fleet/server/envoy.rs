@@ -53,14 +53,8 @@ impl Server {
         let config = &self.settings.read().config;
         let policy = &config.policy;
         let limits = if kind == TENANT_QUOTA {
-            Some(
-                &policy
-                    .tenants
-                    .iter()
-                    .find(|tenant| tenant.name == name)
-                    .map_or(&policy.defaults, |tenant| &tenant.policy)
-                    .limits,
-            )
+            let listed = policy.tenants.iter().find(|tenant| tenant.name == name);
+            Some(&listed.map_or(&policy.defaults, |tenant| &tenant.policy).limits)
         } else {
             policy.rules.iter().find(|rule| rule.id.to_string() == name).map(|rule| &rule.limits)
         };
@@ -100,7 +94,7 @@ impl Server {
         if kind != TENANT_QUOTA || is_listed || shown == *value {
             return draw(value, known).await;
         }
-        // Only the proxies' files may list it.
+        // The proxies' files may list it although the server's does not, so the name as given is tried first.
         match draw(value, 0.0).await? {
             answer if answer.current_limit.is_some() => Ok(answer),
             _ => draw(&shown, known).await,

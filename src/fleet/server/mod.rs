@@ -39,7 +39,7 @@ const MAX_HANDSHAKES: usize = 1024;
 const MAX_CALLS_ON_A_CONNECTION: u32 = 256;
 const PING_EVERY: Duration = Duration::from_secs(30);
 
-/// How often the store is looked at.
+/// How often the store is checked.
 const HEALTH_EVERY: Duration = Duration::from_secs(1);
 
 /// What can change without a restart.
@@ -56,7 +56,7 @@ pub struct Server {
     store: Store,
     pub traces: Option<Traces>,
     /// Why the store does not answer.
-    trouble: Mutex<Option<String>>,
+    store_error: Mutex<Option<String>>,
     /// How many calls there have been and how long they took, by method and outcome.
     calls: Mutex<BTreeMap<[&'static str; 2], (u64, Duration)>>,
 }
@@ -64,12 +64,12 @@ pub struct Server {
 impl Server {
     /// It needs a runtime.
     pub fn new(settings: Settings) -> io::Result<Arc<Self>> {
-        let ServerConfig { fleet, traces, .. } = &settings.config;
+        let config = &settings.config;
         Ok(Arc::new(Self {
-            store: Store::open(fleet.as_ref().and_then(|fleet| fleet.store.as_ref()), STORE_TIMEOUT),
-            traces: traces.as_ref().map(Traces::start).transpose().map_err(io::Error::other)?,
+            store: Store::open(config.store(), STORE_TIMEOUT),
+            traces: config.traces.as_ref().map(Traces::start).transpose()?,
             settings: RwLock::new(settings),
-            trouble: Mutex::new(Some("it has not been reached yet".into())),
+            store_error: Mutex::new(Some("it has not been reached yet".into())),
             calls: Mutex::default(),
         }))
     }
@@ -106,17 +106,10 @@ impl Server {
             .add_service(reflection().build_v1alpha().map_err(io::Error::other)?)
             .add_service(quotas_server::QuotasServer::from_arc(Arc::clone(&self)))
             .add_service(rls::RateLimitServiceServer::from_arc(Arc::clone(&self)));
-        let is_secure = self.settings.read().acceptor.is_some();
-        let outcome = if is_secure {
-            let handshakes = sockets(listener)
-                .map(move |socket| Arc::clone(&self).secure(socket))
-                .buffer_unordered(MAX_HANDSHAKES);
-            router
-                .serve_with_incoming_shutdown(
-                    handshakes.flat_map(stream::iter).map(io::Result::Ok),
-                    stop.cancelled(),
-                )
-                .await
+        let outcome = if self.settings.read().acceptor.is_some() {
+            let handshakes = sockets(listener).map(move |socket| Arc::clone(&self).secure(socket));
+            let secured = handshakes.buffer_unordered(MAX_HANDSHAKES).flat_map(stream::iter);
+            router.serve_with_incoming_shutdown(secured.map(io::Result::Ok), stop.cancelled()).await
         } else {
             router.serve_with_incoming_shutdown(sockets(listener).map(io::Result::Ok), stop.cancelled()).await
         };
@@ -129,21 +122,22 @@ impl Server {
         let peer = socket.peer_addr().ok()?;
         let handshake = TlsAcceptor::from(Arc::new(config)).accept(socket);
         let outcome = timeout(HANDSHAKE_TIMEOUT, handshake).await.unwrap_or_else(|late| Err(late.into()));
-        self.count("handshake", if outcome.is_ok() { "ok" } else { "failed" }, Duration::ZERO);
+        self.record_call("handshake", if outcome.is_ok() { "ok" } else { "failed" }, Duration::ZERO);
         outcome.inspect_err(|error| tracing::debug!(%peer, %error, "the TLS handshake failed")).ok()
     }
 
     async fn watch_store(self: Arc<Self>, health: HealthReporter) {
         loop {
-            let trouble = self.store.limits("default", None).await.err();
-            if std::mem::replace(&mut *self.trouble.lock(), trouble.clone()) != trouble {
+            let store_error = self.store.limits("default", None).await.err();
+            if std::mem::replace(&mut *self.store_error.lock(), store_error.clone()) != store_error {
                 tracing::info!(
-                    error = trouble,
+                    error = store_error,
                     "the store {}",
-                    if trouble.is_some() { "is unreachable" } else { "answers" }
+                    if store_error.is_some() { "is unreachable" } else { "answers" }
                 );
             }
-            let status = if trouble.is_some() { ServingStatus::NotServing } else { ServingStatus::Serving };
+            let status =
+                if store_error.is_some() { ServingStatus::NotServing } else { ServingStatus::Serving };
             for service in ["", quotas_server::SERVICE_NAME, rls::SERVICE_NAME] {
                 health.set_service_status(service, status).await;
             }
@@ -151,7 +145,7 @@ impl Server {
         }
     }
 
-    fn count(&self, method: &'static str, outcome: &'static str, took: Duration) {
+    fn record_call(&self, method: &'static str, outcome: &'static str, took: Duration) {
         let mut calls = self.calls.lock();
         let (count, time) = calls.entry([method, outcome]).or_default();
         *count += 1;
@@ -173,7 +167,7 @@ impl Server {
             Ok(_) => work.await,
             Err(_) => Err(Status::invalid_argument("no fleet can have this name")),
         };
-        self.count(method, outcome.as_ref().map_or("failed", |(label, _)| label), began.elapsed());
+        self.record_call(method, outcome.as_ref().map_or("failed", |(label, _)| label), began.elapsed());
         outcome.map(|(_, answer)| tonic::Response::new(answer))
     }
 }
@@ -188,12 +182,8 @@ fn sockets(listener: TcpListener) -> impl Stream<Item = TcpStream> {
 }
 
 async fn ready(State(server): State<Arc<Server>>) -> Result<&'static str, (StatusCode, &'static str)> {
-    server
-        .trouble
-        .lock()
-        .is_none()
-        .then_some("ready\n")
-        .ok_or((StatusCode::SERVICE_UNAVAILABLE, "the store does not answer\n"))
+    let is_ready = server.store_error.lock().is_none();
+    is_ready.then_some("ready\n").ok_or((StatusCode::SERVICE_UNAVAILABLE, "the store does not answer\n"))
 }
 
 async fn metrics(State(server): State<Arc<Server>>) -> impl axum::response::IntoResponse {
@@ -201,13 +191,14 @@ async fn metrics(State(server): State<Arc<Server>>) -> impl axum::response::Into
     for ([method, outcome], (count, time)) in server.calls.lock().iter() {
         let labels = [("method", *method), ("outcome", outcome)];
         page.counter("quota_server_calls_total", "Calls that have ended.", &labels, *count);
-        page.counter(
-            "quota_server_call_seconds_total",
-            "The time that they took.",
-            &labels,
-            time.as_secs_f64(),
-        );
+        let help = "The time that they took.";
+        page.counter("quota_server_call_seconds_total", help, &labels, time.as_secs_f64());
     }
-    page.gauge("fleet_store_up", "0 while the store does not answer.", &[], server.trouble.lock().is_none());
+    page.gauge(
+        "fleet_store_up",
+        "0 while the store does not answer.",
+        &[],
+        server.store_error.lock().is_none(),
+    );
     http::metrics(page.render())
 }

@@ -6,11 +6,11 @@ use super::Server;
 use crate::{
     config::temporary,
     fleet::{
-        store::{Change, Hour, MAX_ENTRIES, Restore, entry_from_wire},
+        store::{Change, MAX_ENTRIES, Restore, entry_from_wire},
         wire::quota::{self as wire, limits_request, quotas_server::Quotas},
     },
     limit::pool::Grant,
-    policy::{QuotaTerms, TemporaryLimit},
+    policy::TemporaryLimit,
 };
 
 fn change_from_wire(change: limits_request::Change) -> Result<Change, String> {
@@ -18,14 +18,11 @@ fn change_from_wire(change: limits_request::Change) -> Result<Change, String> {
         limits_request::Change::RemoveId(id) => temporary::id(&id).map(|_| Change::Remove(id)),
         limits_request::Change::Put(text) => {
             let limit: TemporaryLimit = serde_json::from_str(&text).map_err(|error| error.to_string())?;
-            temporary::rule(&limit, QuotaTerms::default()).map(|_| Change::Put(limit.into()))
+            temporary::check(&limit).map(|_| Change::Put(limit.into()))
         }
         limits_request::Change::Restore(text) => {
             let known: Restore = serde_json::from_str(&text).map_err(|error| error.to_string())?;
-            known
-                .limits
-                .iter()
-                .try_for_each(|limit| temporary::rule(limit, QuotaTerms::default()).map(drop))?;
+            known.limits.iter().try_for_each(|limit| temporary::check(limit).map(drop))?;
             Ok(Change::Restore(known))
         }
     }
@@ -66,12 +63,8 @@ impl Quotas for Server {
         self.handle("Limits", &metadata, &fleet, async {
             let change = change.map(change_from_wire).transpose().map_err(Status::invalid_argument)?;
             let limits = self.store.limits(&fleet, change).await.map_err(Status::unavailable)?;
-            Ok((
-                "ok",
-                wire::LimitsResponse {
-                    limits: limits.iter().map(|limit| serde_json::json!(limit).to_string()).collect(),
-                },
-            ))
+            let limits = limits.iter().map(|limit| serde_json::json!(limit).to_string()).collect();
+            Ok(("ok", wire::LimitsResponse { limits }))
         })
         .await
     }
@@ -84,12 +77,7 @@ impl Quotas for Server {
         self.handle("Usage", &metadata, &fleet, async {
             let tenant = Some(tenant.as_str()).filter(|name| !name.is_empty());
             let hours = self.store.usage(&fleet, since_hour, tenant).await.map_err(Status::unavailable)?;
-            let hours = hours.into_iter().map(|Hour { hour, tenant, requests }| wire::Hour {
-                tenant,
-                hour,
-                requests,
-            });
-            Ok(("ok", wire::UsageResponse { hours: hours.collect() }))
+            Ok(("ok", wire::UsageResponse { hours }))
         })
         .await
     }

@@ -17,7 +17,7 @@ use self::format::{Count, Counts, HEADING, Key, line, merge};
 use super::store::REPLAY_HOURS;
 use crate::{
     config::{Config, fleet::Fleet},
-    state::{replace_file, state_dir},
+    state::{if_found, replace_file, state_dir},
 };
 
 const SPOOL: &str = "spool";
@@ -31,15 +31,9 @@ pub fn folder(config: &Config, fleet: &Fleet) -> PathBuf {
 }
 
 pub fn files(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    let entries = match fs::read_dir(folder) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-        entries => entries?.collect::<io::Result<Vec<_>>>()?,
-    };
-    Ok(entries
-        .iter()
-        .map(fs::DirEntry::path)
-        .filter(|path| path.extension() == Some(SPOOL.as_ref()))
-        .collect())
+    let entries = if_found(fs::read_dir(folder))?.into_iter().flatten().collect::<io::Result<Vec<_>>>()?;
+    let paths = entries.iter().map(fs::DirEntry::path);
+    Ok(paths.filter(|path| path.extension() == Some(SPOOL.as_ref())).collect())
 }
 
 /// The counts in a file, and how many of its lines are damaged.
@@ -50,7 +44,7 @@ pub fn read(path: &Path) -> io::Result<(Counts, u64)> {
     })
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Spool {
     path: PathBuf,
     max_size: u64,
@@ -60,24 +54,15 @@ pub(super) struct Spool {
     /// Whether the file differs from `counts` by more than repeated lines.
     is_stale: bool,
     lock: Option<File>,
-    /// Requests that may never be counted, and lines that could not be read.
+    /// Requests that may never be counted.
     pub dropped: u64,
+    /// Lines that could not be read.
     pub damaged: u64,
 }
 
 impl Spool {
     pub fn new(folder: &Path, run: u64, max_size: u64) -> Self {
-        let path = folder.join(format!("{run:016x}.{SPOOL}"));
-        Self {
-            path,
-            max_size,
-            counts: Counts::new(),
-            size: 0,
-            is_stale: false,
-            lock: None,
-            dropped: 0,
-            damaged: 0,
-        }
+        Self { path: folder.join(format!("{run:016x}.{SPOOL}")), max_size, ..Self::default() }
     }
 
     /// The counts are kept in memory even if this fails.
@@ -99,6 +84,10 @@ impl Spool {
         let mut file = File::options().append(true).open(&self.path)?;
         file.write_all(lines.as_bytes())?;
         file.sync_data().map(|()| self.is_stale = false)
+    }
+
+    pub fn oldest(&self, most: usize) -> Vec<(Key, Count)> {
+        self.counts.iter().take(most).map(|(key, count)| (key.clone(), *count)).collect()
     }
 
     /// Forgets counts that the store has taken, unless they have grown since.

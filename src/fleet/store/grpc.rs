@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use tonic::{Request, transport::Channel};
 
-use super::{Change, Entry, Hour, Use};
+use super::{Change, Entry, Hour};
 use crate::{
     config::fleet::Remote,
     fleet::{
         channel::{self, describe},
         link::Link,
-        wire::quota::{self as wire, limits_request, quotas_client::QuotasClient},
+        wire::quota::{self as wire, Lease, limits_request, quotas_client::QuotasClient},
     },
     limit::pool::{Grant, Report},
     policy::TemporaryLimit,
@@ -23,59 +23,32 @@ const MAX_ANSWER: usize = 128 << 20;
 /// Longer than a quota's name with the longest tenant's.
 const MAX_NAME: usize = 200;
 
+/// Builds one of `Report` and `wire::Lease` from the other. Their fields are the same.
+macro_rules! convert_lease {
+    ($from:ident => $to:ident) => {
+        $to {
+            seat: $from.seat,
+            sequence: $from.sequence,
+            host: $from.host,
+            quota: $from.quota,
+            admitted: $from.admitted,
+            demand: $from.demand,
+            next_in: $from.next_in,
+            reserve_for: $from.reserve_for,
+            holds: $from.holds,
+            leaving: $from.leaving,
+        }
+    };
+}
+
 fn entry_to_wire(Entry { name, report, used }: &Entry) -> wire::Entry {
-    wire::Entry {
-        name: name.clone(),
-        lease: report.map(
-            |Report {
-                 seat,
-                 sequence,
-                 host,
-                 quota,
-                 admitted,
-                 demand,
-                 next_in,
-                 reserve_for,
-                 holds,
-                 leaving,
-             }| {
-                wire::Lease {
-                    seat,
-                    sequence,
-                    host,
-                    quota,
-                    admitted,
-                    demand,
-                    next_in,
-                    reserve_for,
-                    holds,
-                    leaving,
-                }
-            },
-        ),
-        used: used.map(|Use { run, hour, total }| wire::Use { run, hour, total }),
-    }
+    let lease = report.map(|report| convert_lease!(report => Lease));
+    wire::Entry { name: name.clone(), lease, used: *used }
 }
 
 /// `None` if it holds what no proxy would send.
 pub(in crate::fleet) fn entry_from_wire(wire::Entry { name, lease, used }: wire::Entry) -> Option<Entry> {
-    let report = lease.map(
-        |wire::Lease {
-             seat,
-             sequence,
-             host,
-             quota,
-             admitted,
-             demand,
-             next_in,
-             reserve_for,
-             holds,
-             leaving,
-         }| {
-            Report { seat, sequence, host, quota, admitted, demand, next_in, reserve_for, holds, leaving }
-        },
-    );
-    let used = used.map(|wire::Use { run, hour, total }| Use { run, hour, total });
+    let report = lease.map(|lease| convert_lease!(lease => Report));
     let amounts = report.iter().flat_map(|report| {
         [report.quota, report.demand, report.holds, report.admitted as f64, report.sequence as f64]
     });
@@ -92,12 +65,9 @@ pub(super) struct Grpc(Link<QuotasClient<Channel>>);
 
 impl Grpc {
     pub fn open(remote: Remote, timeout: Duration) -> Self {
-        Self(Link::start(timeout, move |turn| {
-            let remote = remote.clone();
-            async move {
-                Ok(QuotasClient::new(channel::open(&remote, turn).await?)
-                    .max_decoding_message_size(MAX_ANSWER))
-            }
+        Self(Link::start(remote, timeout, |remote, attempt| async move {
+            let channel = channel::open(&remote, attempt).await?;
+            Ok(QuotasClient::new(channel).max_decoding_message_size(MAX_ANSWER))
         }))
     }
 
@@ -152,11 +122,6 @@ impl Grpc {
             wire::UsageRequest { fleet: fleet.into(), since_hour, tenant: tenant.unwrap_or_default().into() };
         let response =
             self.0.call(|mut client| async move { client.usage(request).await.map_err(describe) }).await?;
-        Ok(response
-            .into_inner()
-            .hours
-            .into_iter()
-            .map(|wire::Hour { tenant, hour, requests }| Hour { hour, tenant, requests })
-            .collect())
+        Ok(response.into_inner().hours)
     }
 }

@@ -5,21 +5,22 @@ use std::collections::HashMap;
 use super::{Change, Entry, Hour, KEPT_HOURS, POOL_LIFE, REPLAY_HOURS, Use, limits::Limits};
 use crate::{
     admission::TENANT_QUOTA,
+    fleet::hour_of,
     limit::pool::{Drawn, Grant, Pool},
     policy::TemporaryLimit,
 };
 
-/// Of those that hold anything.
+/// A fleet that holds nothing does not count.
 const MAX_FLEETS: usize = 64;
 
 /// Past this, the quotas that have been unused longest are forgotten.
 const MAX_POOLS: usize = 100_000;
 
-/// Of totals, and of what each run has added to them. Past this, the oldest hours are forgotten.
+/// Bounds `totals` and `counted` together. Past this, the oldest hours are forgotten.
 const MAX_COUNTS: usize = 2_000_000;
 
 /// In seconds.
-const TIDY_EVERY: f64 = 600.0;
+const EXPIRE_EVERY: f64 = 600.0;
 
 #[derive(Debug, Default)]
 struct Fleet {
@@ -29,16 +30,11 @@ struct Fleet {
     /// By tenant, hour and run.
     counted: HashMap<(String, u64, u64), u64>,
     limits: Limits,
-    tidied: f64,
+    expired_at: f64,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Memory(HashMap<String, Fleet>);
-
-#[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "a time since 1970")]
-fn hour_of(now: f64) -> u64 {
-    (now / 3600.0) as u64
-}
 
 impl Fleet {
     fn pool(&mut self, name: &str) -> &mut Pool {
@@ -78,9 +74,9 @@ impl Fleet {
         }
     }
 
-    fn tidy(&mut self, now: f64) {
-        if (now - self.tidied).abs() > TIDY_EVERY {
-            self.tidied = now;
+    fn expire(&mut self, now: f64) {
+        if (now - self.expired_at).abs() > EXPIRE_EVERY {
+            self.expired_at = now;
             self.pools.retain(|_, pool| now - pool.at() < POOL_LIFE.into());
             self.counted.retain(|(_, hour, _), _| hour + REPLAY_HOURS >= hour_of(now));
             self.totals.retain(|(_, hour), _| hour + KEPT_HOURS >= hour_of(now));
@@ -96,14 +92,14 @@ impl Fleet {
 impl Memory {
     fn fleet(&mut self, name: &str, now: f64) -> Result<&mut Fleet, String> {
         if !self.0.contains_key(name) {
-            self.0.values_mut().for_each(|fleet| fleet.tidy(now));
+            self.0.values_mut().for_each(|fleet| fleet.expire(now));
             self.0.retain(|_, fleet| !fleet.is_empty());
             if self.0.len() >= MAX_FLEETS {
                 return Err(format!("the quota server's memory holds {MAX_FLEETS} fleets; give it a store"));
             }
         }
         let fleet = self.0.entry(name.into()).or_default();
-        fleet.tidy(now);
+        fleet.expire(now);
         Ok(fleet)
     }
 

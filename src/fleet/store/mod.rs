@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 pub(super) use self::grpc::entry_from_wire;
 use self::{grpc::Grpc, memory::Memory, redis::Redis};
 use super::seconds_now;
+pub use super::wire::quota::{Hour, Use};
 use crate::{
     config::fleet::Remote,
     limit::pool::{Drawn, Grant, Report},
@@ -26,9 +27,10 @@ pub const MAX_ENTRIES: usize = 1000;
 
 pub(super) const MAX_LIMITS: usize = 128;
 
-/// The store remembers the ids of so many limits, for so many seconds, to tell one that has ended from one that it
-/// has lost. That is twice as long as a limit can last.
+/// The store remembers the ids of this many limits, to tell one that has ended from one that it has lost.
 const MAX_KNOWN_IDS: usize = 4096;
+
+/// For how many seconds it remembers an id: twice as long as a limit can last.
 const KNOWN_FOR: u32 = 48 * 3600;
 
 /// For this many hours the store can tell use that it has counted from use that it has not.
@@ -40,26 +42,11 @@ const KEPT_HOURS: u64 = 400 * 24;
 /// A quota that nobody has used for this many seconds is forgotten.
 const POOL_LIFE: u32 = 24 * 3600;
 
-/// All that one run of a proxy has sent for a tenant in one hour. The greatest total counts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Use {
-    pub run: u64,
-    pub hour: u64,
-    pub total: u64,
-}
-
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
     pub name: String,
     pub report: Option<Report>,
     pub used: Option<Use>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Hour {
-    pub hour: u64,
-    pub tenant: String,
-    pub requests: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -146,7 +133,7 @@ impl Store {
             Backend::Redis(redis) => redis.usage(fleet, since_hour, tenant).await?,
             Backend::Grpc(grpc) => grpc.usage(fleet, since_hour, tenant).await?,
         };
-        hours.sort();
+        hours.sort_by(|a, b| (a.hour, &a.tenant).cmp(&(b.hour, &b.tenant)));
         Ok(hours)
     }
 }

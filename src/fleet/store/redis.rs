@@ -17,22 +17,29 @@ use super::{
 use crate::{
     admission::TENANT_QUOTA,
     config::fleet::Remote,
-    fleet::{channel::CONNECT_TIMEOUT, link::Link},
+    fleet::{
+        channel::CONNECT_TIMEOUT,
+        link::{Link, connect_to_any},
+    },
     limit::pool::{Drawn, Grant},
     policy::TemporaryLimit,
-    tls,
-    tls::Secret,
+    tls::{self, Secret},
 };
 
-/// A script's text and its hash.
-type Code = LazyLock<(&'static str, Script)>;
-
-static POOL: Code = LazyLock::new(|| with_hash(include_str!("pool.lua")));
-static LIMITS: Code = LazyLock::new(|| with_hash(include_str!("limits.lua")));
-
-fn with_hash(text: &'static str) -> (&'static str, Script) {
-    (text, Script::new(text))
+/// `Script` keeps its text to itself, and would load it on every shard.
+struct Lua {
+    text: &'static str,
+    hash: String,
 }
+
+impl Lua {
+    fn new(text: &'static str) -> Self {
+        Self { text, hash: Script::new(text).get_hash().into() }
+    }
+}
+
+static POOL: LazyLock<Lua> = LazyLock::new(|| Lua::new(include_str!("pool.lua")));
+static LIMITS: LazyLock<Lua> = LazyLock::new(|| Lua::new(include_str!("limits.lua")));
 
 /// The version of the keys' layout is part of their names.
 fn key(fleet: &str, rest: &str) -> String {
@@ -60,15 +67,10 @@ impl Connection {
     }
 
     /// A script is sent only to the shard that lacks it, so that no other has to be up.
-    async fn run<T: FromRedisValue>(
-        &mut self,
-        code: &Code,
-        keys: &[String],
-        arguments: &[String],
-    ) -> RedisResult<T> {
-        match self.ask(cmd("EVALSHA").arg(code.1.get_hash()).arg(keys.len()).arg(keys).arg(arguments)).await {
+    async fn run<T: FromRedisValue>(&mut self, lua: &Lua, keys: &[String], json: String) -> RedisResult<T> {
+        match self.ask(cmd("EVALSHA").arg(&lua.hash).arg(keys.len()).arg(keys).arg(&json)).await {
             Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {
-                self.ask(cmd("EVAL").arg(code.0).arg(keys.len()).arg(keys).arg(arguments)).await
+                self.ask(cmd("EVAL").arg(lua.text).arg(keys.len()).arg(keys).arg(&json)).await
             }
             outcome => outcome,
         }
@@ -112,7 +114,7 @@ async fn role(connection: &mut MultiplexedConnection) -> RedisResult<Role> {
 }
 
 /// Asks the first address that answers whether it is part of a cluster.
-async fn connect(remote: &Remote, turn: usize, timeout: Duration) -> Result<Connection, String> {
+async fn connect(remote: Remote, attempt: usize, timeout: Duration) -> Result<Connection, String> {
     let password = remote.password_file.as_deref().map(Secret::read).transpose()?;
     let certificates = remote.tls.as_ref().map(certificates).transpose()?;
     let open = async |url: &str| {
@@ -136,26 +138,17 @@ async fn connect(remote: &Remote, turn: usize, timeout: Duration) -> Result<Conn
             Role::Replica => return Err((ErrorKind::Client, "it is a replica").into()),
             Role::InCluster => {}
         }
-        let cluster = ClusterClient::builder([info])
+        let mut cluster = ClusterClient::builder([info])
             .tcp_settings(tcp)
             .connection_timeout(CONNECT_TIMEOUT)
             .response_timeout(timeout);
-        let cluster = certificates
-            .clone()
-            .into_iter()
-            .fold(cluster.retries(2).min_retry_wait(10).max_retry_wait(50), |cluster, own| {
-                cluster.certs(own)
-            });
-        RedisResult::Ok(Connection::Cluster(cluster.build()?.get_async_connection().await?))
-    };
-    let mut problems = Vec::new();
-    for url in remote.urls.iter().cycle().skip(turn % remote.urls.len().max(1)).take(remote.urls.len()) {
-        match open(url).await {
-            Ok(connection) => return Ok(connection),
-            Err(error) => problems.push(format!("{url}: {error}")),
+        if let Some(certificates) = certificates.clone() {
+            cluster = cluster.certs(certificates);
         }
-    }
-    Err(problems.join("; "))
+        let cluster = cluster.retries(2).min_retry_wait(10).max_retry_wait(50).build()?;
+        cluster.get_async_connection().await.map(Connection::Cluster)
+    };
+    connect_to_any(&remote, attempt, open).await
 }
 
 #[derive(Debug)]
@@ -163,10 +156,7 @@ pub struct Redis(Link<Connection>);
 
 impl Redis {
     pub fn open(remote: Remote, timeout: Duration) -> Self {
-        Self(Link::start(timeout, move |turn| {
-            let remote = remote.clone();
-            async move { connect(&remote, turn, timeout).await }
-        }))
+        Self(Link::start(remote, timeout, move |remote, attempt| connect(remote, attempt, timeout)))
     }
 
     async fn call<T, F: Future<Output = RedisResult<T>>>(
@@ -176,7 +166,8 @@ impl Redis {
         self.0.call(|connection| async { work(connection).await.map_err(|error| error.to_string()) }).await
     }
 
-    /// `call` is the script's argument. With `enlist`, the tenant is put on the fleet's list in any case.
+    /// `call` is the script's argument, and says what the three numbers of its result mean. The tenant is put on the
+    /// fleet's list when it begins an hour, or if `enlist` is set.
     async fn run_pool(
         &self,
         fleet: &str,
@@ -195,7 +186,7 @@ impl Redis {
             .map(|part: String| key(fleet, &format!("{{{name}}}:{part}")));
         self.call(|mut connection| async move {
             let (a, b, c, began_hour): (f64, f64, f64, bool) =
-                connection.run(&POOL, &keys, &[call.to_string()]).await?;
+                connection.run(&POOL, &keys, call.to_string()).await?;
             if let Some(tenant) = name.strip_prefix(TENANT_QUOTA).filter(|_| began_hour || enlist) {
                 connection.ask::<()>(cmd("SADD").arg(key(fleet, "tenants")).arg(tenant)).await?;
             }
@@ -222,7 +213,7 @@ impl Redis {
         });
         let count = used.map(|used| json!({ "run": id(used.run), "hour": used.hour, "total": used.total }));
         let call = json!({ "report": lease, "used": count, "now": now });
-        // What is replayed may be what failed between the script and the list.
+        // A replayed count may have reached the script before, and failed before its tenant was listed.
         let [share, level, demand] =
             self.run_pool(fleet, name, used.map_or(0, |used| used.hour), call, report.is_none()).await?;
         Ok(Grant { share, level, demand })
@@ -265,12 +256,11 @@ impl Redis {
             fields.insert("max_known".into(), MAX_KNOWN_IDS.into());
             fields.insert("known_for".into(), KNOWN_FOR.into());
         }
-        let arguments = [call.to_string()];
         // The first key has no hash tag, so its whole name is the tag that puts the second on its shard.
         let own = key(fleet, "limits");
         let keys = [own.clone(), key(fleet, &format!("known:{{{own}}}"))];
         let limits: Vec<(u64, String)> = self
-            .call(|mut connection| async move { connection.run(&LIMITS, &keys, &arguments).await })
+            .call(|mut connection| async move { connection.run(&LIMITS, &keys, call.to_string()).await })
             .await?;
         Ok(limits
             .into_iter()
