@@ -9,11 +9,11 @@ use axum::http::{
 };
 use subtle::ConstantTimeEq;
 
-use super::Refusal;
+use super::HttpError;
 use crate::tls::Secret;
 
 /// With a token configured, it is needed at any address. With none, only a loopback address is trusted.
-pub(super) fn check(headers: &HeaderMap, token: Option<&Secret>, is_loopback: bool) -> Result<(), Refusal> {
+pub(super) fn check(headers: &HeaderMap, token: Option<&Secret>, is_loopback: bool) -> Result<(), HttpError> {
     let forbidden = |why: &str| Err((StatusCode::FORBIDDEN, format!("{why}\n")));
     if headers.contains_key(ORIGIN) || headers.contains_key("sec-fetch-site") {
         return forbidden("this route does not serve browsers");

@@ -8,10 +8,10 @@ use axum::{
     http::{HeaderMap, StatusCode},
 };
 
-use super::{Admin, Peer, Refusal};
+use super::{Admin, HttpError, Peer};
 use crate::{config::temporary, policy::TemporaryLimit};
 
-fn bad_request(problem: String) -> Refusal {
+fn bad_request(problem: String) -> HttpError {
     (StatusCode::BAD_REQUEST, problem + "\n")
 }
 
@@ -22,7 +22,7 @@ pub(super) fn redact(limits: &mut [TemporaryLimit]) {
 
 pub(super) async fn list(State(admin): State<Admin>, headers: HeaderMap) -> Json<Vec<TemporaryLimit>> {
     let mut limits = admin.proxy.limits.list();
-    if admin.trusts(&headers).is_err() {
+    if admin.authorize(&headers).is_err() {
         redact(&mut limits);
     }
     Json(limits)
@@ -33,11 +33,11 @@ pub(super) async fn add(
     ConnectInfo(Peer(by)): ConnectInfo<Peer>,
     headers: HeaderMap,
     Json(limit): Json<TemporaryLimit>,
-) -> Result<Json<TemporaryLimit>, Refusal> {
-    admin.trusts(&headers)?;
+) -> Result<Json<TemporaryLimit>, HttpError> {
+    admin.authorize(&headers)?;
     temporary::check(&limit).map_err(bad_request)?;
     if limit.fleet_rate.is_some() {
-        tell_fleet(&admin, &limit, true).await?;
+        change_in_fleet(&admin, &limit, true).await?;
     } else {
         admin.proxy.limits.set(&limit).map_err(|error| (StatusCode::CONFLICT, format!("{error}\n")))?;
     }
@@ -51,8 +51,8 @@ pub(super) async fn unseen(
     State(admin): State<Admin>,
     headers: HeaderMap,
     Json(limit): Json<TemporaryLimit>,
-) -> Result<Json<Vec<&'static str>>, Refusal> {
-    admin.trusts(&headers)?;
+) -> Result<Json<Vec<&'static str>>, HttpError> {
+    admin.authorize(&headers)?;
     let matcher = temporary::check(&limit).map_err(bad_request)?;
     admin.report(move |proxy| proxy.unseen(&matcher)).await.map(Json)
 }
@@ -63,8 +63,8 @@ pub(super) async fn remove(
     ConnectInfo(Peer(by)): ConnectInfo<Peer>,
     headers: HeaderMap,
     Path(id): Path<String>,
-) -> Result<Json<Option<TemporaryLimit>>, Refusal> {
-    admin.trusts(&headers)?;
+) -> Result<Json<Option<TemporaryLimit>>, HttpError> {
+    admin.authorize(&headers)?;
     let rule_id = temporary::id(&id).map_err(bad_request)?;
     let limits = &admin.proxy.limits;
     let find = || limits.list().into_iter().find(|limit| temporary::id(&limit.id) == Ok(rule_id));
@@ -74,7 +74,7 @@ pub(super) async fn remove(
     }
     let Some(limit) = find() else { return Ok(Json(None)) };
     if limit.fleet_rate.is_some() {
-        tell_fleet(&admin, &limit, false).await?;
+        change_in_fleet(&admin, &limit, false).await?;
     }
     limits.remove(&id);
     log(&limit, by, "temporary limit removed");
@@ -84,7 +84,7 @@ pub(super) async fn remove(
 
 /// Puts the limit in the store, or takes it out, and has this proxy follow at once.
 #[cfg_attr(not(feature = "fleet"), expect(unused_variables, reason = "there is no fleet to tell"))]
-async fn tell_fleet(admin: &Admin, limit: &TemporaryLimit, put: bool) -> Result<(), Refusal> {
+async fn change_in_fleet(admin: &Admin, limit: &TemporaryLimit, put: bool) -> Result<(), HttpError> {
     #[cfg(feature = "fleet")]
     if let Some(member) = admin.proxy.fleet.get() {
         use crate::fleet::store::Change;

@@ -18,7 +18,7 @@ use tokio::{net::TcpListener, sync::Mutex};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    http::{self, Bounded, Peer},
+    http::{self, BoundedListener, Peer},
     proxy::Proxy,
     telemetry::{
         rankings::{Disclosure, Rankings},
@@ -31,7 +31,7 @@ pub const INSTANCE: &str = "cql-throttle-instance";
 
 const MAX_BODY: usize = 16 * 1024;
 
-type Refusal = (StatusCode, String);
+type HttpError = (StatusCode, String);
 
 #[derive(Clone)]
 struct Admin {
@@ -42,7 +42,7 @@ struct Admin {
 }
 
 impl Admin {
-    fn trusts(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+    fn authorize(&self, headers: &HeaderMap) -> Result<(), HttpError> {
         guard::check(headers, self.proxy.secrets().token.as_ref(), self.is_loopback)
     }
 
@@ -50,7 +50,7 @@ impl Admin {
     async fn report<T: Send + 'static>(
         &self,
         make: impl FnOnce(&Proxy) -> T + Send + 'static,
-    ) -> Result<T, Refusal> {
+    ) -> Result<T, HttpError> {
         let proxy = Arc::clone(&self.proxy);
         let turn = Arc::clone(&self.reporting).lock_owned().await;
         let report = tokio::task::spawn_blocking(move || (make(&proxy), turn).0);
@@ -63,8 +63,9 @@ pub async fn serve(listener: TcpListener, proxy: Arc<Proxy>, stop: CancellationT
     let is_loopback = listener.local_addr()?.ip().is_loopback();
     let instance = HeaderValue::from(fastrand::u64(..));
     let owner = Arc::clone(&proxy);
-    let listener =
-        Bounded::new(listener, move || Some(Arc::clone(&owner.secrets().admin_acceptor.as_ref()?.config)));
+    let listener = BoundedListener::new(listener, move || {
+        Some(Arc::clone(&owner.secrets().admin_acceptor.as_ref()?.config))
+    });
     let routes = Router::new()
         .route("/live", get(http::live))
         .route("/ready", get(ready))
@@ -84,7 +85,7 @@ pub async fn serve(listener: TcpListener, proxy: Arc<Proxy>, stop: CancellationT
     axum::serve(listener, service).with_graceful_shutdown(stop.cancelled_owned()).await
 }
 
-async fn ready(State(admin): State<Admin>) -> Result<&'static str, Refusal> {
+async fn ready(State(admin): State<Admin>) -> Result<&'static str, HttpError> {
     admin
         .proxy
         .readiness()
@@ -92,30 +93,30 @@ async fn ready(State(admin): State<Admin>) -> Result<&'static str, Refusal> {
         .map_err(|why| (StatusCode::SERVICE_UNAVAILABLE, format!("{why}\n")))
 }
 
-async fn metrics(State(admin): State<Admin>) -> Result<impl IntoResponse, Refusal> {
+async fn metrics(State(admin): State<Admin>) -> Result<impl IntoResponse, HttpError> {
     admin.report(Proxy::metrics).await.map(http::metrics)
 }
 
-async fn status(State(admin): State<Admin>, headers: HeaderMap) -> Result<Json<Status>, Refusal> {
+async fn status(State(admin): State<Admin>, headers: HeaderMap) -> Result<Json<Status>, HttpError> {
     let mut status = admin.report(Proxy::status).await?;
-    if admin.trusts(&headers).is_err() {
+    if admin.authorize(&headers).is_err() {
         limits::redact(&mut status.limits);
     }
     Ok(Json(status))
 }
 
 #[derive(Deserialize)]
-struct Wanted {
+struct TopQuery {
     #[serde(default)]
     keys: bool,
 }
 
 async fn top(
     State(admin): State<Admin>,
-    Query(wanted): Query<Wanted>,
+    Query(query): Query<TopQuery>,
     headers: HeaderMap,
-) -> Result<Json<Rankings>, Refusal> {
-    let disclosure = match (admin.trusts(&headers), wanted.keys) {
+) -> Result<Json<Rankings>, HttpError> {
+    let disclosure = match (admin.authorize(&headers), query.keys) {
         (trust, true) => trust.map(|()| Disclosure::Keys)?,
         (Ok(()), false) => Disclosure::Ids,
         (Err(_), false) => Disclosure::Nothing,

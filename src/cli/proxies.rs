@@ -66,7 +66,7 @@ fn parse_address(text: &str) -> Result<Address, String> {
 }
 
 pub(super) struct Proxies {
-    /// Each with the client that reaches it.
+    /// Each address has its own HTTP client, since TLS checks the name that was given.
     addresses: Vec<(Contact, Agent)>,
     token: Option<Secret>,
 }
@@ -134,7 +134,7 @@ impl Proxies {
         let mut unanswered = Vec::new();
         for (address, agent) in &self.addresses {
             match (address.host.as_str(), address.port).to_socket_addrs() {
-                // Its IPv6 address would be reported as a proxy that is down.
+                // Proxies listen on 127.0.0.1 by default, so ::1 would be reported as one that is down.
                 _ if address.host == "localhost" => {
                     targets.extend([(SocketAddr::from((Ipv4Addr::LOCALHOST, address.port)), agent)])
                 }

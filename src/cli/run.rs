@@ -71,7 +71,7 @@ impl Run {
             proxy.tick_telemetry();
             proxy.telemetry.traces.iter().for_each(|traces| traces.stop());
         }));
-        // It shares the log, which is written out when its last holder ends.
+        // The reloader holds the logger, which flushes only when its last holder has dropped it.
         _ = prompts.send(Prompt::Stop).map(|()| reloader.join());
         tracing::info!("stopped");
         // A name that is being resolved must not delay the exit.
@@ -80,7 +80,7 @@ impl Run {
     }
 }
 
-/// Sets up what a server needs.
+/// Starts the log, and raises the limit on open files.
 pub(super) fn prepare(log: Log) -> Arc<Logger> {
     let logger = Logger::start(log);
     // Each client takes two descriptors, and the usual soft limit is 1,024.

@@ -1,4 +1,4 @@
-//! `status`: one look at the tenants and nodes of many proxies, added up.
+//! `status`: the tenants and nodes of many proxies, added up.
 
 use std::{
     fmt,

@@ -9,7 +9,7 @@ pub(super) fn plain(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
 
-/// Aligned columns. Those that `is_number` says so of are aligned to the right.
+/// Aligned columns. `is_number` picks, by index, those that are aligned to the right.
 pub(super) fn table<const N: usize>(
     heading: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,

@@ -1,6 +1,6 @@
 //! A parsed TOML document, and the [`Deserializer`] that hands it to the types in [`super::file`].
 //!
-//! Every declared key is handed over, written or not, as an [`Item`] that knows its place. So an error can give its
+//! Every declared key is handed over, written or not, as an [`Item`] that knows its location. So an error can give its
 //! line whenever it is found, which TOML's own deserializer cannot do for flattened tables or missing keys.
 
 use std::{fmt, path::Path};
@@ -34,7 +34,7 @@ pub(super) const FLAGS: [(&str, &str); 5] = [
 
 /// Where a key is, or would go.
 #[derive(Clone, Default, Deserialize, Serialize)]
-pub(super) struct Place {
+pub(super) struct Location {
     /// `None` if the settings came from flags.
     file: Option<String>,
     /// For a key that was left out, the line of its table.
@@ -42,7 +42,7 @@ pub(super) struct Place {
     pub path: String,
 }
 
-impl Place {
+impl Location {
     pub fn error(&self, problem: impl fmt::Display) -> ConfigError {
         ConfigError::new(self, problem)
     }
@@ -61,7 +61,7 @@ impl Place {
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let path = self.path.as_str();
         match (&self.file, self.line) {
@@ -77,7 +77,7 @@ impl fmt::Display for Place {
 /// The value of one key, or one item of its list.
 #[derive(Clone, Default, Deserialize, Serialize)]
 pub(super) struct Item {
-    pub place: Place,
+    pub location: Location,
     /// `None` if the key was left out.
     pub value: Option<Written>,
 }
@@ -104,7 +104,7 @@ impl Item {
             Some(Written::List(_)) => "a list",
             Some(Written::Table) | None => "a table",
         };
-        self.place.error(format!("{found} does not fit here; write {form}"))
+        self.location.error(format!("{found} does not fit here; write {form}"))
     }
 
     /// Hands a single value to `parse` as text, whatever its TOML type, since `parse` knows best what to say about,
@@ -116,7 +116,7 @@ impl Item {
             Some(Boolean(flag)) => parse(&flag.to_string()),
             _ => return Err(self.wrong_type("a single value")),
         };
-        parsed.map_err(|problem| self.place.error(problem))
+        parsed.map_err(|problem| self.location.error(problem))
     }
 }
 
@@ -160,23 +160,23 @@ impl<'a> Document<'a> {
         Err(self
             .top()
             .child(other)
-            .place()
+            .location()
             .error(format!("{problem}; it may hold only {}", allowed.join(", "))))
     }
 
-    fn place(&self, offset: Option<usize>, path: &str) -> Place {
+    fn location(&self, offset: Option<usize>, path: &str) -> Location {
         let file = match self.origin {
             Origin::File(name) | Origin::Published(name) => Some(name.into()),
             Origin::Flags => None,
         };
         let line = offset.map(|offset| 1 + self.line_ends.partition_point(|end| *end < offset));
-        Place { file, line, path: path.into() }
+        Location { file, line, path: path.into() }
     }
 
     /// Quotes the line, since a broken one has no key to name.
     fn syntax_error(&self, text: &str, error: &toml::de::Error) -> ConfigError {
-        let place = self.place(error.span().map(|span| span.start), "not valid TOML");
-        let line = place.line.and_then(|line| text.lines().nth(line - 1)).unwrap_or_default().trim();
+        let location = self.location(error.span().map(|span| span.start), "not valid TOML");
+        let line = location.line.and_then(|line| text.lines().nth(line - 1)).unwrap_or_default().trim();
         let mut problem = error.message().to_owned();
         if line.contains(['“', '”', '‘', '’']) {
             problem.push_str("; replace the curly quotes with straight ones (\")");
@@ -187,7 +187,7 @@ impl<'a> Document<'a> {
             problem.push_str("\n    ");
             problem.extend(line.chars().take(120).map(|c| if c.is_control() { ' ' } else { c }));
         }
-        place.error(problem)
+        location.error(problem)
     }
 }
 
@@ -223,8 +223,8 @@ impl<'a> Node<'a> {
         })
     }
 
-    fn place(&self) -> Place {
-        self.document.place(self.offset, &self.path)
+    fn location(&self) -> Location {
+        self.document.location(self.offset, &self.path)
     }
 
     fn check(&self) -> Result<()> {
@@ -240,20 +240,20 @@ impl<'a> Node<'a> {
                 if self.shape.has(key.get_ref()) {
                     return child.check();
                 }
-                let place = self.document.place(Some(key.span().start), &child.path);
-                Err(place.error(self.shape.explain_unknown(key.get_ref())))
+                let location = self.document.location(Some(key.span().start), &child.path);
+                Err(location.error(self.shape.explain_unknown(key.get_ref())))
             }),
             _ => Err(self.item()?.wrong_type(&self.shape.how_to_write(&self.path))),
         }
     }
 
     fn item(&self) -> Result<Item> {
-        let place = self.place();
-        let Some(value) = self.value else { return Ok(Item { place, value: None }) };
+        let location = self.location();
+        let Some(value) = self.value else { return Ok(Item { location, value: None }) };
         let has_environment = matches!(self.document.origin, Origin::File(_));
         let value = match value {
             DeValue::String(text) if has_environment && variables::has_any(text) => {
-                Written::Expanded(variables::expand(text).map_err(|problem| place.error(problem))?)
+                Written::Expanded(variables::expand(text).map_err(|problem| location.error(problem))?)
             }
             DeValue::String(text) => Written::Text(text.to_string()),
             DeValue::Integer(number) => {
@@ -268,7 +268,7 @@ impl<'a> Node<'a> {
             }
             DeValue::Table(_) => Written::Table,
         };
-        Ok(Item { place, value: Some(value) })
+        Ok(Item { location, value: Some(value) })
     }
 }
 
@@ -282,7 +282,7 @@ impl<'de> Deserializer<'de> for Node<'_> {
         if self.shape.keys.is_empty() {
             return serde_json::json!(self.item()?).deserialize_any(visitor).map_err(de::Error::custom);
         }
-        // A table's own place goes under the empty key, which no declaration has.
+        // A table's own location goes under the empty key, which no declaration has.
         let heading = ("", Self { shape: self.shape.child(""), ..self.clone() });
         let children = self.shape.keys.iter().map(|key| (key.as_str(), self.child(key)));
         visitor.visit_map(MapDeserializer::new(children.chain([heading])))

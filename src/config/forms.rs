@@ -146,8 +146,8 @@ impl Form for PathBuf {
     }
 
     fn read(item: &Item) -> Result<Self> {
-        let path = item.place.folder().join(item.parse(Self::parse)?);
-        path::absolute(path).map_err(|error| item.place.error(error))
+        let path = item.location.folder().join(item.parse(Self::parse)?);
+        path::absolute(path).map_err(|error| item.location.error(error))
     }
 
     fn schema() -> Schema {
@@ -173,7 +173,7 @@ impl<F: Form> Form for Vec<F> {
             _ => std::slice::from_ref(whole),
         };
         if items.is_empty() {
-            return Err(whole.place.error("the list is empty; give it at least one item"));
+            return Err(whole.location.error("the list is empty; give it at least one item"));
         }
         let mut list = Vec::new();
         for item in items {

@@ -1,4 +1,4 @@
-//! The fields of the types in [`super::file`]: keys and tables that know their place.
+//! The fields of the types in [`super::file`]: keys and tables that know their location.
 
 use std::{
     borrow::Cow,
@@ -11,14 +11,14 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
 use super::{
     ConfigError, Result,
-    document::{Item, Place, Written},
+    document::{Item, Location, Written},
     forms::Form,
     schema,
 };
 
 /// A key whose value is written in the form `F`. It is printed if it has a value, written or filled in.
 pub(super) struct Key<F: Form> {
-    pub place: Place,
+    pub location: Location,
     is_written: bool,
     value: Option<F::Value>,
 }
@@ -48,11 +48,11 @@ impl<F: Form> Key<F> {
     }
 
     pub fn name(&self) -> &str {
-        self.place.path.rsplit('.').next().unwrap_or_default()
+        self.location.path.rsplit('.').next().unwrap_or_default()
     }
 
     pub fn error(&self, problem: impl Display) -> ConfigError {
-        self.place.error(problem)
+        self.location.error(problem)
     }
 
     /// An error if it was left out.
@@ -72,7 +72,7 @@ impl<'de, F: Form> Deserialize<'de> for Key<F> {
         let item = Option::<Item>::deserialize(deserializer)?.unwrap_or_default();
         let is_written = item.value.is_some();
         let value = is_written.then(|| F::read(&item)).transpose().map_err(de::Error::custom)?;
-        Ok(Self { place: item.place, is_written, value })
+        Ok(Self { location: item.location, is_written, value })
     }
 }
 
@@ -102,8 +102,8 @@ pub(super) struct Table<T> {
 }
 
 impl<T> Table<T> {
-    pub fn place(&self) -> &Place {
-        &self.heading.place
+    pub fn location(&self) -> &Location {
+        &self.heading.location
     }
 
     pub fn is_written(&self) -> bool {
@@ -116,12 +116,12 @@ impl<T> Table<T> {
     }
 
     pub fn line(&self) -> usize {
-        self.place().line.unwrap_or(1)
+        self.location().line.unwrap_or(1)
     }
 
     /// An error if it was written.
     pub fn refuse(&self, problem: impl Display) -> Result<()> {
-        if self.is_written() { Err(self.place().error(problem)) } else { Ok(()) }
+        if self.is_written() { Err(self.location().error(problem)) } else { Ok(()) }
     }
 
     /// Says whether it is printed when none of its keys has a value.

@@ -127,8 +127,8 @@ pub struct ConfigError(String);
 type Result<T, E = ConfigError> = std::result::Result<T, E>;
 
 impl ConfigError {
-    fn new(place: impl fmt::Display, problem: impl fmt::Display) -> Self {
-        Self(format!("{place}: {problem}"))
+    fn new(location: impl fmt::Display, problem: impl fmt::Display) -> Self {
+        Self(format!("{location}: {problem}"))
     }
 }
 

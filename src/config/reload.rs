@@ -20,14 +20,14 @@ impl Config {
         let read = || parse(Origin::File(&path.to_string_lossy()), &text, published);
         let mut needs_restart = self.needs_restart_for(&read()?.resolve()?);
         let mut file = read()?;
-        needs_restart.extend(self.fit(&mut file, current));
+        needs_restart.extend(self.drop_what_needs_restart(&mut file, current));
         Ok(Reload { config: file.resolve_in_fleet(self.quota_terms())?, needs_restart })
     }
 
     /// Reads the policy in printed settings, for a process that started with these.
     pub fn read_saved_policy(&self, text: &str) -> Result<Policy> {
         let mut file = parse(Origin::File("the saved policy"), text, None)?;
-        self.fit(&mut file, &self.policy);
+        self.drop_what_needs_restart(&mut file, &self.policy);
         file.resolve_policy(self.quota_terms())
     }
 
@@ -45,7 +45,7 @@ impl Config {
     }
 
     /// Takes out of the file's policy what depends on a restart, and names it.
-    fn fit(&self, file: &mut File, current: &Policy) -> Vec<String> {
+    fn drop_what_needs_restart(&self, file: &mut File, current: &Policy) -> Vec<String> {
         let mut waiting = Vec::new();
         // With no store, a quota would stay at the share of a proxy that is cut off.
         if self.fleet.is_none() && file.drop_quotas() {
@@ -55,7 +55,7 @@ impl Config {
         global.max_memory.set(Some(current.max_memory));
         if global.resolve_request_size(current.max_memory).is_err() {
             global.max_request_size.set(Some(current.max_request_size));
-            waiting.push(global.max_request_size.place.path.clone());
+            waiting.push(global.max_request_size.location.path.clone());
         }
         waiting
     }

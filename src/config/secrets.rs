@@ -43,9 +43,9 @@ impl Config {
 }
 
 fn load<S, T>(
-    place: &str,
+    location: &str,
     setting: Option<S>,
     load: impl FnOnce(S) -> Result<T, String>,
 ) -> Result<Option<T>> {
-    setting.map(load).transpose().map_err(|problem| ConfigError::new(place, problem))
+    setting.map(load).transpose().map_err(|problem| ConfigError::new(location, problem))
 }

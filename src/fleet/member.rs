@@ -31,7 +31,7 @@ use crate::{
     moment::Moment,
     session::Context,
     state::TemporaryLimits,
-    telemetry::{Page, status::FleetStatus, traces::Traces, trouble::Trouble},
+    telemetry::{Page, last_error::LastError, status::FleetStatus, traces::Traces},
 };
 
 /// Shorter than a lease waits for its grant, and longer than a quota server waits for its own store.
@@ -56,9 +56,9 @@ pub struct Member {
     is_down: AtomicBool,
     has_left: AtomicBool,
     /// Why a report has failed, if one has since the last upkeep.
-    last_error: Mutex<Option<String>>,
-    store_trouble: Trouble,
-    spool_trouble: Trouble,
+    report_error: Mutex<Option<String>>,
+    store_error: LastError,
+    spool_error: LastError,
 }
 
 impl Member {
@@ -88,9 +88,9 @@ impl Member {
             usage: Mutex::new(Usage::new(run)),
             is_down: AtomicBool::new(false),
             has_left: AtomicBool::new(false),
-            last_error: Mutex::default(),
-            store_trouble: Trouble::default(),
-            spool_trouble: Trouble::default(),
+            report_error: Mutex::default(),
+            store_error: LastError::default(),
+            spool_error: LastError::default(),
         });
         LIVENESS.spawn_finite("quota report", Arc::clone(&member).report_periodically());
         LIVENESS.spawn("fleet", Arc::clone(&member).run_upkeep());
@@ -153,7 +153,7 @@ impl Member {
             }
         }
         if let Some(error) = grants.into_iter().find_map(Result::err) {
-            *self.last_error.lock() = Some(error);
+            *self.report_error.lock() = Some(error);
         }
     }
 
@@ -162,12 +162,8 @@ impl Member {
         loop {
             let synced = self.sync_limits(None).await;
             self.is_down.store(mem::replace(&mut failed_before, synced.is_err()) && synced.is_err(), Relaxed);
-            let problem = self.last_error.lock().take().or(synced.err());
-            self.store_trouble.record(
-                problem,
-                "the fleet's store is unreachable",
-                "the fleet's store is back",
-            );
+            let problem = self.report_error.lock().take().or(synced.err());
+            self.store_error.record(problem, "the fleet's store is unreachable", "the fleet's store is back");
             Arc::clone(&self).write_spool(false).await;
             if !failed_before {
                 self.replay().await;
@@ -183,7 +179,7 @@ impl Member {
             let counts = self.usage.lock().take_undelivered(is_last);
             let dropped = spool.dropped;
             let outcome = spool.add(counts, hour).and_then(|()| spool.adopt(hour));
-            self.spool_trouble.record(
+            self.spool_error.record(
                 outcome.err().map(|error| error.to_string()),
                 "the spool cannot be kept on disk",
                 "the spool is on disk again",
@@ -223,8 +219,8 @@ impl Member {
     pub fn status(&self) -> FleetStatus {
         FleetStatus {
             name: self.settings.name.clone(),
-            store_error: self.store_trouble.get(),
-            spool_error: self.spool_trouble.get(),
+            store_error: self.store_error.get(),
+            spool_error: self.spool_error.get(),
             spool_bytes: self.spool.lock().size,
         }
     }

@@ -31,7 +31,7 @@ const MAX_SILENCE: Duration = Duration::from_secs(10);
 
 type Socket = Either<TcpStream, TlsStream<TcpStream>>;
 
-pub struct Bounded {
+pub struct BoundedListener {
     listener: TcpListener,
     permits: Arc<Semaphore>,
     tls: Box<dyn Fn() -> Option<Arc<ServerConfig>> + Send>,
@@ -39,7 +39,7 @@ pub struct Bounded {
     handshakes: JoinSet<Option<(Connection, SocketAddr)>>,
 }
 
-impl Bounded {
+impl BoundedListener {
     /// `tls` is asked for each connection, so that it follows reloads. `None` is plain text.
     pub fn new(listener: TcpListener, tls: impl Fn() -> Option<Arc<ServerConfig>> + Send + 'static) -> Self {
         Self {
@@ -59,7 +59,7 @@ async fn secure(config: Arc<ServerConfig>, socket: TcpStream, peer: SocketAddr) 
     outcome.inspect_err(report).ok().map(Either::Right)
 }
 
-impl Listener for Bounded {
+impl Listener for BoundedListener {
     type Io = Connection;
     type Addr = SocketAddr;
 
@@ -93,8 +93,8 @@ impl Listener for Bounded {
 #[derive(Clone, Copy, Debug)]
 pub struct Peer(pub SocketAddr);
 
-impl Connected<IncomingStream<'_, Bounded>> for Peer {
-    fn connect_info(stream: IncomingStream<'_, Bounded>) -> Self {
+impl Connected<IncomingStream<'_, BoundedListener>> for Peer {
+    fn connect_info(stream: IncomingStream<'_, BoundedListener>) -> Self {
         Self(*stream.remote_addr())
     }
 }

@@ -8,7 +8,7 @@ use axum::{
 };
 use tokio::time::Instant;
 
-pub use self::listener::{Bounded, Peer};
+pub use self::listener::{BoundedListener, Peer};
 use crate::liveness::LIVENESS;
 
 pub async fn live() -> Result<&'static str, (StatusCode, String)> {

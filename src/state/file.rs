@@ -18,7 +18,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{if_found, replace_file};
-use crate::{statement::Digest, telemetry::trouble::Trouble};
+use crate::{statement::Digest, telemetry::last_error::LastError};
 
 const FORMAT: u32 = 1;
 
@@ -40,7 +40,7 @@ pub struct StateFile {
     path: PathBuf,
     /// Of the bytes that were last read or written. `None` while there is no file.
     seen: Mutex<Option<Digest>>,
-    trouble: Trouble,
+    error: LastError,
 }
 
 impl StateFile {
@@ -51,13 +51,13 @@ impl StateFile {
         Self {
             path: state_dir.join("proxies").join(format!("{host}_{ip}_{}.{name}.json", listen.port())),
             seen: Mutex::default(),
-            trouble: Trouble::default(),
+            error: LastError::default(),
         }
     }
 
     /// Why the last update failed, if it did.
     pub fn error(&self) -> Option<String> {
-        self.trouble.get()
+        self.error.get()
     }
 
     /// Whether an update is due: the last one failed, or another process has written since.
@@ -77,7 +77,7 @@ impl StateFile {
     {
         let problem = self.try_update(change).err().map(|error| format!("{}: {error}", self.path.display()));
         let is_saved = problem.is_none();
-        self.trouble.record(
+        self.error.record(
             problem,
             "state_dir cannot be used; temporary limits and rollbacks would not survive a restart",
             "state_dir can be used again",

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::policy::TemporaryLimit;
 
-/// Past this, the earliest removals are forgotten. Other copies have long heard of them.
+/// Past this, the earliest removals are forgotten. Other copies have long since merged them.
 const MAX_REMOVED: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,7 +46,7 @@ impl Journal {
         self.limits.values()
     }
 
-    /// Notes that a limit was set or removed. Its `seconds` are those that it has left.
+    /// Records that a limit was set or removed. Its `seconds` are those that it has left.
     pub fn record(&mut self, limit: TemporaryLimit, fleet: Option<String>, removed: bool, now: u64) {
         let id = limit.id.to_ascii_lowercase();
         let earlier = self.limits.get(&id);
@@ -59,17 +59,17 @@ impl Journal {
 
     /// Takes the records that are later in `other`, and gives them from the earliest.
     pub fn merge(&mut self, other: &Self, now: u64) -> Vec<Record> {
-        let mut news = Vec::new();
+        let mut newer = Vec::new();
         for (id, record) in &other.limits {
             let rank = |record: &Record| (record.changed_at, record.removed, record.ends_at);
             if record.ends_at > now && self.limits.get(id).is_none_or(|own| rank(own) < rank(record)) {
                 self.limits.insert(id.clone(), record.clone());
-                news.push(record.clone());
+                newer.push(record.clone());
             }
         }
         self.prune(now);
-        news.sort_by_key(|record| record.changed_at);
-        news
+        newer.sort_by_key(|record| record.changed_at);
+        newer
     }
 
     fn prune(&mut self, now: u64) {

@@ -87,17 +87,17 @@ impl TemporaryLimits {
         self.context.admission.lock().temporaries(self.now())
     }
 
-    pub fn set(&self, order: &TemporaryLimit) -> Result<(), String> {
+    pub fn set(&self, limit: &TemporaryLimit) -> Result<(), String> {
         let mut journal = self.journal.lock();
-        self.enforce(&mut journal, order)?;
-        self.record(&mut journal, order.clone(), false);
+        self.enforce(&mut journal, limit)?;
+        self.record(&mut journal, limit.clone(), false);
         Ok(())
     }
 
     pub fn remove(&self, id: &str) {
         let mut journal = self.journal.lock();
-        if let Some(order) = self.lift(id) {
-            self.record(&mut journal, order, true);
+        if let Some(limit) = self.remove_from_admission(id) {
+            self.record(&mut journal, limit, true);
         }
     }
 
@@ -143,7 +143,7 @@ impl TemporaryLimits {
             let mut journal = self.journal.lock();
             let now = millis_now();
             for record in journal.merge(&saved.take().unwrap_or_default(), now) {
-                self.take_over(&mut journal, &record, now);
+                self.apply_record(&mut journal, &record, now);
             }
             self.is_unsaved.store(false, Relaxed);
             *saved = Some(journal.clone()).filter(|journal| !journal.is_empty());
@@ -151,11 +151,11 @@ impl TemporaryLimits {
     }
 
     /// Applies a change that another process has made.
-    fn take_over(&self, journal: &mut Journal, record: &Record, now: u64) {
-        let order = record.remaining(now);
+    fn apply_record(&self, journal: &mut Journal, record: &Record, now: u64) {
+        let limit = record.remaining(now);
         if record.removed {
-            if self.lift(&order.id).is_some() {
-                tracing::warn!(id = order.id, limit = %order, by = "another process", "temporary limit removed");
+            if self.remove_from_admission(&limit.id).is_some() {
+                tracing::warn!(id = limit.id, limit = %limit, by = "another process", "temporary limit removed");
             }
             return;
         }
@@ -163,26 +163,26 @@ impl TemporaryLimits {
             Some(name) if self.fleet.as_ref().is_none_or(|own| own.name != *name) => {
                 Err(format!("the proxy is no longer in the fleet {name:?}"))
             }
-            _ => self.enforce(journal, &order),
+            _ => self.enforce(journal, &limit),
         };
         match outcome {
             Ok(()) => {
-                tracing::warn!(id = order.id, limit = %order, seconds = order.seconds, "temporary limit restored");
+                tracing::warn!(id = limit.id, limit = %limit, seconds = limit.seconds, "temporary limit restored");
             }
             Err(error) => {
-                tracing::error!(id = order.id, limit = %order, %error, "a saved temporary limit cannot be applied");
+                tracing::error!(id = limit.id, limit = %limit, %error, "a saved temporary limit cannot be applied");
             }
         }
     }
 
     /// Puts a limit in force, and records the end of those whose place it takes.
-    fn enforce(&self, journal: &mut Journal, order: &TemporaryLimit) -> Result<(), String> {
+    fn enforce(&self, journal: &mut Journal, limit: &TemporaryLimit) -> Result<(), String> {
         let terms = self.fleet.as_ref().map(|fleet| fleet.terms).unwrap_or_default();
-        let rule = temporary::rule(order, terms)?;
+        let rule = temporary::rule(limit, terms)?;
         let mut replaced = self.list();
         self.context
             .admission
-            .add_temporary(order.clone(), rule, self.now())
+            .add_temporary(limit.clone(), rule, self.now())
             .map_err(|full| full.to_string())?;
         let staying = self.list();
         replaced.retain(|other| !staying.iter().any(|held| held.id.eq_ignore_ascii_case(&other.id)));
@@ -193,15 +193,15 @@ impl TemporaryLimits {
     }
 
     /// Gives the limit, with the time that it had left.
-    fn lift(&self, id: &str) -> Option<TemporaryLimit> {
-        let order = self.list().into_iter().find(|order| temporary::id(&order.id) == temporary::id(id))?;
-        self.context.admission.remove_temporary(temporary::id(id).ok()?, self.now()).map(|_| order)
+    fn remove_from_admission(&self, id: &str) -> Option<TemporaryLimit> {
+        let limit = self.list().into_iter().find(|limit| temporary::id(&limit.id) == temporary::id(id))?;
+        self.context.admission.remove_temporary(temporary::id(id).ok()?, self.now()).map(|_| limit)
     }
 
-    fn record(&self, journal: &mut Journal, order: TemporaryLimit, removed: bool) {
+    fn record(&self, journal: &mut Journal, limit: TemporaryLimit, removed: bool) {
         let fleet =
-            self.fleet.as_ref().filter(|_| order.fleet_rate.is_some()).map(|fleet| fleet.name.clone());
-        journal.record(order, fleet, removed, millis_now());
+            self.fleet.as_ref().filter(|_| limit.fleet_rate.is_some()).map(|fleet| fleet.name.clone());
+        journal.record(limit, fleet, removed, millis_now());
         self.is_unsaved.store(true, Relaxed);
     }
 }

@@ -7,6 +7,7 @@ mod closed;
 mod decisions;
 mod histograms;
 mod history;
+pub mod last_error;
 pub mod logs;
 mod page;
 pub mod rankings;
@@ -16,7 +17,6 @@ mod snapshot;
 mod spread;
 pub mod status;
 pub mod traces;
-pub mod trouble;
 
 use std::{
     collections::VecDeque,
@@ -54,7 +54,7 @@ use crate::{
 const MAX_SAMPLES: usize = 16_384;
 
 #[derive(Debug, Default)]
-struct Recent {
+struct Collected {
     tenants: History,
     nodes: History,
     samples: VecDeque<Sample>,
@@ -69,9 +69,10 @@ pub struct Telemetry {
     /// It has its own lock, since the threads that serve requests add to it.
     lag: Mutex<Series>,
     closed: ClosedCounts,
-    recent: Mutex<Recent>,
+    collected: Mutex<Collected>,
     pub traces: Option<Arc<Traces>>,
-    disguise: RandomState,
+    /// Hides the ids of partitions and customers from callers who may not see them.
+    id_hasher: RandomState,
 }
 
 impl Telemetry {
@@ -79,14 +80,14 @@ impl Telemetry {
         Ok(Self {
             lag: Mutex::default(),
             closed: ClosedCounts::default(),
-            recent: Mutex::default(),
+            collected: Mutex::default(),
             traces: traces.map(Traces::start).transpose()?.map(Arc::new),
-            disguise: RandomState::new(),
+            id_hasher: RandomState::new(),
         })
     }
 
     pub fn set_decision_rate(&self, rate: Option<Rate>) {
-        self.recent.lock().decisions.rate = rate;
+        self.collected.lock().decisions.rate = rate;
     }
 
     pub fn record_closed(&self, closed: Closed) {
@@ -99,15 +100,15 @@ impl Telemetry {
 
     /// Writes the log lines that count things. It is called once a second, however often others ask.
     pub fn log_counts(&self) {
-        self.recent.lock().refusals.log();
+        self.collected.lock().refusals.log();
         self.closed.log();
     }
 
-    /// Records what `take` says has happened since the last call. Calls take turns, so that a report that follows one
-    /// lacks nothing that another has taken.
+    /// Records what `take` says has happened since the last call. `take` runs under the lock, so that a
+    /// concurrent caller cannot report while activity has been taken but not yet recorded.
     pub fn collect(&self, take: impl FnOnce() -> (Activity, Vec<Sample>), now: Moment) {
-        let Recent { tenants, nodes, samples, decisions, refusals, seen, histograms } =
-            &mut *self.recent.lock();
+        let Collected { tenants, nodes, samples, decisions, refusals, seen, histograms } =
+            &mut *self.collected.lock();
         let (activity, fresh) = take();
         histograms.add(&activity, now);
         refusals.add(&activity);
@@ -136,7 +137,7 @@ impl Telemetry {
     pub fn render(&self, mut page: Page, snapshot: &Snapshot) -> String {
         snapshot.add_to(&mut page);
         self.closed.add_to(&mut page);
-        let histograms = self.recent.lock().histograms.clone();
+        let histograms = self.collected.lock().histograms.clone();
         histograms.add_to(&mut page);
         let help = "How late a timer rings, and so how long a request waits for a thread.";
         page.histogram("loop_lag_seconds", help, &[], *self.lag.lock());
@@ -145,9 +146,9 @@ impl Telemetry {
 
     pub fn rankings(&self, disclosure: Disclosure, now: Moment) -> Rankings {
         let seconds = (now - Moment::START).clamp(Duration::from_secs(1), RECENT).as_secs_f64();
-        let recent = self.recent.lock();
-        let samples: Vec<_> = recent.samples.iter().collect();
-        Rankings::of(&samples, seconds, disclosure, |id| self.disguise.hash_one(id))
+        let collected = self.collected.lock();
+        let samples: Vec<_> = collected.samples.iter().collect();
+        Rankings::of(&samples, seconds, disclosure, |id| self.id_hasher.hash_one(id))
     }
 
     /// The flags of `limit` whose values in `matcher` fit nothing that the proxy has seen lately.
@@ -156,18 +157,18 @@ impl Telemetry {
         let came = tenants.iter().filter(|tenant| {
             tenant.connections > 0 || tenant.counters.admitted > 0 || !tenant.counters.decisions.is_empty()
         });
-        self.recent.lock().seen.lacks(matcher, came.map(|tenant| &*tenant.name))
+        self.collected.lock().seen.unmatched_flags(matcher, came.map(|tenant| &*tenant.name))
     }
 
     /// The status of the tenants, and that of the nodes.
     pub fn rows(&self, snapshot: &Snapshot, now: Moment) -> (Vec<Row>, Vec<Row>) {
         let Snapshot { tenants, nodes, statuses, .. } = snapshot;
-        let recent = self.recent.lock();
+        let collected = self.collected.lock();
         let tenants = tenants.iter().map(|report| Row {
             queued: report.queued,
             in_flight: report.counters.in_flight,
             connections: report.connections,
-            ..recent.tenants.row(&report.name, now)
+            ..collected.tenants.row(&report.name, now)
         });
         let nodes = statuses.iter().map(|status| {
             let report = nodes.iter().find(|report| *report.name == status.name);
@@ -182,7 +183,7 @@ impl Telemetry {
                 in_flight: report.map_or(0, |report| report.in_flight),
                 connections: status.connections,
                 trouble: trouble.map(Into::into),
-                ..recent.nodes.row(&status.name, now)
+                ..collected.nodes.row(&status.name, now)
             }
         });
         // The proxy's own tenants are always there, and seldom in use.

@@ -13,8 +13,8 @@ use crate::{
     statement::{Digest, Key},
 };
 
-/// So many of the first, by each measure, are given.
-const PLACES: usize = 50;
+/// A ranking holds this many of the top rows by each measure.
+const MAX_ROWS: usize = 50;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -37,7 +37,7 @@ pub struct Ranked {
     /// The tenant with the most requests in it, in the proxy with the most.
     pub tenant: String,
     pub key: Option<String>,
-    /// With those that were refused.
+    /// Includes those that were refused.
     pub requests: f64,
     pub refused: f64,
     /// The sum of its requests' times at the nodes.
@@ -73,7 +73,7 @@ impl Measure {
 #[derive(Clone, Copy)]
 struct Member<'a> {
     sample: &'a Sample,
-    /// Of a row of partitions.
+    /// Set only in the ranking of partitions.
     partition: Option<&'a Touched>,
     /// For how many of the request's partitions it stands, if only some were kept.
     stands_for: f64,
@@ -159,17 +159,17 @@ impl Rankings {
         ]
     }
 
-    /// `samples` ended in the last so many `seconds`. `disguise` makes the ids that say nothing.
+    /// `samples` cover the last `seconds`. `hash_id` gives the stand-in for an id that must be hidden.
     pub(super) fn of(
         samples: &[&Sample],
         seconds: f64,
         disclosure: Disclosure,
-        disguise: impl Fn(Digest) -> u64,
+        hash_id: impl Fn(Digest) -> u64,
     ) -> Self {
         let name = |key: Option<&Key>, label: String| {
             let id = key.map_or(Digest::EMPTY, |key| key.id);
             let id = if disclosure == Disclosure::Nothing {
-                format!("hidden-{:08x}", disguise(id) >> 32)
+                format!("hidden-{:08x}", hash_id(id) >> 32)
             } else {
                 id.to_string()
             };
@@ -231,7 +231,7 @@ fn rank<'a, K: Hash + Eq>(
     let mut first = Vec::new();
     for measure in [Measure::Time, Measure::Requests, Measure::Bytes] {
         measure.sort(&mut rest);
-        first.extend(rest.drain(..PLACES.min(rest.len())));
+        first.extend(rest.drain(..MAX_ROWS.min(rest.len())));
     }
     Measure::Time.sort(&mut first);
     first

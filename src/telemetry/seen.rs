@@ -1,4 +1,4 @@
-//! What sampled requests have named lately, so that a limit on something else can be pointed out.
+//! What sampled requests have named lately, so that `limit` can warn of a limit that matches none of it.
 
 use std::net::IpAddr;
 
@@ -9,7 +9,7 @@ use crate::{
     statement::{Digest, schema::TableId},
 };
 
-/// Of each kind, between this many are remembered and twice as many.
+/// Each set remembers at least this many, and at most twice as many.
 const KEPT: usize = 8192;
 
 #[derive(Debug)]
@@ -47,7 +47,7 @@ impl Seen {
     }
 
     /// The flags of `limit` whose values in `matcher` fit nothing that has been seen, and none of the `tenants`.
-    pub fn lacks<'a>(
+    pub fn unmatched_flags<'a>(
         &self,
         matcher: &RuleMatcher,
         mut tenants: impl Iterator<Item = &'a str>,

@@ -50,7 +50,7 @@ pub enum Verify {
     Ca,
 }
 
-/// It builds with a C compiler alone.
+/// `ring`, since it needs only a C compiler to build.
 #[allow(deprecated, reason = "it lacks only post-quantum key exchange")]
 fn provider() -> Arc<CryptoProvider> {
     ring::default_provider().into()

@@ -104,7 +104,7 @@ impl Login {
             return Err(key.error(format!("all must start with {first}://, as the first does")));
         }
         if self.tls.is_written() && !is_secure {
-            let table = &self.tls.place().path;
+            let table = &self.tls.location().path;
             return Err(
                 key.error(format!("{first}:// is plain text; write {first}s://, or remove [{table}]"))
             );

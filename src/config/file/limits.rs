@@ -137,7 +137,7 @@ impl Limits {
     ) -> Result<policy::Limits> {
         let strategy = base.rate.map(|limit| limit.strategy.into()).unwrap_or_default();
         let limits = self.resolve(base, strategy, fleet)?;
-        self.refuse_idle_keys(&limits).map(|()| limits)
+        self.refuse_unused_keys(&limits).map(|()| limits)
     }
 
     fn resolve_rate(&mut self, base: Option<RateLimit>, strategy: StrategyName) -> Result<Option<RateLimit>> {
@@ -183,7 +183,7 @@ impl Limits {
     }
 
     /// Not for `[defaults]`, whose `strategy` and `on_failure` also serve the tenants that set a rate of their own.
-    pub fn refuse_idle_keys(&self, limits: &policy::Limits) -> Result<()> {
+    pub fn refuse_unused_keys(&self, limits: &policy::Limits) -> Result<()> {
         if limits.rate.is_none() {
             self.strategy.refuse(NEEDS_RATE)?;
         }

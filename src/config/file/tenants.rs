@@ -165,7 +165,7 @@ impl Settings {
         let mut policy = self.resolve(base)?.policy;
         if !has_customers && policy.each != policy::Limits::NONE {
             let problem = "nothing tells the customers apart; add a key such as split_by = \"keyspace\"";
-            return Err(self.each.place().error(problem));
+            return Err(self.each.location().error(problem));
         }
         let can_ramp = policy::Limits { fleet_rate: None, ..policy.limits.clone() }.meter_anything();
         if !can_ramp && policy.ramp_up.take().is_some() {
@@ -173,7 +173,7 @@ impl Settings {
                 .refuse("there is no limit to ramp up to; remove it, or set one such as rate = \"1000/s\"")?;
             self.ramp_up.set(Some(None));
         }
-        self.limits.refuse_idle_keys(&policy.limits).map(|()| policy)
+        self.limits.refuse_unused_keys(&policy.limits).map(|()| policy)
     }
 }
 
@@ -197,7 +197,7 @@ pub(super) fn resolve(
                 return Err(table.name.error(problem));
             }
             if earlier.matcher.as_ref().zip(matcher.as_ref()).is_some_and(|(a, b)| same_clients(a, b)) {
-                return Err(table.r#match.place().error(format!(
+                return Err(table.r#match.location().error(format!(
                     "{:?} on line {line} has the same match and comes first; merge the two, or change one",
                     earlier.name
                 )));

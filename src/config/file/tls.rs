@@ -101,7 +101,7 @@ impl Identity {
         match self.resolve()? {
             None if table.is_written() => Err(self.cert_file.error(format!(
                 "TLS needs a certificate; add cert_file and key_file or keystore, or remove [{}]",
-                table.place().path
+                table.location().path
             ))),
             keys => Ok(keys.map(|keys| tls::Server { keys, client_authorities: None, optional: false })),
         }

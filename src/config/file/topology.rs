@@ -105,7 +105,7 @@ struct OnlyIn<'a> {
 impl OnlyIn<'_> {
     fn get<F: Form>(&self, needs: Mode, key: &Key<F>) -> Result<Option<F::Value>> {
         if self.mode != needs {
-            let fix = self.topology.place.how_to_set(needs.word());
+            let fix = self.topology.location.how_to_set(needs.word());
             key.refuse(format!(
                 "this has no effect in the {} topology; remove it, or set {fix}",
                 self.mode.word()
@@ -122,7 +122,7 @@ impl OnlyIn<'_> {
 
 impl Cassandra {
     fn contacts(&self, listen: SocketAddr) -> Result<Vec<Contact>> {
-        let fix = self.nodes.place.how_to_set("127.0.0.1:9042");
+        let fix = self.nodes.location.how_to_set("127.0.0.1:9042");
         let nodes = self.nodes.require(format!("no node is given; add one, such as {fix}"))?;
         for node in &nodes {
             if addresses::literal(&node.host)
@@ -140,7 +140,7 @@ impl Cassandra {
         let problem = match self.topology.get() {
             None if !listen.ip().is_loopback() => format!(
                 "this is required, since {listen} is not a loopback address; set {}, or \"colocated\" for a proxy beside each node",
-                self.topology.place.how_to_set("gateway")
+                self.topology.location.how_to_set("gateway")
             ),
             Some(Mode::Sidecar) if !listen.ip().is_loopback() => format!(
                 "a sidecar serves only its own machine, and {listen} is not a loopback address; listen on 127.0.0.1:{}, or choose \"gateway\" or \"colocated\"",

@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     config::{fleet, quota_server::ServerConfig},
-    http::{self, Bounded},
+    http::{self, BoundedListener},
     liveness::LIVENESS,
     session::samples::TraceParent,
     telemetry::{Page, traces::Traces},
@@ -84,7 +84,7 @@ impl Server {
         let (health, health_service) = tonic_health::server::health_reporter();
         LIVENESS.spawn("store check", Arc::clone(&self).watch_store(health));
         let server = Arc::clone(&self);
-        let admin = Bounded::new(admin, move || {
+        let admin = BoundedListener::new(admin, move || {
             Some(Arc::clone(&server.settings.read().admin_acceptor.as_ref()?.config))
         });
         let routes = Router::new()

@@ -4,16 +4,16 @@ use std::mem;
 
 use parking_lot::Mutex;
 
-/// Why something fails, if it does. A change is logged once.
+/// The error of the last try, if that failed. Only the first failure and the recovery are logged.
 #[derive(Debug, Default)]
-pub struct Trouble(Mutex<Option<String>>);
+pub struct LastError(Mutex<Option<String>>);
 
-impl Trouble {
-    pub fn record(&self, problem: Option<String>, failing: &str, mended: &str) {
+impl LastError {
+    pub fn record(&self, problem: Option<String>, failing: &str, recovered: &str) {
         let before = mem::replace(&mut *self.0.lock(), problem.clone());
         match (before, problem) {
             (None, Some(error)) => tracing::error!(error, "{failing}"),
-            (Some(_), None) => tracing::info!("{mended}"),
+            (Some(_), None) => tracing::info!("{recovered}"),
             _ => {}
         }
     }
