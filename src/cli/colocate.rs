@@ -11,9 +11,7 @@ use clap::Args;
 use yaml_rust2::{Yaml, YamlLoader};
 
 use super::Failure;
-use crate::config::read_file;
-
-const CQL_PORT: u16 = 9042;
+use crate::config::{CQL_PORT, read_file};
 
 #[derive(Debug, Args)]
 pub(super) struct Colocate {
@@ -62,14 +60,15 @@ impl Colocate {
 impl<'a> Node<'a> {
     fn read(yaml: &'a Yaml, given: Option<IpAddr>) -> Result<Self, String> {
         let authenticator = &yaml["authenticator"];
-        let class = word(authenticator).or_else(|| word(&authenticator["class_name"])).unwrap_or_default();
+        let class =
+            scalar(authenticator).or_else(|| scalar(&authenticator["class_name"])).unwrap_or_default();
         if class.contains("MutualTls") {
             return Err(format!(
                 "{class} logs clients in by certificate, and behind a proxy the node sees none of theirs; give each application a sidecar"
             ));
         }
         let port =
-            |key| word(&yaml[key]).map(|port| port.parse().map_err(|_| format!("{key} is not a port")));
+            |key| scalar(&yaml[key]).map(|port| port.parse().map_err(|_| format!("{key} is not a port")));
         let own_port = port("native_transport_port").unwrap_or(Ok(CQL_PORT))?;
         if port("native_transport_port_ssl").transpose()?.is_some_and(|other: u16| other != own_port) {
             return Err("native_transport_port_ssl is a second port, which would go around the proxy; serve both on one port with `optional: true`".into());
@@ -86,9 +85,14 @@ impl<'a> Node<'a> {
         Ok(Self { bound, broadcast, port: own_port, yaml })
     }
 
+    /// Whether it listens on loopback and tells drivers another address, which leaves that address to a proxy.
+    fn has_moved(&self) -> bool {
+        self.bound.is_loopback() && self.broadcast.is_some_and(|told| told != self.bound)
+    }
+
     /// The node moves to a loopback address. It keeps its port, which the other nodes tell drivers.
     fn by_moving(&self, given: Option<IpAddr>) -> String {
-        let has_moved = self.bound.is_loopback() && self.broadcast.is_some_and(|told| told != self.bound);
+        let has_moved = self.has_moved();
         let told = self.broadcast.unwrap_or(self.bound);
         let public =
             given.unwrap_or(if has_moved || self.bound.is_unspecified() { told } else { self.bound });
@@ -99,7 +103,7 @@ impl<'a> Node<'a> {
             if self.broadcast.is_none() {
                 _ = writeln!(steps, "#      broadcast_rpc_address: {told}");
             }
-            if word(&self.yaml["rpc_interface"]).is_some() {
+            if scalar(&self.yaml["rpc_interface"]).is_some() {
                 steps += "#\n#    Remove rpc_interface.\n";
             }
             if self.bound.is_unspecified() {
@@ -115,7 +119,7 @@ impl<'a> Node<'a> {
     }
 
     fn by_redirect(&self) -> Result<String, String> {
-        if self.bound.is_loopback() && self.broadcast.is_some_and(|told| told != self.bound) {
+        if self.has_moved() {
             return Err(
                 "the node listens only on loopback, so the proxy can have its port; leave out --redirect"
                     .into(),
@@ -131,17 +135,18 @@ impl<'a> Node<'a> {
 
     fn tls(&self) -> Result<String, String> {
         let options = &self.yaml["client_encryption_options"];
-        let flag =
-            |key| word(&options[key]).map(|word| ["true", "yes", "on"].contains(&&*word.to_lowercase()));
+        let flag = |key| {
+            scalar(&options[key]).map(|scalar| ["true", "yes", "on"].contains(&&*scalar.to_lowercase()))
+        };
         let enabled = flag("enabled").unwrap_or(false);
-        let keystore = word(&options["keystore"]);
+        let keystore = scalar(&options["keystore"]);
         // Unless told otherwise, a node without `enabled` takes TLS too if it has its keystore.
         let has_keystore = keystore.as_ref().is_some_and(|path| Path::new(path).exists());
         let optional = flag("optional").unwrap_or(!enabled);
         if !(enabled || (optional && has_keystore)) {
             return Ok(String::new());
         }
-        let path = |key: &str| match word(&options[key]) {
+        let path = |key: &str| match scalar(&options[key]) {
             Some(path) if Path::new(&path).is_absolute() => Ok(toml::Value::from(path).to_string()),
             _ => Err(format!(
                 "client_encryption_options.{key} must be an absolute path for the proxy to share it"
@@ -159,7 +164,7 @@ impl<'a> Node<'a> {
         }
         if !optional {
             text += "\n[cassandra.tls]\nverify = \"ca\"\n";
-            text += &match word(&options["truststore"]) {
+            text += &match scalar(&options["truststore"]) {
                 Some(_) => format!("truststore = {}\n{trust_password}", path("truststore")?),
                 None => "# Add ca_file or truststore, with what drivers use to check the node.\n".into(),
             };
@@ -190,7 +195,7 @@ fn loopback_beside(public: IpAddr) -> IpAddr {
 }
 
 /// A value as Cassandra takes it, with quotes or without.
-fn word(value: &Yaml) -> Option<String> {
+fn scalar(value: &Yaml) -> Option<String> {
     match value {
         Yaml::String(text) => Some(text.trim().to_owned()).filter(|text| !text.is_empty()),
         Yaml::Integer(number) => Some(number.to_string()),
@@ -201,7 +206,7 @@ fn word(value: &Yaml) -> Option<String> {
 
 /// Of a name's addresses, Cassandra takes one of IPv4 if it can.
 fn address(yaml: &Yaml, key: &str) -> Result<Option<IpAddr>, String> {
-    let Some(host) = word(&yaml[key]) else { return Ok(None) };
+    let Some(host) = scalar(&yaml[key]) else { return Ok(None) };
     let found = (host.trim_matches(['[', ']']), 0).to_socket_addrs();
     let found = found.map_err(|error| format!("cannot look up {key}, {host:?}: {error}"))?;
     Ok(found.map(|address| address.ip()).min_by_key(IpAddr::is_ipv6))

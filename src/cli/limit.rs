@@ -150,29 +150,16 @@ impl Limit {
 
 impl New {
     fn send(self, proxies: &Proxies) -> Result<Outcome, Failure> {
-        let Self {
-            tenant,
-            address,
-            table,
-            statement,
-            partition,
-            rate,
-            fleet_rate,
-            max_in_flight,
-            on_limit,
-            deny,
-            seconds,
-        } = self;
-        let on = Subject { tenant, address, table, statement, partition };
+        let Self { tenant, address, table, statement, partition, .. } = self;
         let limit = TemporaryLimit {
             id: format!("{:08x}", fastrand::u32(..)),
-            on,
-            rate,
-            fleet_rate,
-            max_in_flight,
-            on_limit,
-            deny,
-            seconds,
+            on: Subject { tenant, address, table, statement, partition },
+            rate: self.rate,
+            fleet_rate: self.fleet_rate,
+            max_in_flight: self.max_in_flight,
+            on_limit: self.on_limit,
+            deny: self.deny,
+            seconds: self.seconds,
         };
         temporary::check(&limit).map_err(Failure::usage)?;
         let json = serde_json::to_string(&limit).map_err(Failure::other)?;

@@ -53,29 +53,15 @@ struct Settings {
     #[arg(short, long, value_name = "FILE", required_unless_present = "nodes")]
     #[arg(conflicts_with_all = ["nodes", "listen", "topology", "rate", "admin"])]
     config: Option<PathBuf>,
-    /// A Cassandra node, in place of a file; repeat it for more
-    #[arg(long = "node", value_name = "HOST:PORT")]
-    nodes: Vec<String>,
-    /// Where drivers connect [default: 127.0.0.1:9043]
-    #[arg(long, value_name = "ADDR")]
-    listen: Option<String>,
-    /// sidecar, colocated or gateway
-    #[arg(long, value_name = "MODE")]
-    topology: Option<String>,
-    /// A limit on all requests together, such as 100/s
-    #[arg(long)]
-    rate: Option<String>,
-    /// Where metrics and health checks are served [default: 127.0.0.1:9180]
-    #[arg(long, value_name = "ADDR")]
-    admin: Option<String>,
+    #[command(flatten)]
+    flags: Flags,
 }
 
 impl Settings {
     fn load(self) -> Result<(Config, Secrets), ConfigError> {
-        let Self { config, nodes, listen, topology, rate, admin } = self;
-        let config = match config {
+        let config = match self.config {
             Some(path) => Config::load(&path),
-            None => Config::from_flags(&Flags { nodes, listen, topology, rate, admin }),
+            None => Config::from_flags(&self.flags),
         }?;
         config.load_secrets().map(|secrets| (config, secrets))
     }

@@ -101,23 +101,19 @@ impl Addresses {
         let needs_tls = |address: &Address| address.is_secure || trust.authorities.is_some();
         let connector = self.addresses.iter().any(needs_tls).then(|| tls::Connector::load(&trust));
         let connector = connector.transpose().map_err(Failure::usage)?.map(Arc::new);
-        let agent = |address: &Address| match connector.clone().filter(|_| needs_tls(address)) {
-            Some(connector) => {
-                let https = Https { connector, host: address.contact.host.clone() };
-                Agent::with_parts(
-                    config.clone(),
-                    ().chain(TcpConnector::default()).chain(https),
-                    DefaultResolver::default(),
-                )
-            }
-            None => config.clone().into(),
+        let with_agent = |address: &Address| {
+            let agent = match connector.clone().filter(|_| needs_tls(address)) {
+                Some(connector) => {
+                    let https = Https { connector, host: address.contact.host.clone() };
+                    let transport = ().chain(TcpConnector::default()).chain(https);
+                    Agent::with_parts(config.clone(), transport, DefaultResolver::default())
+                }
+                None => config.clone().into(),
+            };
+            (address.contact.clone(), agent)
         };
         Ok(Proxies {
-            addresses: self
-                .addresses
-                .iter()
-                .map(|address| (address.contact.clone(), agent(address)))
-                .collect(),
+            addresses: self.addresses.iter().map(with_agent).collect(),
             token: self.token_file.as_deref().map(Secret::read_token).transpose().map_err(Failure::usage)?,
         })
     }

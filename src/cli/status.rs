@@ -120,29 +120,26 @@ impl fmt::Display for Merged {
         for Member { admin, about } in &self.proxies {
             about.notes().iter().try_for_each(|note| writeln!(f, "! {admin}: {}", plain(note)))?;
         }
-        for (title, rows) in [("TENANT", &self.tenants), ("NODE", &self.nodes)]
-            .into_iter()
-            .filter(|_| !self.proxies.is_empty())
-        {
-            let heading = [title, "RATE/s", "QUEUED", "IN FLIGHT", "REFUSED 1m", "P99", "CONNECTIONS", ""];
-            let rows = rows.iter().map(|row| {
-                let [queued, in_flight, refused, connections] =
-                    [row.queued, row.in_flight, row.refused_last_minute, row.connections]
-                        .map(|count| count.to_string());
-                let trouble = row.trouble.clone().unwrap_or_default();
-                [
-                    row.name.clone(),
-                    rate(row.rate),
-                    queued,
-                    in_flight,
-                    refused,
-                    millis(row.p99_ms),
-                    connections,
-                    trouble,
-                ]
-            });
-            write!(f, "\n{}", table(heading, rows, |column| (1..=6).contains(&column)))?;
+        if !self.proxies.is_empty() {
+            write!(f, "\n{}\n{}", row_table("TENANT", &self.tenants), row_table("NODE", &self.nodes))?;
         }
         if self.limits.is_empty() { Ok(()) } else { write!(f, "\n{}", Listed::table(&self.limits)) }
     }
+}
+
+fn row_table(title: &str, rows: &[Row]) -> String {
+    let heading = [title, "RATE/s", "QUEUED", "IN FLIGHT", "REFUSED 1m", "P99", "CONNECTIONS", ""];
+    let cells = |row: &Row| {
+        [
+            row.name.clone(),
+            rate(row.rate),
+            row.queued.to_string(),
+            row.in_flight.to_string(),
+            row.refused_last_minute.to_string(),
+            millis(row.p99_ms),
+            row.connections.to_string(),
+            row.trouble.clone().unwrap_or_default(),
+        ]
+    };
+    table(heading, rows.iter().map(cells), |column| (1..=6).contains(&column))
 }

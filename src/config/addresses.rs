@@ -6,7 +6,7 @@ use ipnet::{IpNet, Ipv4Net};
 
 use crate::topology::settings::Contact;
 
-const CQL_PORT: u16 = 9042;
+pub const CQL_PORT: u16 = 9042;
 
 /// Splits `host`, `host:port`, `[v6]`, `[v6]:port` or a bare IPv6 address.
 fn split_port(text: &str) -> Result<(&str, Option<u16>), String> {

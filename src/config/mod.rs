@@ -31,7 +31,7 @@ use std::{
 };
 
 pub use self::{
-    addresses::{listener, server},
+    addresses::{CQL_PORT, listener, server},
     reload::Reload,
     secrets::Secrets,
 };
@@ -100,14 +100,23 @@ pub enum LogFormat {
     Text,
 }
 
-/// The flags of `run` that stand in for a file.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+// The flags of `run` that stand in for a file. A doc comment would become the command's help.
+#[derive(Clone, Debug, Default, PartialEq, Eq, clap::Args)]
 pub struct Flags {
+    /// A Cassandra node, in place of a file; repeat it for more
+    #[arg(long = "node", value_name = "HOST:PORT")]
     pub nodes: Vec<String>,
+    /// Where drivers connect [default: 127.0.0.1:9043]
+    #[arg(long, value_name = "ADDR")]
     pub listen: Option<String>,
+    /// sidecar, colocated or gateway
+    #[arg(long, value_name = "MODE")]
     pub topology: Option<String>,
-    /// The global rate.
+    /// A limit on all requests together, such as 100/s
+    #[arg(long)]
     pub rate: Option<String>,
+    /// Where metrics and health checks are served [default: 127.0.0.1:9180]
+    #[arg(long, value_name = "ADDR")]
     pub admin: Option<String>,
 }
 

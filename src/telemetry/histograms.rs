@@ -4,7 +4,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::Page;
+use super::{Page, spread::bins};
 use crate::{admission::Activity, moment::Moment};
 
 const BUCKETS: [f64; 16] =
@@ -49,10 +49,7 @@ impl Histograms {
             for (owner, times) in samples {
                 let series = family.entry(Arc::clone(owner)).or_default();
                 series.changed = now;
-                for bin in times.iter_recorded() {
-                    let seconds = times.median_equivalent(bin.value_iterated_to()) as f64 / 1e6;
-                    series.add(seconds, bin.count_at_value().into());
-                }
+                bins(times).for_each(|(time, count)| series.add(time.as_secs_f64(), count));
             }
             family.retain(|_, series| now - series.changed < FORGET_AFTER);
         }

@@ -1,6 +1,6 @@
 //! Who and what has sent the most in the last seconds, worked out from samples when it is asked for.
 
-use std::{collections::HashMap, hash::Hash};
+use std::{collections::HashMap, fmt::Display, hash::Hash};
 
 use serde::{Deserialize, Serialize};
 
@@ -117,25 +117,24 @@ impl Ranked {
         self.bytes += other.bytes;
     }
 
-    fn of(members: &[Member<'_>], seconds: f64) -> Self {
-        let mut row = Self::default();
+    fn with_amounts(mut self, members: &[Member<'_>], seconds: f64) -> Self {
         let mut tenants = HashMap::<&str, u64>::new();
         for Member { sample, stands_for, share, .. } in members {
             let weight = sample.choice.weight.into();
             let rate = f64::from(sample.choice.weight) * stands_for / seconds;
             *tenants.entry(&sample.tenant).or_default() += weight;
-            row.requests += rate;
-            row.bytes += rate * share * sample.bytes as f64;
+            self.requests += rate;
+            self.bytes += rate * share * sample.bytes as f64;
             match sample.sent {
                 Some(sent) => {
-                    row.node_seconds += rate * share * (sample.ended - sent).as_secs_f64();
-                    row.latency_us.record(sample.ended - sent, weight);
+                    self.node_seconds += rate * share * (sample.ended - sent).as_secs_f64();
+                    self.latency_us.record(sample.ended - sent, weight);
                 }
-                None => row.refused += rate,
+                None => self.refused += rate,
             }
         }
         let tenant = tenants.into_iter().max_by_key(|(name, weight)| (*weight, *name)).unwrap_or_default().0;
-        Self { tenant: tenant.into(), p99_ms: row.latency_us.p99_ms(), ..row }
+        Self { tenant: tenant.into(), p99_ms: self.latency_us.p99_ms(), ..self }
     }
 }
 
@@ -166,67 +165,59 @@ impl Rankings {
         disclosure: Disclosure,
         hash_id: impl Fn(Digest) -> u64,
     ) -> Self {
-        let name = |key: Option<&Key>, label: String| {
-            let id = key.map_or(Digest::EMPTY, |key| key.id);
-            let id = if disclosure == Disclosure::Nothing {
-                format!("hidden-{:08x}", hash_id(id) >> 32)
-            } else {
-                id.to_string()
+        let named = |id: &dyn Display| Ranked { id: id.to_string(), ..Ranked::default() };
+        let keyed = |key: &Key, label: String| {
+            let id = match disclosure {
+                Disclosure::Nothing => format!("hidden-{:08x}", hash_id(key.id) >> 32),
+                Disclosure::Ids | Disclosure::Keys => key.id.to_string(),
             };
-            (id, label, key.filter(|_| disclosure == Disclosure::Keys).and_then(Key::reveal))
+            let key = if disclosure == Disclosure::Keys { key.reveal() } else { None };
+            Ranked { id, label, key, ..Ranked::default() }
         };
         let whole = || samples.iter().copied().map(Member::whole);
         let partitions = samples.iter().copied().flat_map(Member::for_each_partition);
         Self {
-            tenants: rank(
-                whole(),
-                seconds,
-                |m| Some(&m.sample.tenant),
-                |m| (m.sample.tenant.to_string(), String::new(), None),
-            ),
-            addresses: rank(
-                whole(),
-                seconds,
-                |m| Some(m.sample.client),
-                |m| (m.sample.client.to_string(), String::new(), None),
-            ),
+            tenants: rank(whole(), seconds, |m| Some(&m.sample.tenant), |m| Some(named(&m.sample.tenant))),
+            addresses: rank(whole(), seconds, |m| Some(m.sample.client), |m| Some(named(&m.sample.client))),
             statements: rank(
                 whole(),
                 seconds,
                 |m| Some(m.sample.digest()),
-                |m| (m.sample.digest().to_string(), m.sample.statement.outline.to_string(), None),
+                |m| {
+                    Some(Ranked {
+                        label: m.sample.statement.outline.to_string(),
+                        ..named(&m.sample.digest())
+                    })
+                },
             ),
             partitions: rank(
                 partitions,
                 seconds,
                 |m| Some(m.partition?.key.id),
-                |m| name(m.partition.map(|touched| &touched.key), m.table().unwrap_or_default()),
+                |m| Some(keyed(&m.partition?.key, m.table().unwrap_or_default())),
             ),
             customers: rank(
                 whole(),
                 seconds,
                 |m| Some((&m.sample.tenant, m.sample.customer.as_ref()?.id)),
-                |m| name(m.sample.customer.as_ref(), m.sample.tenant.to_string()),
+                |m| Some(keyed(m.sample.customer.as_ref()?, m.sample.tenant.to_string())),
             ),
         }
     }
 }
 
-/// `describe` gives a group's id, label and key from one of its members.
+/// Makes a row for each `group`. `describe` gives the row's id, label and key from one of its members.
 fn rank<'a, K: Hash + Eq>(
     members: impl Iterator<Item = Member<'a>>,
     seconds: f64,
     group: impl Fn(Member<'a>) -> Option<K>,
-    describe: impl Fn(Member<'a>) -> (String, String, Option<String>),
+    describe: impl Fn(Member<'a>) -> Option<Ranked>,
 ) -> Vec<Ranked> {
     let mut groups = HashMap::<_, Vec<_>>::new();
     for (key, member) in members.filter_map(|member| Some((group(member)?, member))) {
         groups.entry(key).or_default().push(member);
     }
-    let row = |members: &Vec<Member<'a>>| {
-        let (id, label, key) = describe(*members.first()?);
-        Some(Ranked { id, label, key, ..Ranked::of(members, seconds) })
-    };
+    let row = |members: &Vec<Member<'a>>| Some(describe(*members.first()?)?.with_amounts(members, seconds));
     let mut rest: Vec<_> = groups.values().filter_map(row).collect();
     let mut first = Vec::new();
     for measure in [Measure::Time, Measure::Requests, Measure::Bytes] {

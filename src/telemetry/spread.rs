@@ -9,6 +9,14 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Spread(BTreeMap<u64, u64>);
 
+/// The middle of each bin that has samples, and how many it has.
+pub(super) fn bins(micros: &Histogram<u32>) -> impl Iterator<Item = (Duration, u64)> {
+    micros.iter_recorded().map(|bin| {
+        let middle = micros.median_equivalent(bin.value_iterated_to());
+        (Duration::from_micros(middle), bin.count_at_value().into())
+    })
+}
+
 impl Spread {
     pub fn record(&mut self, time: Duration, count: u64) {
         let micros = u64::try_from(time.as_micros()).unwrap_or(u64::MAX);
@@ -18,10 +26,7 @@ impl Spread {
     }
 
     pub fn record_all(&mut self, micros: &Histogram<u32>) {
-        for bin in micros.iter_recorded() {
-            let time = Duration::from_micros(micros.median_equivalent(bin.value_iterated_to()));
-            self.record(time, bin.count_at_value().into());
-        }
+        bins(micros).for_each(|(time, count)| self.record(time, count));
     }
 
     pub fn add(&mut self, other: &Self) {

@@ -5,7 +5,6 @@ use pkcs8::{
     der::{AnyRef, Decode, Encode, Tag, TagNumber, Tagged, asn1::BitStringRef},
 };
 use rustls::pki_types::PrivateKeyDer;
-use x509_parser::parse_x509_certificate;
 
 /// The last field of RFC 5915's `ECPrivateKey`.
 const PUBLIC_KEY: Tag = Tag::ContextSpecific { constructed: true, number: TagNumber(1) };
@@ -19,7 +18,7 @@ pub(super) fn with_public_key(key: &PrivateKeyDer<'_>, certificate: &[u8]) -> Op
     if info.algorithm.oid != EC_PUBLIC_KEY || fields.iter().any(|field| field.tag() == PUBLIC_KEY) {
         return None;
     }
-    let (_, certificate) = parse_x509_certificate(certificate).ok()?;
+    let certificate = super::certificate::parse(certificate)?;
     let point = &certificate.public_key().subject_public_key.data;
     let point = BitStringRef::from_bytes(point).ok()?.to_der().ok()?;
     fields.push(AnyRef::new(PUBLIC_KEY, &point).ok()?);

@@ -1,9 +1,9 @@
 //! TLS towards clients and towards servers.
 
+mod certificate;
 mod ec;
 mod files;
 mod keystore;
-mod names;
 mod secret;
 mod verify;
 
@@ -70,7 +70,7 @@ impl Client {
     }
 }
 
-/// The certificate to show, and when it expires.
+/// The certificate to show, and when it expires, in seconds since 1970.
 fn own_certificate(files: &KeyFiles) -> Result<(Arc<SingleCertAndKey>, Option<i64>), String> {
     let identity = files.read()?;
     let key_path = files.key_path().display();
@@ -78,11 +78,11 @@ fn own_certificate(files: &KeyFiles) -> Result<(Arc<SingleCertAndKey>, Option<i6
         format!("the key in {key_path} must be RSA of 2048 to 4096 bits, ECDSA P-256 or P-384, or Ed25519")
     })?;
     // rustls would compare them too, but it cannot read a certificate of X.509 version 1.
-    let own = identity.chain.first();
-    if own.and_then(|own| names::public_key(own)) != key.public_key().as_deref() {
+    let own = identity.chain.first().and_then(|own| certificate::parse(own));
+    if own.as_ref().map(|own| own.public_key().raw) != key.public_key().as_deref() {
         return Err(format!("{key_path} does not go with {}", files.cert_path().display()));
     }
-    let expires = own.and_then(|own| names::expiry(own));
+    let expires = own.map(|own| own.validity().not_after.timestamp());
     Ok((Arc::new(CertifiedKey::new(identity.chain, key).into()), expires))
 }
 
@@ -111,7 +111,7 @@ impl Acceptor {
     pub async fn accept(&self, socket: TcpStream) -> io::Result<(TlsStream<TcpStream>, Vec<String>)> {
         let stream = TlsAcceptor::from(Arc::clone(&self.config)).accept(socket).await?;
         let own = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-        let names = own.map(|certificate| names::of(certificate)).unwrap_or_default();
+        let names = own.map(|own| certificate::names(own)).unwrap_or_default();
         Ok((stream.into(), names))
     }
 }

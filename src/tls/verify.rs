@@ -21,9 +21,9 @@ use rustls::{
     },
 };
 use webpki::RawPublicKeyEntity;
-use x509_parser::{certificate::X509Certificate, parse_x509_certificate, x509::X509Version};
+use x509_parser::{certificate::X509Certificate, x509::X509Version};
 
-use super::{Authorities, Verify, provider};
+use super::{Authorities, Verify, certificate::parse, provider};
 
 #[derive(Debug)]
 struct Trust {
@@ -31,10 +31,6 @@ struct Trust {
     /// The same as whole certificates. It is empty for the system's authorities, which follow the Web's rules.
     listed: Vec<CertificateDer<'static>>,
     algorithms: WebPkiSupportedAlgorithms,
-}
-
-fn parse(der: &[u8]) -> Option<X509Certificate<'_>> {
-    parse_x509_certificate(der).ok().map(|(_, certificate)| certificate)
 }
 
 fn version_1(der: &[u8]) -> Option<X509Certificate<'_>> {
@@ -103,35 +99,45 @@ impl Trust {
             .any(|issuer| has_signed(&issuer, signed, &own.signature_value.data, self.algorithms.all));
         if is_issued { check_dates(&own, now) } else { Err(CertificateError::UnknownIssuer.into()) }
     }
+}
 
-    fn verify_tls12(
-        &self,
-        message: &[u8],
-        own: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        let Some(old) = version_1(own) else {
-            return crypto::verify_tls12_signature(message, own, signed, &self.algorithms);
-        };
-        let is_valid = self.algorithms.mapping.iter().any(|(scheme, algorithms)| {
-            *scheme == signed.scheme && has_signed(&old, message, signed.signature(), algorithms)
-        });
-        is_valid.then(HandshakeSignatureValid::assertion).ok_or(CertificateError::BadSignature.into())
-    }
-
-    fn verify_tls13(
-        &self,
-        message: &[u8],
-        own: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        match version_1(own) {
-            Some(old) => {
-                crypto::verify_tls13_signature_with_raw_key(message, &key_of(&old), signed, &self.algorithms)
-            }
-            None => crypto::verify_tls13_signature(message, own, signed, &self.algorithms),
+/// The methods that rustls's traits for verifying servers and clients have in common.
+macro_rules! signature_methods {
+    () => {
+        fn verify_tls12_signature(
+            &self,
+            message: &[u8],
+            own: &CertificateDer<'_>,
+            signed: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, Error> {
+            let Some(old) = version_1(own) else {
+                return crypto::verify_tls12_signature(message, own, signed, &self.trust.algorithms);
+            };
+            let is_valid = self.trust.algorithms.mapping.iter().any(|(scheme, algorithms)| {
+                *scheme == signed.scheme && has_signed(&old, message, signed.signature(), algorithms)
+            });
+            is_valid.then(HandshakeSignatureValid::assertion).ok_or(CertificateError::BadSignature.into())
         }
-    }
+
+        fn verify_tls13_signature(
+            &self,
+            message: &[u8],
+            own: &CertificateDer<'_>,
+            signed: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, Error> {
+            match version_1(own) {
+                Some(old) => {
+                    let key = key_of(&old);
+                    crypto::verify_tls13_signature_with_raw_key(message, &key, signed, &self.trust.algorithms)
+                }
+                None => crypto::verify_tls13_signature(message, own, signed, &self.trust.algorithms),
+            }
+        }
+
+        fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+            self.trust.algorithms.supported_schemes()
+        }
+    };
 }
 
 #[derive(Debug)]
@@ -169,27 +175,7 @@ impl ServerCertVerifier for Servers {
         Ok(ServerCertVerified::assertion())
     }
 
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        own: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        self.trust.verify_tls12(message, own, signed)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        own: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        self.trust.verify_tls13(message, own, signed)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.trust.algorithms.supported_schemes()
-    }
+    signature_methods!();
 }
 
 #[derive(Debug)]
@@ -222,25 +208,5 @@ impl ClientCertVerifier for Clients {
         })
     }
 
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        own: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        self.trust.verify_tls12(message, own, signed)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        own: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        self.trust.verify_tls13(message, own, signed)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.trust.algorithms.supported_schemes()
-    }
+    signature_methods!();
 }

@@ -69,13 +69,10 @@ impl Policy {
         let mut out = io::stdout();
         let (policy, comment) = match &self {
             Self::History(_) => {
-                let rows = history()
-                    .await?
-                    .into_iter()
-                    .map(|each| [each.version.to_string(), each.published, each.comment]);
-                return Ok(out.write_all(
-                    table(["VERSION", "PUBLISHED", "COMMENT"], rows, |column| column == 0).as_bytes(),
-                )?);
+                let row = |each: Version| [each.version.to_string(), each.published, each.comment];
+                let rows = history().await?.into_iter().map(row);
+                let text = table(["VERSION", "PUBLISHED", "COMMENT"], rows, |column| column == 0);
+                return Ok(out.write_all(text.as_bytes())?);
             }
             Self::Show { version, .. } => {
                 return Ok(out.write_all(pick(history().await?, *version, 0)?.text.as_bytes())?);

@@ -21,7 +21,7 @@ use crate::{
     liveness::LIVENESS,
     proxy::bind,
     telemetry::logs::Logger,
-    tls::Acceptor,
+    tls::{self, Acceptor},
 };
 
 const RELOAD_EVERY: Duration = Duration::from_secs(1);
@@ -78,16 +78,10 @@ impl QuotaServer {
         config.admin_listen = self.admin.unwrap_or(config.admin_listen);
         require_authentication(config.listen, &config)?;
         config.store().map_or(Ok(()), |store| store.check_files()).map_err(Failure::usage)?;
-        Ok(Settings {
-            acceptor: config.tls.as_ref().map(Acceptor::load).transpose().map_err(Failure::usage)?,
-            admin_acceptor: config
-                .admin_tls
-                .as_ref()
-                .map(Acceptor::load)
-                .transpose()
-                .map_err(Failure::usage)?,
-            config,
-        })
+        let load = |tls: Option<&tls::Server>| tls.map(Acceptor::load).transpose().map_err(Failure::usage);
+        let acceptor = load(config.tls.as_ref())?;
+        let admin_acceptor = load(config.admin_tls.as_ref())?;
+        Ok(Settings { config, acceptor, admin_acceptor })
     }
 
     pub fn run(self) -> Result<(), Failure> {

@@ -1,13 +1,17 @@
 //! What a certificate says of its holder.
 
-use x509_parser::{extensions::GeneralName, parse_x509_certificate};
+use x509_parser::{certificate::X509Certificate, extensions::GeneralName, parse_x509_certificate};
 
 /// More than any client needs, and a bound on what is matched at each reload.
 const MAX_NAMES: usize = 64;
 
+pub(super) fn parse(der: &[u8]) -> Option<X509Certificate<'_>> {
+    parse_x509_certificate(der).ok().map(|(_, certificate)| certificate)
+}
+
 /// Its common name, and then its alternative names.
-pub(super) fn of(der: &[u8]) -> Vec<String> {
-    let Ok((_, certificate)) = parse_x509_certificate(der) else { return Vec::new() };
+pub(super) fn names(der: &[u8]) -> Vec<String> {
+    let Some(certificate) = parse(der) else { return Vec::new() };
     let common = certificate.subject().iter_common_name().filter_map(|name| name.as_str().ok());
     let extension = certificate.subject_alternative_name().ok().flatten();
     let others =
@@ -18,14 +22,4 @@ pub(super) fn of(der: &[u8]) -> Vec<String> {
             _ => None,
         });
     common.chain(others).filter(|name| !name.is_empty()).take(MAX_NAMES).map(Into::into).collect()
-}
-
-/// In seconds since 1970.
-pub(super) fn expiry(der: &[u8]) -> Option<i64> {
-    Some(parse_x509_certificate(der).ok()?.1.validity().not_after.timestamp())
-}
-
-/// Its SubjectPublicKeyInfo.
-pub(super) fn public_key(der: &[u8]) -> Option<&[u8]> {
-    Some(parse_x509_certificate(der).ok()?.1.tbs_certificate.subject_pki.raw)
 }
