@@ -67,9 +67,12 @@ fn check_tries_tls_as_far_as_the_node_s_verdict_on_our_certificate() {
     expired.not_after = rcgen::date_time_ymd(2020, 1, 2);
     fs::write(folder.path().join("own.pem"), expired.self_signed(&key).unwrap().pem()).unwrap();
     fs::write(folder.path().join("own.key"), key.serialize_pem()).unwrap();
-    let (code, lines) = check(&folder, &format!("cassandra.nodes = '{}'\n[tls]\n{keys}", node.address()));
-    assert_eq!(code, 1);
-    assert_line(&lines[0], "FAILED  [tls]", "expired at 2020-01-02");
+    for table in ["[tls]", "[admin.tls]"] {
+        let (code, lines) =
+            check(&folder, &format!("cassandra.nodes = '{}'\n{table}\n{keys}", node.address()));
+        assert_eq!(code, 1);
+        assert_line(&lines[0], &format!("FAILED  {table}"), "expired at 2020-01-02");
+    }
 }
 
 #[cfg(feature = "fleet")]

@@ -38,12 +38,8 @@ pub(super) fn try_all(config: &Config, secrets: Secrets) -> Result<(), Failure> 
             Err(problem) => writeln!(io::stdout(), "FAILED  {subject}: {problem}"),
         }
     };
-    let certificates = [
-        ("[tls]", secrets.acceptor.as_ref().and_then(|own| own.expires)),
-        ("[cassandra.tls]", secrets.connector.as_ref().and_then(|own| own.expires)),
-    ];
-    for (section, expires) in certificates {
-        expires.map_or(Ok(()), |expires| report(section, check_expiry(expires)))?;
+    for (section, expires) in secrets.expiries() {
+        report(&format!("[{section}]"), check_expiry(expires))?;
     }
 
     let runtime = runtime()?;

@@ -13,6 +13,18 @@ pub struct Secrets {
     pub admin_acceptor: Option<Acceptor>,
 }
 
+impl Secrets {
+    /// When each of the proxy's own certificates expires, in seconds since 1970, after the name of its table.
+    pub fn expiries(&self) -> impl Iterator<Item = (&'static str, i64)> + use<> {
+        let all = [
+            ("tls", self.acceptor.as_ref().and_then(|tls| tls.expires)),
+            ("admin.tls", self.admin_acceptor.as_ref().and_then(|tls| tls.expires)),
+            ("cassandra.tls", self.connector.as_ref().and_then(|tls| tls.expires)),
+        ];
+        all.into_iter().filter_map(|(section, expires)| Some((section, expires?)))
+    }
+}
+
 impl Remote {
     pub fn check_files(&self) -> Result<(), String> {
         self.password_file.as_deref().map(Secret::read).transpose()?;

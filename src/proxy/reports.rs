@@ -109,13 +109,7 @@ impl Proxy {
         self.about(now).add_to(&mut page);
         let limits = self.context.admission.lock().temporaries(now).len();
         page.gauge("temporary_limits", "Limits set by `limit` that have not expired.", &[], limits as f64);
-        let secrets = self.secrets();
-        let own = [
-            ("tls", secrets.acceptor.as_ref().and_then(|tls| tls.expires)),
-            ("admin.tls", secrets.admin_acceptor.as_ref().and_then(|tls| tls.expires)),
-            ("cassandra.tls", secrets.connector.as_ref().and_then(|tls| tls.expires)),
-        ];
-        for (section, expires) in own.into_iter().filter_map(|(section, expires)| Some((section, expires?))) {
+        for (section, expires) in self.secrets().expiries() {
             let help = "When the proxy's certificate expires, in seconds since 1970.";
             page.gauge("certificate_expiry_timestamp_seconds", help, &[("section", section)], expires as f64);
         }
