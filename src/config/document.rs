@@ -182,6 +182,8 @@ impl<'a> Document<'a> {
             problem.push_str("; replace the curly quotes with straight ones (\")");
         } else if line.contains('\u{a0}') {
             problem.push_str("; replace the no-break space with a plain one");
+        } else if line.starts_with("```") {
+            problem.push_str("; remove the Markdown fences that were copied with the settings");
         }
         if !line.is_empty() {
             problem.push_str("\n    ");

@@ -439,6 +439,7 @@ fn a_value_of_the_wrong_shape_says_what_to_write() {
 fn broken_toml_is_shown_with_its_line() {
     refused("[global]\nrate = 100/s", "3: not valid TOML", "rate = 100/s");
     refused("[global]\nrate = “100/s”", "3: not valid TOML", "curly quotes");
+    refused("```toml\nthreads = 1\n```", "2: not valid TOML", "Markdown fences");
     refused("threads = 1\nthreads = 2", "3: not valid TOML", "duplicate key");
 }
 
