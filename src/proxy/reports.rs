@@ -118,3 +118,36 @@ impl Proxy {
         self.telemetry.render(page, &self.snapshot())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{net::TcpListener, thread, time::Duration};
+
+    use super::*;
+    use crate::config::{Config, Secrets};
+
+    /// A new connection needs the ring, so it would wait for as long as a report does.
+    #[tokio::test]
+    async fn a_report_that_waits_for_telemetry_does_not_hold_the_ring() {
+        let folder = tempfile::tempdir().unwrap();
+        let node = TcpListener::bind("127.0.0.1:0").unwrap();
+        let text = format!(
+            "listen = '127.0.0.1:0'\nstate_dir = {:?}\ncassandra = {{ nodes = '{}', topology = 'gateway' }}",
+            folder.path(),
+            node.local_addr().unwrap()
+        );
+        let proxy =
+            Proxy::start(&Config::parse(&text, "p.toml").unwrap(), Secrets::default(), false).unwrap();
+        thread::scope(|scope| {
+            let reporter = scope.spawn(|| (0..2000).for_each(|_| drop((proxy.status(), proxy.metrics()))));
+            // It runs under telemetry's lock, so it would wait for ever for a reporter that had the ring.
+            let take_ring = || {
+                assert!(proxy.context.ring.try_lock_for(Duration::from_secs(20)).is_some(), "deadlock");
+                Default::default()
+            };
+            while !reporter.is_finished() {
+                proxy.telemetry.collect(take_ring, proxy.now());
+            }
+        });
+    }
+}
