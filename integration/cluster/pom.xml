@@ -13,4 +13,23 @@
       <version>${cassandra.version}</version>
     </dependency>
   </dependencies>
+  <profiles>
+    <!-- 3.11 does not start without Thrift, and does not list it. -->
+    <profile>
+      <id>thrift</id>
+      <activation>
+        <property>
+          <name>cassandra.version</name>
+          <value>3.11.19</value>
+        </property>
+      </activation>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.cassandra</groupId>
+          <artifactId>cassandra-thrift</artifactId>
+          <version>${cassandra.version}</version>
+        </dependency>
+      </dependencies>
+    </profile>
+  </profiles>
 </project>
