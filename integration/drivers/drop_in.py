@@ -27,8 +27,10 @@ from harness.writers import APPEND, Writers
 pytestmark = pytest.mark.timeout(3600)
 
 CLIENT = "10.99.0.100"
-# Each client has one request under way at a time. A close can catch one on each of its connections to the node.
+# Each client has one request under way at a time. A close that the proxy cannot time, like that of a node's restart,
+# can catch one on each of its connections to the node.
 ONE_CLOSE = Counter(python=1, java=1, node=1, gocql=2, scylla=1)
+NONE = Counter[str]()
 
 # Answers OPTIONS, and prints where each connection that sent it came from.
 STAND_IN = """
@@ -98,6 +100,16 @@ def test_the_rules_for_each_kind_of_address(
             assert not connect()[1]
 
 
+def test_a_proxy_that_loses_its_rules_exits(machines: list[Machine], tmp_path: Path) -> None:
+    machine, yaml = machines[0], tmp_path / "cassandra.yaml"
+    yaml.write_text("partitioner: any\nrpc_address: 10.99.0.1\n")
+    machine.colocate(yaml, "--redirect")
+    proxy = machine.start_proxy()
+    [nft] = psutil.Process(proxy.pid).children()
+    nft.kill()
+    assert machine.await_exit() == 1
+
+
 @pytest.fixture(scope="module")
 def directory(tmp_path_factory: pytest.TempPathFactory) -> Path:
     return tmp_path_factory.mktemp("cassandra-")
@@ -141,7 +153,7 @@ def assert_proxied(ring: Ring, expected: list[bool]) -> None:
 
 @pytest.fixture
 def step(ring: Ring, clients: list[Client]) -> Callable[..., None]:
-    def run(name: str, change: Callable[[], None], proxied: list[bool], allowed: Counter[str] = ONE_CLOSE) -> None:
+    def run(name: str, change: Callable[[], object], proxied: list[bool], allowed: Counter[str] = ONE_CLOSE) -> None:
         """Makes a change while every driver writes."""
         with Writers(ring, [partial(client.execute, APPEND) for client in clients], pause=0.05) as writers:
             writers.await_progress(10)
@@ -171,10 +183,11 @@ def test_by_a_redirect(
         machine.colocate(directory / f"node{index + 1}/cassandra.yaml", "--redirect")
         step(f"redirect on node {index + 1}", machine.start_proxy, [each <= index for each in range(3)])
     assert_cqlsh_works(ring, tmp_path)
-    step("upgrade on node 1", machines[0].upgrade_proxy, [True] * 3, Counter())
+    step("upgrade on node 1", machines[0].upgrade_proxy, [True] * 3, NONE)
     for index, how in enumerate([signal.SIGTERM, signal.SIGKILL, signal.SIGTERM]):
         stop = partial(machines[index].stop_proxy, how)
-        step(f"{how.name} on node {index + 1}", stop, [each > index for each in range(3)])
+        allowed = ONE_CLOSE if how == signal.SIGKILL else NONE
+        step(f"{how.name} on node {index + 1}", stop, [each > index for each in range(3)], allowed)
 
 
 def test_by_cassandra_yaml(
@@ -183,7 +196,7 @@ def test_by_cassandra_yaml(
     files = [directory / f"node{number}/cassandra.yaml" for number in (1, 2, 3)]
     originals = [file.read_text() for file in files]
 
-    def restart(index: int, yaml: str, between: Callable[[], None]) -> None:
+    def restart(index: int, yaml: str, between: Callable[[], object]) -> None:
         files[index].write_text(yaml)
         ring.stop_node(ring.nodes[index])
         between()
@@ -195,7 +208,7 @@ def test_by_cassandra_yaml(
         change = partial(restart, index, changed, machine.start_proxy)
         step(f"proxy before node {index + 1}", change, [each <= index for each in range(3)])
     assert_cqlsh_works(ring, tmp_path)
-    step("upgrade on node 1", machines[0].upgrade_proxy, [True] * 3, Counter())
+    step("upgrade on node 1", machines[0].upgrade_proxy, [True] * 3, NONE)
     for index, machine in enumerate(machines):
         change = partial(restart, index, originals[index], machine.stop_proxy)
         step(f"node {index + 1} plain again", change, [each > index for each in range(3)])

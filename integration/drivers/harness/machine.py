@@ -26,7 +26,7 @@ class Machine:
         self._config.write_text(f'shutdown = {{ grace = "0s", drain = "4s" }}\n{printed}')
         return printed
 
-    def start_proxy(self) -> None:
+    def start_proxy(self) -> subprocess.Popen[bytes]:
         """Like the systemd unit, always with --take-over."""
         self._starts += 1
         log = self._directory / f"proxy{self._starts}.log"
@@ -40,6 +40,12 @@ class Machine:
             assert '"message":"listening"' in log.read_text()
 
         eventually(listening)
+        return self._proxy
+
+    def await_exit(self) -> int:
+        proxy, self._proxy = self._proxy, None
+        assert proxy
+        return proxy.wait(60)
 
     def stop_proxy(self, how: signal.Signals = signal.SIGTERM) -> None:
         proxy, self._proxy = self._proxy, None
