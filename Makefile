@@ -12,6 +12,7 @@ export PATH := $(CACHE)/conda-python/bin:$(CACHE)/conda-nodejs/bin:$(CACHE)/cond
 
 # The proxy's own code optimised, with its overflow checks. The dependencies need no second build.
 CHECKED := --locked $(addprefix --config profile.dev.package.cql-throttle.,opt-level=2 debug=false incremental=false)
+OLDER_VERSIONS := 3.11 4.0 4.1
 SEEDS := 0..100000
 PARSERS := envelopes segments decompression bodies rows cql spool
 FUZZ_SECONDS := 600
@@ -23,7 +24,7 @@ conda = integration/cluster/conda-install.sh $(CACHE)/conda-$(1) $(1)=$(2) "put 
 
 .PHONY: test test-rust test-sim test-drivers test-long lint demo bench-fleet bench-limits bench-neighbours bench-speed
 .PHONY: drop-in bench-speed-shotover sim seeds fuzz exhaustion soak clients lint-proxy lint-clients
-.PHONY: dist test-shipped
+.PHONY: dist test-shipped test-versions
 .DELETE_ON_ERROR:
 .PRECIOUS: $(CACHE)/%/lib
 .NOTPARALLEL:
@@ -39,6 +40,10 @@ test-sim:
 test-drivers: clients
 	cargo build --locked
 	$(VENV)/pytest $(SUITE) $(PYTEST_ARGS)
+
+test-versions: clients
+	cargo build --locked
+	for version in $(OLDER_VERSIONS); do CASSANDRA_VERSION=$$version $(VENV)/pytest $(SUITE) $(PYTEST_ARGS) || exit; done
 
 test-long: clients $(CACHE)/dsbulk/lib
 	cargo build --locked

@@ -10,14 +10,24 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness.pki import Authority  # noqa: E402
-from harness.ring import IS_BEFORE_4, VERSION, Ring, existing_nodes, existing_ring, own_ring  # noqa: E402
+from harness.ring import (  # noqa: E402
+    IS_BEFORE_4,
+    NEWEST_VERSION,
+    VERSION,
+    Ring,
+    existing_nodes,
+    existing_ring,
+    own_ring,
+)
 from harness.stage import Stage  # noqa: E402
 
 
 def unavailable_markers() -> list[str]:
     nodes = existing_nodes()
     if not nodes:
-        return ["since_4"] if IS_BEFORE_4 else []
+        if VERSION == NEWEST_VERSION:
+            return []
+        return ["once", "since_4"] if IS_BEFORE_4 else ["once"]
     local = all(ip_address(socket.gethostbyname(node.host)).is_loopback for node in nodes)
     return ["own_cluster"] if local else ["own_cluster", "local_nodes"]
 

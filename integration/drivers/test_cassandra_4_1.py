@@ -13,7 +13,7 @@ from harness.ring import SINGLE, Ring, own_ring
 from harness.stage import Stage
 from harness.waiting import eventually
 
-pytestmark = pytest.mark.own_cluster
+pytestmark = [pytest.mark.own_cluster, pytest.mark.once]
 
 
 @pytest.fixture(scope="module")

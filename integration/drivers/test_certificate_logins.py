@@ -10,7 +10,7 @@ from harness.pki import Authority
 from harness.ring import USERS, Ring, own_ring
 from harness.stage import Stage
 
-pytestmark = pytest.mark.own_cluster
+pytestmark = [pytest.mark.own_cluster, pytest.mark.once]
 
 IDENTITY = "spiffe://example.test/proxy"
 ROLE = USERS["java"]

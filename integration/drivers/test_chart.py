@@ -10,6 +10,8 @@ from harness import CHECKOUT
 from harness.chart import CHART, EVERYTHING, helm, render, settings_files, write_secrets
 from harness.proxy import BINARY
 
+pytestmark = pytest.mark.once
+
 
 def test_the_chart_passes_lint_and_has_the_crate_s_version() -> None:
     result = helm("lint", "--strict", CHART, EVERYTHING)

@@ -87,6 +87,7 @@ def test_a_backlog_is_refused_before_the_driver_times_out_and_never_reaches_a_no
     assert outcomes["ok"] == proxy.metric("node_requests_total")
 
 
+@pytest.mark.since_4
 def test_a_prepared_select_of_all_columns_sees_one_that_is_added(stage: Stage, ring: Ring) -> None:
     session, table = stage.session(stage.proxy(), protocol_version=5), f"{SINGLE}.growing"
     session.execute(f"CREATE TABLE {table} (k text PRIMARY KEY, a text)")

@@ -12,6 +12,8 @@ from harness.checks import assert_only_proxies_reach_nodes, assert_reads_and_wri
 from harness.ring import SINGLE, Ring
 from harness.stage import Stage
 
+pytestmark = pytest.mark.once
+
 DOCKERFILE = CHECKOUT / "docker/Dockerfile"
 
 

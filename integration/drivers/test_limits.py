@@ -8,6 +8,7 @@ from cassandra.concurrent import execute_concurrent_with_args
 from cassandra.protocol import OptionsMessage, QueryMessage, SupportedMessage
 
 from harness.client import DriverError
+from harness.matrix import PROTOCOLS_SINCE_V4
 from harness.proxy import Proxy
 from harness.ring import DRIVERS, PREFIX, SINGLE, USERS
 from harness.stage import Stage
@@ -78,7 +79,7 @@ def test_new_drivers_connect_and_load_the_schema_when_the_limit_is_spent(stage: 
         client.query(READ)
 
 
-@pytest.mark.parametrize("protocol", [4, 5])
+@pytest.mark.parametrize("protocol", PROTOCOLS_SINCE_V4)
 def test_a_heartbeat_overtakes_a_request_that_waits_on_its_connection(stage: Stage, protocol: int) -> None:
     proxy = spent_proxy(stage, "backpressure")
     connection = stage.connection(stage.session(proxy, protocol_version=protocol), proxy.address)

@@ -18,6 +18,8 @@ from harness.stage import Stage
 from harness.tools import get, tool
 from harness.waiting import eventually
 
+pytestmark = pytest.mark.once
+
 MONITORING = CHECKOUT / "docker/monitoring"
 ALERTS = re.findall(r"alert: (\w+)", (MONITORING / "alerts.yaml").read_text())
 

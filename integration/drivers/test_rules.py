@@ -10,7 +10,8 @@ from cassandra import InvalidRequest
 from cassandra.cluster import NoHostAvailable, Session
 from cassandra.query import BatchStatement
 
-from harness.ring import SINGLE, Ring
+from harness.matrix import PROTOCOLS, PROTOCOLS_SINCE_V4
+from harness.ring import SINGLE, VERSION, Ring
 from harness.stage import Stage
 from harness.waiting import eventually
 
@@ -19,6 +20,8 @@ ONCE = 'rate = "1/h"\non_limit = "reject"'
 EVENTS = f"{SINGLE}.events"
 ITEMS = f"{SINGLE}.items"
 TYPED = f"{SINGLE}.typed"
+# The older kind of index finds only equal values.
+HAS_SAI = VERSION not in ("3.11", "4.0", "4.1")
 # A value of each type, as a literal and as the driver binds it.
 VALUES = {
     "ascii": ("$$it's$$", "it's"),
@@ -49,7 +52,7 @@ def _tables(ring: Ring) -> None:
     )
     ring.execute(f"CREATE TABLE {EVENTS} (id uuid PRIMARY KEY, what text)")
     ring.execute(f"CREATE TABLE {ITEMS} (k int, c int, state int, PRIMARY KEY (k, c))")
-    ring.execute(f"CREATE INDEX ON {ITEMS} (state) USING 'sai'")
+    ring.execute(f"CREATE INDEX ON {ITEMS} (state)" + (" USING 'sai'" if HAS_SAI else ""))
     columns = ", ".join(f"a_{name} {name}" for name in VALUES)
     ring.execute(f"CREATE TABLE {TYPED} ({columns}, PRIMARY KEY (({', '.join(f'a_{name}' for name in VALUES)})))")
     ring.await_schema_agreement()
@@ -71,7 +74,7 @@ def per_partition(burst: int) -> str:
     return f'[[rules]]\nname = "hot"\nmatch.keyspace = "{SINGLE}"\nper = "partition"\nburst = {burst}\n{ONCE}'
 
 
-@pytest.mark.parametrize("protocol", [3, 4, 5])
+@pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_a_rule_follows_the_partitions_that_requests_touch(stage: Stage, protocol: int) -> None:
     proxy = stage.proxy(topology="gateway", settings=per_partition(5))
     # The driver reads no schema, so all that the proxy knows of it comes from its own queries.
@@ -132,7 +135,7 @@ def test_a_scan_is_a_read_that_is_not_confined_to_partitions_that_it_names(stage
 
     for where, values in (
         ("state = 1", []),
-        ("state > 0 LIMIT ?", [5]),
+        ("state > 0 LIMIT ?" if HAS_SAI else "state = 0 LIMIT ?", [5]),
         ("state = ?", [1]),
         ("k > ? ALLOW FILTERING", [1]),
     ):
@@ -142,7 +145,7 @@ def test_a_scan_is_a_read_that_is_not_confined_to_partitions_that_it_names(stage
         assert list(session.execute(session.prepare(f"SELECT * FROM {ITEMS} WHERE {where}"), values)) == []
 
 
-@pytest.mark.parametrize("protocol", [4, 5])
+@pytest.mark.parametrize("protocol", PROTOCOLS_SINCE_V4)
 def test_a_compound_partition_key_is_found_wherever_its_columns_are_bound(stage: Stage, protocol: int) -> None:
     proxy = stage.proxy(settings=f'[[rules]]\nname = "hot"\nmatch.table = "{TABLE}"\nper = "partition"\n{ONCE}')
     session = stage.session(proxy, protocol_version=protocol)

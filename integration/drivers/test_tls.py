@@ -8,7 +8,7 @@ import pytest
 from harness.checks import assert_only_proxies_reach_nodes, assert_reads_and_writes, assert_uses_nodes, large_value
 from harness.pki import Authority
 from harness.proxy import proxy_hosts
-from harness.ring import SINGLE, Ring, own_ring
+from harness.ring import SINGLE, VERSION, Ring, own_ring
 from harness.stage import Stage
 from harness.waiting import eventually
 
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.own_cluster
 def ring(authority: Authority, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Ring]:
     setting = authority.node_encryption(optional=False)
     directory = tmp_path_factory.mktemp("cassandra-tls-")
-    with own_ring(directory, "5.0", 3, "127.0.14", "--set", setting, tls=authority.context("admin")) as ring:
+    with own_ring(directory, VERSION, 3, "127.0.14", "--set", setting, tls=authority.context("admin")) as ring:
         yield ring
 
 

@@ -11,7 +11,7 @@ from harness.checks import (
     assert_uses_nodes,
 )
 from harness.matrix import TOPOLOGIES
-from harness.ring import DRIVERS, SINGLE, Ring
+from harness.ring import DRIVERS, IS_BEFORE_4, SINGLE, Ring
 from harness.stage import Stage
 from harness.waiting import eventually
 
@@ -21,6 +21,8 @@ CLIENT_COLUMNS = {
     "peers": ("rpc_address",),
     "peers_v2": ("native_address", "native_port"),
 }
+if IS_BEFORE_4:
+    CLIENT_COLUMNS = {"local": ("rpc_address",), "peers": ("rpc_address",)}
 # The columns that tell a driver what a node is.
 IDENTITY = "host_id, data_center, rack, release_version, tokens"
 
@@ -42,7 +44,16 @@ def spellings(table: str) -> list[str]:
     ]
 
 
-@pytest.mark.parametrize(("protocol", "compression"), [(3, "snappy"), (4, False), (4, "lz4"), (5, False), (5, "lz4")])
+@pytest.mark.parametrize(
+    ("protocol", "compression"),
+    [
+        (3, "snappy"),
+        (4, False),
+        (4, "lz4"),
+        pytest.param(5, False, marks=pytest.mark.since_4),
+        pytest.param(5, "lz4", marks=pytest.mark.since_4),
+    ],
+)
 @pytest.mark.parametrize("topology", TOPOLOGIES)
 def test_every_way_of_reading_the_ring_gives_proxy_addresses(
     stage: Stage, ring: Ring, topology: str, protocol: int, compression: str | bool

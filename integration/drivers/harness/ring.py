@@ -27,7 +27,8 @@ PASSWORD = secrets.token_hex(8)
 SINGLE = PREFIX + "single"
 REPLICATED = PREFIX + "replicated"
 
-VERSION = os.environ.get("CASSANDRA_VERSION", "5.0")
+NEWEST_VERSION = "5.0"
+VERSION = os.environ.get("CASSANDRA_VERSION", NEWEST_VERSION)
 # 4.0 brought protocol v5, system.peers_v2 and the list of clients.
 IS_BEFORE_4 = VERSION == "3.11"
 
