@@ -5,6 +5,7 @@ import time
 from collections import Counter
 
 import pytest
+from cassandra import OperationTimedOut
 from cassandra.concurrent import execute_concurrent_with_args
 
 from harness.address import Address
@@ -85,6 +86,26 @@ def test_a_backlog_is_refused_before_the_driver_times_out_and_never_reaches_a_no
 
     assert set(outcomes) == {"ok", "OverloadedException"}
     assert outcomes["ok"] == proxy.metric("node_requests_total")
+
+
+def test_a_statement_that_is_never_answered_fails_alone(stage: Stage, ring: Ring) -> None:
+    """The link loses the statement, since one that really ran away would keep a core of the ring busy for good."""
+    link = stage.forwarder(ring.nodes[0])
+    link.swallows = b"runaway"
+    settings = 'cassandra.discover = false\ntimeouts.answer = "2s"'
+    proxy = stage.proxy([link.address], topology="gateway", settings=settings)
+    session = stage.session(proxy, protocol_version=4, compression=False)
+    closed = proxy.metric("connections_closed_total")
+
+    with pytest.raises(OperationTimedOut):
+        session.execute(f"SELECT v FROM {REPLICATED}.kv WHERE k = 'runaway'", timeout=0.5)
+
+    def others_are_served_until_its_permit_is_free() -> None:
+        session.execute(f"SELECT v FROM {REPLICATED}.kv WHERE k = 'a'")
+        assert proxy.metric("in_flight_requests") == 0
+
+    eventually(others_are_served_until_its_permit_is_free)
+    assert proxy.metric("connections_closed_total") == closed
 
 
 @pytest.mark.since_4

@@ -19,6 +19,8 @@ class Forwarder(socketserver.ThreadingTCPServer):
         self.address = Address(*self.socket.getsockname())
         # How long each read is held, in seconds. With infinity the network is cut, and heals when this changes.
         self.delay: float = 0
+        # A read that holds these bytes is dropped.
+        self.swallows: bytes | None = None
         self.source_ports: set[int] = set()
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
@@ -47,6 +49,7 @@ def _copy(source: socket.socket, sink: socket.socket, link: Forwarder) -> None:
             read = time.monotonic()
             while time.monotonic() < read + link.delay:
                 time.sleep(0.01)
-            sink.sendall(data)
+            if not (link.swallows and link.swallows in data):
+                sink.sendall(data)
     with suppress(OSError):
         sink.shutdown(socket.SHUT_WR)
