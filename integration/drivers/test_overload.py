@@ -94,7 +94,7 @@ def write_csv(tmp_path: Path, rows: int) -> Path:
     return path
 
 
-# The Python driver's own requests could wait for 2 s.
+# The Python driver's own requests could wait for 2.25 s.
 @pytest.mark.parametrize(
     ("topology", "rows"),
     [

@@ -54,8 +54,9 @@ const BULK_JOBS: [(&str, Times); 2] = [
 ];
 /// By a part of `DRIVER_NAME`, in lower case.
 const DRIVERS: [(&str, Times); 5] = [
-    // It retries every statement. With time for four tries, it hears the refusals of three replicas.
-    (PYTHON, Times::in_all(10, 2000)),
+    // It retries every statement. This is the longest wait that leaves time for four tries, so that it hears the
+    // refusals of three replicas.
+    (PYTHON, Times::in_all(10, 2250)),
     ("node.js", Times::per_try(12, 6000)),
     ("gocql", Times::per_try(11, 5000)),
     ("scylladb rust", Times::in_all(30, 14_500)),
@@ -212,9 +213,9 @@ mod tests {
             let mut patience = patience("Apache Cassandra Python Driver", "");
             let waits = [&batch(1, 1), &other, &batch(1, 1)].map(|request| {
                 patience.on_work(request, Version::V4, true);
-                patience.max_wait().as_secs()
+                patience.max_wait().as_millis()
             });
-            assert_eq!((waits, patience.advice().is_some()), ([55, 2, 2], is_advised));
+            assert_eq!((waits, patience.advice().is_some()), ([55_000, 2250, 2250], is_advised));
         }
     }
 }
