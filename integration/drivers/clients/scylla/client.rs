@@ -3,7 +3,7 @@
 use std::{env, error::Error, io, ops::ControlFlow};
 
 use scylla::{
-    client::{SelfIdentity, session::Session, session_builder::SessionBuilder},
+    client::{SelfIdentity, caching_session::CachingSession, session_builder::SessionBuilder},
     errors::{DbError, ExecutionError, RequestAttemptError},
     response::{PagingState, query_result::QueryResult},
     statement::batch::Batch,
@@ -13,6 +13,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+/// Like an application, the client prepares each statement once.
+const MAX_PREPARED: usize = 1000;
 
 #[derive(Deserialize)]
 #[serde(tag = "op", rename_all = "lowercase")]
@@ -37,11 +40,12 @@ fn first_column(result: QueryResult) -> Result<Vec<String>> {
     result.into_rows_result()?.rows::<Row>()?.map(|row| text(row?)).collect()
 }
 
-async fn run(session: &Session, command: Command) -> Result<Value> {
+async fn run(cache: &CachingSession, command: Command) -> Result<Value> {
+    let session = cache.get_session();
     Ok(match command {
         Command::Query { cql } => json!({ "values": first_column(session.query_unpaged(cql, ()).await?)? }),
         Command::Execute { cql, values, page_size } => {
-            let mut prepared = session.prepare(cql).await?;
+            let mut prepared = cache.add_prepared_statement(&cql.into()).await?;
             prepared.set_page_size(page_size);
             let mut pages = Vec::new();
             let mut next = ControlFlow::Continue(PagingState::start());
@@ -53,7 +57,7 @@ async fn run(session: &Session, command: Command) -> Result<Value> {
             json!({ "values": pages.concat(), "pages": pages.len() })
         }
         Command::Batch { cql, rows } => {
-            let prepared = session.prepare(cql).await?;
+            let prepared = cache.add_prepared_statement(&cql.into()).await?;
             let mut batch = Batch::default();
             for _ in &rows {
                 batch.append_statement(prepared.clone());
@@ -95,7 +99,7 @@ async fn main() -> Result<()> {
     if let Ok(application) = env::var("CQL_APPLICATION") {
         builder = builder.custom_identity(SelfIdentity::new().with_application_name(application));
     }
-    let session = builder.build().await?;
+    let session = CachingSession::from(builder.build().await?, MAX_PREPARED);
     println!("{{}}");
     // Blocking here is harmless: the driver's tasks run on the runtime's worker threads.
     for line in io::stdin().lines() {
