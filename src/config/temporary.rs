@@ -77,7 +77,7 @@ pub fn rule(limit: &TemporaryLimit, terms: QuotaTerms) -> Result<Rule, String> {
     if matcher == RuleMatcher::default() {
         return Err("say what to limit, with --tenant, --address, --table, --statement or --partition".into());
     }
-    if limit.deny == limits.meter_anything() {
+    if limit.deny == limits.restrict_sending() {
         return Err("give either a limit, such as --rate 100/s, or --deny".into());
     }
     Ok(Rule {

@@ -112,8 +112,9 @@ impl Pool {
         let passed = self.at.map_or(0.0, |at| (now - at).max(0.0));
         let level = if self.quota > 0.0 { self.level + quota * self.free() * passed } else { f64::INFINITY };
         self.level = level.clamp(-max_debt(quota), capacity(quota));
-        (self.quota, self.at, self.outside) =
-            (quota, Some(now), self.outside * (-passed / OUTSIDE_SPAN).exp());
+        self.quota = quota;
+        self.at = Some(now);
+        self.outside *= (-passed / OUTSIDE_SPAN).exp();
     }
 
     fn count_seat(&mut self, seat: &Seat, sign: f64) {
@@ -133,7 +134,10 @@ impl Pool {
         seats.retain(|_, seat| now < seat.reserved_until + REMEMBER_FOR);
         seats.values_mut().for_each(|seat| seat.is_silent |= now > seat.silent_at);
         let heard: HashSet<_> = seats.values().filter(|seat| !seat.is_silent).map(|seat| seat.host).collect();
-        (self.swept, self.demand, self.count, self.reserved) = (now, 0.0, 0.0, 0.0);
+        self.swept = now;
+        self.demand = 0.0;
+        self.count = 0.0;
+        self.reserved = 0.0;
         for seat in seats.values_mut() {
             if seat.is_silent && (now > seat.reserved_until || heard.contains(&seat.host)) {
                 seat.held = 0.0;

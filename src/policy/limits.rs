@@ -38,7 +38,7 @@ impl Limits {
         Self { max_queue: Some(32_768), max_queue_bytes: Some(16 << 20), ..Self::NONE };
 
     /// Whether any of them limits what is sent, rather than what waits or connects.
-    pub fn meter_anything(&self) -> bool {
+    pub fn restrict_sending(&self) -> bool {
         Self { max_connections: None, max_queue: None, max_queue_bytes: None, ..self.clone() } != Self::NONE
     }
 }

@@ -72,7 +72,7 @@ impl Rules {
             set,
             serial,
             mode: *mode,
-            observes_tenant: *mode == Enforcement::Observe && limits.meter_anything(),
+            observes_tenant: *mode == Enforcement::Observe && limits.restrict_sending(),
             split_by: split_by.clone(),
         }
     }

@@ -119,7 +119,7 @@ impl Policy {
 
     /// Whether there are global limits that are only observed.
     pub fn observes_global(&self) -> bool {
-        self.mode == Enforcement::Observe && self.global.meter_anything()
+        self.mode == Enforcement::Observe && self.global.restrict_sending()
     }
 
     pub fn enforced_adaptive(&self) -> Adaptive {

@@ -89,7 +89,8 @@ impl Decoder {
         if size > self.allocated || !(roomy || self.received.try_reclaim(size - self.received.len())) {
             let mut fresh = BytesMut::with_capacity(size);
             fresh.extend_from_slice(&self.received);
-            (self.received, self.allocated) = (fresh, size);
+            self.received = fresh;
+            self.allocated = size;
         }
         Some(&mut self.received)
     }
@@ -125,7 +126,9 @@ impl Decoder {
     /// Frees the read buffer if it is empty.
     pub fn trim(&mut self) {
         if self.received.is_empty() && self.payload.is_empty() {
-            (self.received, self.payload, self.allocated) = (BytesMut::new(), BytesMut::new(), 0);
+            self.received = BytesMut::new();
+            self.payload = BytesMut::new();
+            self.allocated = 0;
         }
     }
 
@@ -275,7 +278,8 @@ impl Decoder {
         if remaining.is_some_and(|remaining| header.self_contained || payload.len() > remaining) {
             return Err(Broken::Boundaries);
         }
-        (self.payload, self.self_contained) = (payload, header.self_contained);
+        self.payload = payload;
+        self.self_contained = header.self_contained;
         Ok(true)
     }
 }

@@ -82,12 +82,13 @@ impl Encoder {
         out.iter_mut().zip(chunks).map(|(slot, chunk)| *slot = IoSlice::new(chunk)).count()
     }
 
-    /// Notes that the next `count` bytes were written.
+    /// Records that the next `count` bytes were written.
     pub fn advance(&mut self, mut count: usize) {
         while let Some((bytes, held)) = self.sealed.front_mut() {
             let part = count.min(bytes.len());
             bytes.advance(part);
-            (self.sealed_len, count) = (self.sealed_len - part, count - part);
+            self.sealed_len -= part;
+            count -= part;
             if !bytes.is_empty() {
                 return;
             }

@@ -29,7 +29,7 @@ struct Relay<'a> {
     /// What TLS said of a failure.
     detail: &'a mut Option<String>,
     timer: Pin<&'a mut Sleep>,
-    /// When the timer will ring. It is not moved to a later time, since ringing early does no harm.
+    /// When the timer will fire. It is not moved to a later time, since firing early does no harm.
     timer_due: Option<Moment>,
 }
 
@@ -110,8 +110,8 @@ impl Relay<'_> {
             deadline.filter(|deadline| self.timer_due.is_none_or(|timer_due| *deadline < timer_due))
         {
             self.timer.as_mut().reset(self.visitor.proxy.instant(deadline));
-            (self.timer_due, is_due) =
-                (Some(deadline), pin!(unconstrained(self.timer.as_mut())).poll(cx).is_ready());
+            self.timer_due = Some(deadline);
+            is_due = pin!(unconstrained(self.timer.as_mut())).poll(cx).is_ready();
         }
         // A short read has cleared the socket's readiness, so asking again costs no system call.
         let client = self.client.as_ref().filter(|_| self.session.wants_client_bytes());

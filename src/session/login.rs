@@ -134,7 +134,8 @@ impl Login {
             let Frame::Whole(answer) = frame else { return Err(NodeFault::TooLarge.into()) };
             let codec = if let Some(Asked::Startup(startup)) = &self.asked { startup.codec } else { None };
             let Some(answer) = self.certificate.take_answer(answer, codec, wires)? else { continue };
-            (self.turn, self.answered) = (None, true);
+            self.turn = None;
+            self.answered = true;
             // A node that refuses the version answers on stream 0, so streams are not compared.
             match (self.asked.take(), answer.header.opcode()) {
                 (Some(Asked::Options), _) => wires.answer_options(&answer, LARGE)?,

@@ -331,8 +331,7 @@ impl Session {
     }
 
     fn take_requests(&mut self, now: Moment) -> Result<(), Ending> {
-        let message_ended;
-        (self.intake, message_ended) = match &mut self.phase {
+        let (intake, message_ended) = match &mut self.phase {
             Phase::Login(login) => {
                 let enter = || self.context.logins.enter(&self.ends.node, self.ends.client, &self.waker);
                 (login.take_requests(&mut self.wires, enter)?, true)
@@ -341,6 +340,7 @@ impl Session {
                 traffic.take_requests(&self.context, &mut self.wires, &mut self.memory, now)?
             }
         };
+        self.intake = intake;
         if message_ended {
             self.clocks.partway_since = None;
         }
@@ -399,12 +399,14 @@ impl Session {
     }
 
     fn close_client(&mut self) {
-        (self.client, self.wires.to_client) = (ClientSide::Closed, Encoder::default());
+        self.client = ClientSide::Closed;
+        self.wires.to_client = Encoder::default();
     }
 
     fn close_node(&mut self) {
-        (self.node_open, self.wires.from_node, self.wires.to_node) =
-            (false, Decoder::default(), Encoder::default());
+        self.node_open = false;
+        self.wires.from_node = Decoder::default();
+        self.wires.to_node = Encoder::default();
     }
 }
 

@@ -40,14 +40,16 @@ impl Watched {
         if policy.warn_every.is_some_and(|period| self.last_warned.is_none_or(|last| now - last >= period))
             && self.warning.is_none()
         {
-            (self.warning, self.last_warned) = (Some((stream, shadow.explain(&policy.tenant))), Some(now));
+            self.warning = Some((stream, shadow.explain(&policy.tenant)));
+            self.last_warned = Some(now);
         }
     }
 
     pub fn on_sent(&mut self, stream: i16, waited_for: Option<Limit>, now: Moment) {
-        self.sample(stream)
-            .into_iter()
-            .for_each(|sample| (sample.sent, sample.limit) = (Some(now), waited_for));
+        self.sample(stream).into_iter().for_each(|sample| {
+            sample.sent = Some(now);
+            sample.limit = waited_for;
+        });
     }
 
     pub fn on_refused(&mut self, stream: i16, limit: Limit, sampler: &Sampler, now: Moment) {
@@ -63,7 +65,8 @@ impl Watched {
         now: Moment,
     ) -> Option<String> {
         self.end(stream, sampler, now, |sample| {
-            (sample.bytes, sample.signal) = (sample.bytes + answer.bytes, Some(answer.signal));
+            sample.bytes += answer.bytes;
+            sample.signal = Some(answer.signal);
         })
     }
 

@@ -152,7 +152,9 @@ impl Wires {
     pub fn mute(&mut self) {
         // These tell the client that a request was not executed, which a closed connection would not.
         self.release_delayed(Moment(u64::MAX));
-        (self.muted, self.deferred, self.from_client) = (true, None, Decoder::default());
+        self.muted = true;
+        self.deferred = None;
+        self.from_client = Decoder::default();
     }
 
     /// Bytes of answers that the client has not taken.

@@ -40,7 +40,8 @@ impl Ring {
     pub(super) fn learn_local(&mut self, key: NodeKey, mut sighting: Sighting, now: Moment) {
         if !self.nodes.get(&key).is_some_and(|node| node.is_contact) {
             // It was dialled at the address that its peers gave, which stands.
-            (sighting.address, sighting.port) = (None, None);
+            sighting.address = None;
+            sighting.port = None;
         }
         self.update(key, &sighting, now);
     }
@@ -105,7 +106,8 @@ impl Ring {
         node.advertised_port = sighting.port.or(node.advertised_port);
         node.host_id = sighting.host_id.or(node.host_id);
         node.datacenter = sighting.datacenter.clone().or(node.datacenter.take());
-        (node.left, node.last_named) = (false, now);
+        node.left = false;
+        node.last_named = now;
         if let Some(port) = sighting.port.filter(|_| !node.is_contact) {
             node.dial.port = port;
         }

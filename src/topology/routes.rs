@@ -113,7 +113,9 @@ impl Ring {
         }
         if connected.is_some() && node.resolved.is_some() && connected != node.resolved {
             // The name leads elsewhere, so what was advertised there has to be learnt again.
-            (node.advertised, node.advertised_port, node.left) = (None, None, false);
+            node.advertised = None;
+            node.advertised_port = None;
+            node.left = false;
         }
         let was_down = node.health == Health::Down;
         node.resolved = connected.or(node.resolved);

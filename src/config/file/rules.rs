@@ -94,7 +94,7 @@ impl Rule {
     fn resolve(&mut self, fleet: Option<QuotaTerms>) -> Result<policy::Rule> {
         let name = self.name.require("every rule needs a name; add one such as name = \"scans\"")?;
         let limits = self.limits.resolve_alone(&policy::Limits::NONE, fleet)?;
-        let is_limited = limits.meter_anything();
+        let is_limited = limits.restrict_sending();
         if !is_limited {
             let problem =
                 "this has no effect without a limit; remove it, or set rate, bandwidth or max_in_flight";
@@ -136,7 +136,10 @@ impl Rule {
     pub fn drop_quota(&mut self) -> bool {
         let had_quota = self.limits.drop_quota();
         if had_quota
-            && self.limits.resolve_alone(&policy::Limits::NONE, None).is_ok_and(|rest| !rest.meter_anything())
+            && self
+                .limits
+                .resolve_alone(&policy::Limits::NONE, None)
+                .is_ok_and(|rest| !rest.restrict_sending())
         {
             self.per.take();
             self.on_limit.take();

@@ -167,7 +167,7 @@ impl Settings {
             let problem = "nothing tells the customers apart; add a key such as split_by = \"keyspace\"";
             return Err(self.each.location().error(problem));
         }
-        let can_ramp = policy::Limits { fleet_rate: None, ..policy.limits.clone() }.meter_anything();
+        let can_ramp = policy::Limits { fleet_rate: None, ..policy.limits.clone() }.restrict_sending();
         if !can_ramp && policy.ramp_up.take().is_some() {
             self.ramp_up
                 .refuse("there is no limit to ramp up to; remove it, or set one such as rate = \"1000/s\"")?;

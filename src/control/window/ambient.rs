@@ -79,7 +79,8 @@ impl Window {
             && self.target.headroom(&Means { least: found.least.min(self.last.least), ..self.last }, load)
                 < FAR
         {
-            (self.queue_proven_until, self.trial) = (now + RELAPSE, None);
+            self.queue_proven_until = now + RELAPSE;
+            self.trial = None;
         }
         if self.headroom < 1.0 && headroom >= SLOW && headroom > self.headroom / SLOW {
             self.undo_cuts(self.brake / BRAKE, now);

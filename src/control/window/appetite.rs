@@ -16,11 +16,13 @@ const SMOOTHING: Duration = Duration::from_millis(500);
 
 /// Clients that send the next request on each answer keep their backlog steady, to within this part of what they
 /// offer. If that goes on for so long, there is no telling how much they want.
-const STANDING: (f64, Duration) = (0.1, Duration::from_secs(1));
+const STANDING_TOLERANCE: f64 = 0.1;
+const STANDING_FOR: Duration = Duration::from_secs(1);
 
 /// If even a modest sidecar has less headroom than this for longer than a flood's onset lasts, the modest ones together
 /// want more than the node has. They would starve the rest, so each gives up its claim.
-const CROWDED: (f64, Duration) = (1.15, Duration::from_secs(6));
+const CROWDED_HEADROOM: f64 = 1.15;
+const CROWDED_FOR: Duration = Duration::from_secs(6);
 
 #[derive(Debug, Default)]
 pub(super) struct Appetite {
@@ -58,13 +60,13 @@ impl Appetite {
         // Floods of slow statements offer few a second too, and would share unevenly until they were told apart.
         round.least <= allowed
             && self.offered * round.least.max(QUICKEST) <= round.weight.min(1.0)
-            && self.stood < STANDING.1
+            && self.stood < STANDING_FOR
             && self.given_up.is_none()
     }
 
     /// A backlog that overflows is steady whoever sends, so it says nothing either way.
     fn follow_backlog(&mut self, time: Duration, round: &Means) {
-        let tolerance = self.offered * STANDING.0;
+        let tolerance = self.offered * STANDING_TOLERANCE;
         if round.held_back <= 0.5 || self.backlog_growth.abs() > tolerance {
             self.stood = Duration::ZERO;
         } else if (self.offered - self.sent).abs() <= tolerance {
@@ -74,9 +76,10 @@ impl Appetite {
 
     fn follow_crowding(&mut self, headroom: f64, time: Duration, round: &Means, now: Moment) {
         self.crowded =
-            if headroom < CROWDED.0 { self.crowded + time } else { self.crowded.saturating_sub(time) };
-        if self.crowded >= CROWDED.1 || self.given_up.is_some() && round.held_back > 0.0 {
-            (self.given_up, self.crowded) = (Some(now), Duration::ZERO);
+            if headroom < CROWDED_HEADROOM { self.crowded + time } else { self.crowded.saturating_sub(time) };
+        if self.crowded >= CROWDED_FOR || self.given_up.is_some() && round.held_back > 0.0 {
+            self.given_up = Some(now);
+            self.crowded = Duration::ZERO;
         }
         self.given_up.take_if(|held| now - *held >= REOPEN_AFTER);
     }

@@ -39,7 +39,9 @@ const SLOW: f64 = 0.9;
 const OBVIOUS: f64 = 8.0;
 
 /// A rest lasts at most so many seconds, and so many times its statement's least latency more, up to the last.
-const REST: (f64, f64, f64) = (0.15, 8.0, 2.0);
+const REST_SECONDS: f64 = 0.15;
+const REST_LATENCIES: f64 = 8.0;
+const MAX_REST_SECONDS: f64 = 2.0;
 
 /// A window opens when it has held nothing back for this long.
 const REOPEN_AFTER: Duration = Duration::from_secs(10);
@@ -124,7 +126,9 @@ impl Controller for Window {
             return full(Some(delay));
         }
         let Some(size) = self.size.filter(|size| *size < 1.0) else { return Ok(()) };
-        let rest = (answer.latency * (1.0 / size - 1.0)).min(REST.0 + answer.least * REST.1).min(REST.2);
+        let rest = (answer.latency * (1.0 / size - 1.0))
+            .min(REST_SECONDS + answer.least * REST_LATENCIES)
+            .min(MAX_REST_SECONDS);
         let until = answered + Duration::from_secs_f64(rest * (0.5 + chance));
         if now < until { full(Some(until - now)) } else { Ok(()) }
     }
@@ -201,8 +205,8 @@ impl Window {
                 [false, true].map(|is_modest| self.target.headroom_if(is_modest, &self.last, self.load()));
             self.target.is_modest =
                 self.appetite.judge(usage, &self.last, raised, self.target.allowed(), now);
-            (self.headroom, self.plain_headroom) =
-                (if self.target.is_modest { raised } else { plain }, plain);
+            self.headroom = if self.target.is_modest { raised } else { plain };
+            self.plain_headroom = plain;
         }
         self.trial.iter_mut().for_each(|trial| trial.record_earlier(&round.earlier));
         // Otherwise there is nobody to protect.

@@ -24,7 +24,8 @@ const MAX_PART: Duration = Duration::from_secs(4);
 
 /// A period is at least so many times a probe's length: the first for one that is routine, which then costs
 /// about 3% of the throughput, and the second for one that is asked for.
-const PERIOD_IN_LENGTHS: (u32, u32) = (12, 4);
+const ROUTINE_PERIOD_IN_LENGTHS: u32 = 12;
+const ASKED_PERIOD_IN_LENGTHS: u32 = 4;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Probe {
@@ -68,10 +69,10 @@ impl Probe {
             }
             period
         };
-        let routine = reason.routine_every.map(|period| at_least(period, PERIOD_IN_LENGTHS.0));
+        let routine = reason.routine_every.map(|period| at_least(period, ROUTINE_PERIOD_IN_LENGTHS));
         let period = routine
             .into_iter()
-            .chain(reason.asked_every.map(|period| at_least(period, PERIOD_IN_LENGTHS.1)))
+            .chain(reason.asked_every.map(|period| at_least(period, ASKED_PERIOD_IN_LENGTHS)))
             .min()?;
         let late = (epoch + (now - Moment::START) + length).as_nanos() % period.as_nanos();
         let start = now + (period - Duration::from_nanos_u128(late));

@@ -25,14 +25,17 @@ pub(super) const RELAPSE: Duration = Duration::from_secs(3);
 const BOLDER_AFTER: Duration = Duration::from_millis(250);
 
 /// A trial cuts the window by a factor between these.
-const HARD: (f64, f64) = (1.0 / 16.0, 0.7);
+const HARDEST_CUT: f64 = 1.0 / 16.0;
+const MILDEST_CUT: f64 = 0.7;
 
 /// A gentle step changes the window by at most these factors, and all between two probes by at most the brake.
-const GENTLE: (f64, f64) = (0.85, 1.5);
+const STEP_DOWN: f64 = 0.85;
+const STEP_UP: f64 = 1.5;
 pub(super) const BRAKE: f64 = 0.25;
 
 /// Each distressed round cuts the window by the first factor, and a run of them by at most the second.
-const DISTRESS_CUT: (f64, f64) = (0.7, 0.125);
+const DISTRESS_CUT: f64 = 0.7;
+const MAX_DISTRESS_CUT: f64 = 0.125;
 
 /// A sidecar's window can be so small that it rests between requests.
 const SIDECAR_FLOOR: f64 = 0.01;
@@ -70,8 +73,8 @@ impl Window {
         self.last_cut = Some((now, rate));
         // A sidecar with a few quick requests in flight is more likely a victim than a cause.
         let is_slight = self.is_quick_sidecar() && load < FEW * 2.0;
-        let hard = (load * self.headroom.clamp(HARD.0, HARD.1)).max(FEW.min(load / 2.0));
-        self.resize(if is_slight { load * HARD.1 } else { hard });
+        let hard = (load * self.headroom.clamp(HARDEST_CUT, MILDEST_CUT)).max(FEW.min(load / 2.0));
+        self.resize(if is_slight { load * MILDEST_CUT } else { hard });
     }
 
     /// A sidecar with little in flight waits longer, so that those with much have cut first.
@@ -89,10 +92,11 @@ impl Window {
     pub(super) fn back_off(&mut self, depth: f64, now: Moment) {
         let load = self.load_at(depth);
         if !matches!(self.last_distress.replace((now, true)), Some((_, true))) {
-            self.brake = (load * DISTRESS_CUT.1).max(load.min(1.0));
+            self.brake = (load * MAX_DISTRESS_CUT).max(load.min(1.0));
         }
-        (self.trial, self.last_needed) = (None, now);
-        self.resize((load * DISTRESS_CUT.0).max(self.brake));
+        self.trial = None;
+        self.last_needed = now;
+        self.resize((load * DISTRESS_CUT).max(self.brake));
     }
 
     /// The window is open.
@@ -117,7 +121,8 @@ impl Window {
         } else {
             return;
         }
-        (self.last_needed, self.brake) = (now, self.size.unwrap_or(0.0) * BRAKE);
+        self.last_needed = now;
+        self.brake = self.size.unwrap_or(0.0) * BRAKE;
     }
 
     /// A queue delays every request, so if most met none, the rest are slow for another reason. A sidecar that went on
@@ -138,8 +143,9 @@ impl Window {
         }
         self.forget_ambient();
         if self.is_narrow_in_vain(size) {
-            (self.slow, self.growing) = (0, 0);
-            return self.resize(size * GENTLE.1);
+            self.slow = 0;
+            self.growing = 0;
+            return self.resize(size * STEP_UP);
         }
         // A slow round with little in flight and nothing waiting says nothing about the window.
         let matters = last.held_back > 0.5 || last.depth >= LIGHT_LOAD.min(size * 0.9);
@@ -160,7 +166,7 @@ impl Window {
             (lasted.div_duration_f64(BOLDER_AFTER)).max(f64::from(self.growing) / 2.0).clamp(1.0, 4.0);
         let step =
             self.headroom.powf(last.confidence(&last) * boldness.min(if grows { 4.0 } else { 2.0 }) / 2.0);
-        let step = step.clamp(GENTLE.0.powf(boldness), GENTLE.1);
+        let step = step.clamp(STEP_DOWN.powf(boldness), STEP_UP);
         if step < 1.0 && matters {
             self.resize((size.min(last.depth * 2.0) * step).max(self.brake.min(size)));
         } else if grows {
@@ -174,7 +180,9 @@ impl Window {
         let finding = trial.judge(load, size <= self.floor(), &self.last);
         match finding {
             Finding::NoUse if now >= self.queue_proven_until => {
-                (self.target.ambient, self.slow, self.audit_period) = (trial.excess, 0, probe::PERIOD);
+                self.target.ambient = trial.excess;
+                self.slow = 0;
+                self.audit_period = probe::PERIOD;
                 self.resize(self.size.filter(|_| !trial.unproven));
                 self.undo_cuts(trial.load, now);
             }

@@ -19,7 +19,8 @@ const SOLE_SCALE: f64 = 1.75;
 /// the node share between them. For them it aims at this depth, as far as that takes between these scales.
 const QUICK: f64 = 0.000_3;
 const BATCHED_DEPTH: f64 = 160.0;
-const BATCHED_SCALES: (f64, f64) = (1.25, 6.0);
+const MIN_BATCHED_SCALE: f64 = 1.25;
+const MAX_BATCHED_SCALE: f64 = 6.0;
 /// A busy node that answers fewer than this a second spends its time on something else.
 const BATCHED_RATE: f64 = 8000.0;
 
@@ -103,7 +104,7 @@ impl Target {
                 + SMALL_SHARE_SLOPE * want.ln().clamp(0.0, 2.0);
             if is_modest { scale + MODEST } else { scale }
         } else if round.least < QUICK && rate >= BATCHED_RATE {
-            (BATCHED_DEPTH / rate / self.allowed).clamp(BATCHED_SCALES.0, BATCHED_SCALES.1)
+            (BATCHED_DEPTH / rate / self.allowed).clamp(MIN_BATCHED_SCALE, MAX_BATCHED_SCALE)
         } else {
             SOLE_SCALE
         };
