@@ -1,6 +1,9 @@
 //! The inside of the `cql-throttle` binary. This crate offers no Rust API: the modules are public only
 //! for the binary, the benchmarks and the tests, and change without notice.
+//!
+//! Each module may use only those that are declared before it. `docs/architecture.md` says what each is for.
 
+#![doc(hidden)]
 #![cfg_attr(
     not(test),
     warn(
@@ -13,43 +16,55 @@
     )
 )]
 
-mod admin;
-#[doc(hidden)]
-pub mod admission;
-#[doc(hidden)]
-pub mod cli;
-#[doc(hidden)]
-pub mod config;
-#[doc(hidden)]
-pub mod control;
-#[cfg(feature = "fleet")]
-#[doc(hidden)]
-pub mod fleet;
 mod hashing;
-mod http;
-#[doc(hidden)]
-pub mod limit;
-mod liveness;
-#[doc(hidden)]
+
 pub mod moment;
-#[doc(hidden)]
-pub mod policy;
-#[doc(hidden)]
-pub mod protocol;
-mod proxy;
-mod queue;
+
 mod recent;
-#[doc(hidden)]
-pub mod resources;
-#[doc(hidden)]
-pub mod session;
-mod state;
-#[doc(hidden)]
-pub mod statement;
-mod telemetry;
-#[doc(hidden)]
-pub mod tls;
-#[doc(hidden)]
-pub mod topology;
+
 #[cfg(test)]
 mod wakeup;
+
+pub mod protocol;
+
+pub mod statement;
+
+pub mod topology;
+
+pub mod policy;
+
+mod queue;
+
+pub mod limit;
+
+pub mod control;
+
+pub mod resources;
+
+pub mod admission;
+
+pub mod session;
+
+mod liveness;
+
+pub mod tls;
+
+pub mod config;
+
+mod telemetry;
+
+mod state;
+
+mod http;
+
+#[cfg(feature = "fleet")]
+pub mod fleet;
+
+mod proxy;
+
+mod admin;
+
+pub mod cli;
+
+#[cfg(test)]
+mod layers;
