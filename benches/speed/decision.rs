@@ -8,7 +8,7 @@ use std::{
 };
 
 use cql_throttle::{
-    admission::{Answer, Event, Exchange, SharedAdmission, Signal},
+    admission::{Answer, ConnectionHandle, Event, Exchange, SharedAdmission, Signal},
     config::Config,
     control::Profile,
     moment::Moment,
@@ -21,9 +21,8 @@ use testkit::figures::Figure;
 const IN_A_TURN: usize = 32;
 const TURNS: usize = 30_000;
 
-/// The nanoseconds to admit a request and to take its answer, with the tenants taking turns. `together` is the
-/// way of prepared statements that are near no limit.
-fn time(tenants: usize, together: bool) -> [f64; 2] {
+/// Each tenant has one connection, and limits that it never reaches.
+pub fn with_tenants(tenants: usize) -> (SharedAdmission, Vec<ConnectionHandle>) {
     let limits = "{ rate = '1000000000/s', max_in_flight = 1000000 }";
     let config =
         Config::parse(&format!("cassandra.nodes = 'db'\nglobal = {limits}\ndefaults = {limits}"), "bench")
@@ -38,7 +37,14 @@ fn time(tenants: usize, together: bool) -> [f64; 2] {
         };
         admission.join(identity, "node", Default::default(), Waker::noop().clone()).unwrap()
     });
-    let handles: Vec<_> = handles.collect();
+    let handles = handles.collect();
+    (admission, handles)
+}
+
+/// The nanoseconds to admit a request and to take its answer, with the tenants taking turns. `together` is the
+/// way of prepared statements that are near no limit.
+fn time(tenants: usize, together: bool) -> [f64; 2] {
+    let (admission, handles) = with_tenants(tenants);
     let (mut exchange, mut spent) = (Exchange::default(), [Duration::ZERO; 2]);
     for (step, handle) in handles.iter().cycle().take(TURNS * 2).enumerate() {
         let (now, began) = (Moment(step as u64 * 200_000), Instant::now());

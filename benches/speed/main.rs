@@ -5,6 +5,7 @@
 mod cpu;
 mod decision;
 mod load;
+mod lock;
 mod memory;
 mod plot;
 mod routes;
@@ -42,6 +43,7 @@ fn main() -> ExitCode {
         ("ten-times", cpu::ten_times),
         ("two-threads", cpu::two_threads),
         ("decision", decision::run),
+        ("lock-in-a-scrape", lock::run),
         ("memory", memory::run),
     ];
     let outcome = figures::run(
