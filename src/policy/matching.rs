@@ -239,15 +239,14 @@ impl Rules {
 
     /// Ends the work on a request, once all its statements have been counted and their rules applied.
     pub fn finish(&self, request: &mut Request) {
+        // Hashed like all keys, since an observed claim inverts its key, and a small one would become an overflow key.
+        let observed =
+            |table, per| Claim::new(KeyId { table, key: self.key(per, None) }, 0, Enforcement::Observe);
         if self.observes_tenant {
-            request.claims.push(Claim::new(
-                KeyId { table: KeyId::TENANTS, key: self.serial },
-                0,
-                Enforcement::Observe,
-            ));
+            request.claims.push(observed(KeyId::TENANTS, Per::Tenant));
         }
         if self.set.observes_global {
-            request.claims.push(Claim::new(KeyId { table: KeyId::GLOBAL, key: 0 }, 0, Enforcement::Observe));
+            request.claims.push(observed(KeyId::GLOBAL, Per::Rule));
         }
         request.finish();
     }

@@ -107,3 +107,13 @@ fn a_customer_that_waits_holds_up_no_other() {
         [(0, 0), (2, 0), (1, 1)]
     );
 }
+
+#[test]
+fn observed_limits_count_as_no_overflow() {
+    let mut rig = Rig::new("mode = 'observe'\nglobal.rate = '1/s'\ndefaults.rate = '1/s'", &["app"]);
+    let mut request = request(0);
+    rig.clients[0].handle.policy.rules.finish(&mut request);
+    assert_eq!(request.claims.len(), 2);
+    rig.submit(0, [request]);
+    assert_eq!(rig.admission.lock().overflow().shared_keys, 0);
+}
