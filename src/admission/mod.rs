@@ -415,6 +415,19 @@ impl Admission {
             prepared_bytes: self.registry.prepared.held(),
         }
     }
+
+    // What the simulation asks, to see a wake-up that was lost.
+
+    #[cfg(test)]
+    pub fn has_news_for(&self, handle: &ConnectionHandle) -> bool {
+        let connection = &self.registry.connections[handle.id];
+        !connection.events.is_empty() || connection.is_resumed
+    }
+
+    #[cfg(test)]
+    pub fn has_timer_due(&self, now: Moment) -> bool {
+        self.registry.rechecks.next_timer().is_some_and(|due| due <= now)
+    }
 }
 
 /// The tenant that a connection belongs to, under one revision of the policy.

@@ -68,11 +68,20 @@ fn run(seed: u64) -> Run {
         }
         if rng.u16(..200) == 0 {
             context.change_policy(|admission| admission.review_canary(now));
+            context.admission.expire_temporaries(now);
             context.admission.tidy(now);
+        }
+        if rng.u16(..400) == 0 {
+            let (limit, rule) = settings::temporary_limit(&mut rng);
+            // One that is there already is lifted instead.
+            if context.admission.remove_temporary(rule.id, now).is_none() {
+                context.admission.add_temporary(limit, rule, now).unwrap();
+            }
         }
         if timer.take(now) {
             timer.timer = context.admission.handle_timeout(now, &timer.waker());
         }
+        assert!(!context.admission.lock().has_timer_due(now), "the timer's wake-up was lost");
         for pair in pairs.extract_if(.., |pair| !pair.play(&mut rng, now)) {
             executed += pair.executed.len();
             refused += pair.refused.len();

@@ -19,7 +19,7 @@ use crate::{
         envelope::{Envelope, RESPONSE},
         response::code,
     },
-    session::{ClientSide, Context, Ending, Ends, Session},
+    session::{ClientSide, Context, Ending, Ends, Phase, Session},
     topology::{Entrance, rewrite::Link},
     wakeup::Wakeup,
 };
@@ -256,6 +256,10 @@ impl Pair {
             if self.session.has_work() {
                 self.wakeup.wake();
             }
+        } else if let Phase::Traffic(traffic) = &self.session.phase {
+            // The session's next tick would otherwise hide it.
+            let has_news = self.session.context.admission.lock().has_news_for(&traffic.handle);
+            assert!(!has_news, "a connection's wake-up was lost");
         }
         if self.session.wants_client_bytes() && self.client.output.backlog() == 0 {
             self.session.handle_client_drained();

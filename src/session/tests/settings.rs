@@ -2,7 +2,10 @@
 
 use fastrand::Rng;
 
-use crate::config::Config;
+use crate::{
+    config::{Config, temporary},
+    policy::{QuotaTerms, Rule, Subject, TemporaryLimit},
+};
 
 pub const RATE: f64 = 700.0;
 pub const TENANT_IN_FLIGHT: u64 = 3;
@@ -68,4 +71,19 @@ impl Promises {
         );
         Config::parse(&text, "test.toml").unwrap()
     }
+}
+
+/// One of three, so that some are set twice.
+pub fn temporary_limit(rng: &mut Rng) -> (TemporaryLimit, Rule) {
+    let digit = rng.u8(..3);
+    let limit = TemporaryLimit {
+        id: format!("0000000{digit}"),
+        on: Subject { table: Some(format!("ks{digit}.t")), ..Subject::default() },
+        rate: rng.bool().then(|| "100/s".into()),
+        max_in_flight: Some(rng.u64(1..4)),
+        seconds: 1,
+        ..TemporaryLimit::default()
+    };
+    let rule = temporary::rule(&limit, QuotaTerms::default()).unwrap();
+    (limit, rule)
 }
