@@ -315,9 +315,8 @@ impl Admission {
         self.registry.connections[id].route = route;
         self.registry.tenants[key.tenant].limits.connections.give_back(1);
         if route != former {
-            if self.waiters.queues.unpause(&mut self.registry, id) {
-                self.registry.wake(id);
-            }
+            // It needs no waking, since its own task is the caller.
+            self.waiters.queues.unpause(&mut self.registry, id);
             self.scheduler(now).serve_route(former);
         }
         if !self.registry.connections[id].waiters.is_empty() {

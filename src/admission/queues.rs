@@ -89,14 +89,13 @@ impl Queues {
         registry.wake(connection);
     }
 
-    /// Takes a connection out of those that wait for room. False if it was not among them.
-    pub fn unpause(&mut self, registry: &mut Registry, connection: ConnectionId) -> bool {
-        let Some((id, _)) = registry.connections[connection].paused.take() else { return false };
+    /// Takes a connection out of those that wait for room, if it is among them.
+    pub fn unpause(&mut self, registry: &mut Registry, connection: ConnectionId) {
+        let Some((id, _)) = registry.connections[connection].paused.take() else { return };
         self.paused -= 1;
         if let Some(bound) = self.bound(registry, id) {
             bound.paused.retain(|(other, _)| *other != connection);
         }
-        true
     }
 }
 
