@@ -11,6 +11,8 @@ mod ring;
 mod routes;
 pub mod schema;
 pub mod settings;
+#[cfg(test)]
+mod tests;
 
 pub use handover::KnownNode;
 pub use ring::{Health, NodeKey, NodeStatus, Ring};
