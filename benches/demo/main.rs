@@ -9,9 +9,9 @@ use testkit::rig::{
     Options,
     cassandra::Cassandra,
     dataset::Dataset,
+    experiment::{Experiment, POINT_FLOOD},
     proxy::{self, Proxy},
-    stretch::{POINT_FLOOD, Stretch},
-    warming::warm_up,
+    warm_up::warm_up,
 };
 use tokio_util::sync::CancellationToken;
 
@@ -60,11 +60,11 @@ fn demo(options: &Options, through: Option<&str>, cancel: &CancellationToken) ->
     let dataset = Dataset::create(&cassandra, cancel)?;
 
     warm_up(&dataset, &[POINT_FLOOD], options, cancel)?;
-    let alone = Stretch::new(&dataset).quiet(node).run("Quiet tenant alone", options, cancel)?;
+    let alone = Experiment::new(&dataset).quiet(node).run("Quiet tenant alone", options, cancel)?;
     let mut results = Results { alone, ..Results::default() };
     // The routes take turns, so that a machine whose speed drifts favours neither.
     for round in 1..=options.rounds {
-        let both = |address| Stretch::new(&dataset).quiet(address).flood(&[address], POINT_FLOOD);
+        let both = |address| Experiment::new(&dataset).quiet(address).flood(&[address], POINT_FLOOD);
         let label = |way| format!("Both, {way} ({round}/{})", options.rounds);
         results.direct.merge(both(node).run(&label("direct"), options, cancel)?);
         results.proxied.merge(both(listen).watch(own.as_ref()).run(

@@ -4,9 +4,9 @@ use humantime::format_duration;
 use testkit::{
     load::Report,
     rig::{
-        Options, milliseconds,
-        stretch::{Outcome, POINT_FLOOD, QUIET_RATE},
-        thousands,
+        Options,
+        experiment::{Outcome, POINT_FLOOD, QUIET_RATE},
+        milliseconds, thousands,
     },
 };
 

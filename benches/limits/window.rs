@@ -58,7 +58,7 @@ struct Trace {
     samples: Vec<Stats>,
 }
 
-/// Means over a stretch of time.
+/// Means over a period of time.
 pub struct Usage {
     pub busy_percent: f64,
     pub per_server: f64,
@@ -75,8 +75,8 @@ impl Usage {
 }
 
 impl Trace {
-    fn usage(&self, stretch: &[Stats]) -> Usage {
-        Usage::between(stretch[0], stretch[stretch.len() - 1], self.servers)
+    fn usage(&self, samples: &[Stats]) -> Usage {
+        Usage::between(samples[0], samples[samples.len() - 1], self.servers)
     }
 
     /// The second that begins at each sample.

@@ -5,10 +5,9 @@ use std::io;
 use testkit::rig::{
     cassandra::Cassandra,
     dataset::{Dataset, Work},
-    milliseconds,
-    stretch::{Noise, Outcome, POINT_FLOOD, Stretch},
-    thousands,
-    warming::warm_up,
+    experiment::{Experiment, Noise, Outcome, POINT_FLOOD},
+    milliseconds, thousands,
+    warm_up::warm_up,
 };
 
 use crate::{Bench, Verdict};
@@ -76,7 +75,7 @@ pub fn run(bench: &Bench<'_>, floods: &[&'static Flood], with_limiter: bool) -> 
     let mut results = Results::default();
     let mut limited = None;
     if with_limiter && !floods.is_empty() {
-        let most = Stretch::new(dataset).flood(&[dataset.node()], POINT_FLOOD).run(
+        let most = Experiment::new(dataset).flood(&[dataset.node()], POINT_FLOOD).run(
             "Finding the limiter's rate",
             options,
             cancel,
@@ -98,7 +97,7 @@ pub fn run(bench: &Bench<'_>, floods: &[&'static Flood], with_limiter: bool) -> 
         let addresses: Vec<_> = proxies.iter().map(|proxy| proxy.listen.as_str()).collect();
         let mut routes = vec![(DIRECT, flood.at_node(dataset))];
         routes.extend(limited.as_ref().map(|dataset| (LIMITER, flood.at_node(dataset))));
-        let proxied = Stretch::new(dataset).quiet(addresses[count - 1]).flood(&addresses, flood.noise);
+        let proxied = Experiment::new(dataset).quiet(addresses[count - 1]).flood(&addresses, flood.noise);
         routes.push((PROXY, proxied.watch(&proxies[0])));
         let outcomes = bench.compare(flood.name, &routes)?;
         results.rows.push(Row { flood, routes: routes.iter().map(|(way, _)| *way).zip(outcomes).collect() });
@@ -107,8 +106,8 @@ pub fn run(bench: &Bench<'_>, floods: &[&'static Flood], with_limiter: bool) -> 
 }
 
 impl Flood {
-    fn at_node<'a>(&self, dataset: &'a Dataset<'a>) -> Stretch<'a> {
-        Stretch::new(dataset).quiet(dataset.node()).flood(&[dataset.node()], self.noise)
+    fn at_node<'a>(&self, dataset: &'a Dataset<'a>) -> Experiment<'a> {
+        Experiment::new(dataset).quiet(dataset.node()).flood(&[dataset.node()], self.noise)
     }
 }
 

@@ -11,9 +11,9 @@ use testkit::rig::{
     Options,
     cassandra::Cassandra,
     dataset::Dataset,
+    experiment::{Experiment, Outcome},
     proxy::{self, Proxy},
-    stretch::{Outcome, Stretch},
-    warming::warm_up,
+    warm_up::warm_up,
 };
 use tokio_util::sync::CancellationToken;
 
@@ -57,12 +57,12 @@ impl Bench<'_> {
     }
 
     /// Runs the routes in turns, so that a machine whose speed drifts favours none, and pools each one's runs.
-    fn compare(&self, name: &str, routes: &[(&str, Stretch<'_>)]) -> io::Result<Vec<Outcome>> {
+    fn compare(&self, name: &str, routes: &[(&str, Experiment<'_>)]) -> io::Result<Vec<Outcome>> {
         let mut outcomes: Vec<_> = routes.iter().map(|_| Outcome::default()).collect();
         for round in 1..=self.options.rounds {
-            for ((way, stretch), outcome) in routes.iter().zip(&mut outcomes) {
+            for ((way, experiment), outcome) in routes.iter().zip(&mut outcomes) {
                 let label = format!("{name}, {way} ({round}/{})", self.options.rounds);
-                outcome.merge(stretch.run(&label, self.options, self.cancel)?);
+                outcome.merge(experiment.run(&label, self.options, self.cancel)?);
             }
         }
         Ok(outcomes)

@@ -4,9 +4,9 @@ use std::io;
 
 use testkit::rig::{
     dataset::{Tenant, Work},
+    experiment::{Experiment, Noise, POINT_FLOOD},
     milliseconds,
-    rival::Rival,
-    stretch::{Noise, POINT_FLOOD, Stretch},
+    other_proxy::OtherProxy,
     thousands,
 };
 
@@ -18,12 +18,12 @@ pub const ALL: [(&str, Scenario); 3] = [("alone", alone), ("hot-key", hot_key), 
 
 fn alone(bench: &Bench<'_>) -> io::Result<Vec<Verdict>> {
     const TARGETS: [(&str, f64); 3] = [("gateway", 90.0), ("colocated", 90.0), ("sidecar", 65.0)];
-    let haproxy = Rival::haproxy(bench.dataset.node(), 1, bench.cancel)?;
+    let haproxy = OtherProxy::haproxy(bench.dataset.node(), 1, bench.cancel)?;
     let proxies =
         TARGETS.iter().map(|(topology, _)| bench.start_proxy(&format!("cassandra.topology = '{topology}'")));
     let proxies = proxies.collect::<io::Result<Vec<_>>>()?;
     let flood =
-        |address| Stretch::new(bench.dataset).flood(&[address], Noise { connections: 4, ..POINT_FLOOD });
+        |address| Experiment::new(bench.dataset).flood(&[address], Noise { connections: 4, ..POINT_FLOOD });
     let mut routes = vec![("HAProxy", flood(&haproxy.listen))];
     routes.extend(
         TARGETS
@@ -51,8 +51,9 @@ fn hot_key(bench: &Bench<'_>) -> io::Result<Vec<Verdict>> {
     let proxy = bench.start_proxy(&format!(
         "rules = [{{ name = 'hot', per = 'partition', rate = '{RATE}/s', on_limit = 'reject' }}]"
     ))?;
-    let stretch = Stretch::new(bench.dataset).paced(Tenant::Noisy, &proxy.listen, Work::HotKey, RATE * 55);
-    let outcomes = &bench.compare("hot-key", &[("proxy", stretch.watch(&proxy))])?[0].quiet.outcomes;
+    let experiment =
+        Experiment::new(bench.dataset).paced(Tenant::Noisy, &proxy.listen, Work::HotKey, RATE * 55);
+    let outcomes = &bench.compare("hot-key", &[("proxy", experiment.watch(&proxy))])?[0].quiet.outcomes;
     let count = |statement, served| outcomes.get(&(statement, served)).copied().unwrap_or(0);
     let per_second = |count: u64| count as f64 / (bench.options.measure * bench.options.rounds).as_secs_f64();
     let (served, offered) = (per_second(count(0, true)), per_second(count(0, true) + count(0, false)));
@@ -77,13 +78,14 @@ fn hot_key(bench: &Bench<'_>) -> io::Result<Vec<Verdict>> {
 
 /// Two tenants send the mix open-loop, at half the rate that 16 synchronous clients reach through HAProxy.
 fn half_load(bench: &Bench<'_>) -> io::Result<Vec<Verdict>> {
-    let (haproxy, proxy) = (Rival::haproxy(bench.dataset.node(), 1, bench.cancel)?, bench.start_proxy("")?);
-    let full = Stretch::new(bench.dataset)
+    let (haproxy, proxy) =
+        (OtherProxy::haproxy(bench.dataset.node(), 1, bench.cancel)?, bench.start_proxy("")?);
+    let full = Experiment::new(bench.dataset)
         .flood(&[&haproxy.listen], Noise { work: Work::Mixed, connections: 16, in_flight: 1, on_for: None });
     let each =
         (full.run("Finding the full load", bench.options, bench.cancel)?.flood.per_second() / 4.0) as u32;
     let half = |address| {
-        Stretch::new(bench.dataset).paced(Tenant::Quiet, address, Work::Mixed, each).paced(
+        Experiment::new(bench.dataset).paced(Tenant::Quiet, address, Work::Mixed, each).paced(
             Tenant::Noisy,
             address,
             Work::Mixed,

@@ -3,7 +3,7 @@
 use std::{env, fs, net::SocketAddr, sync::Arc, time::Duration};
 
 use tempfile::TempDir;
-use testkit::{Authority, fast::Node, load::Flood, rig::rival::Rival};
+use testkit::{Authority, fast::Node, load::Flood, rig::other_proxy::OtherProxy};
 use tokio_rustls::TlsConnector;
 use tokio_util::sync::CancellationToken;
 
@@ -33,20 +33,24 @@ impl Route {
     }
 
     pub fn haproxy(node: &Node, threads: usize) -> Self {
-        Self::through(Rival::haproxy(&node.address.to_string(), threads, &CancellationToken::new()).unwrap())
+        Self::through(
+            OtherProxy::haproxy(&node.address.to_string(), threads, &CancellationToken::new()).unwrap(),
+        )
     }
 
     /// If `SHOTOVER` names its binary.
     pub fn shotover(node: &Node) -> Option<Self> {
-        Some(Self::through(Rival::shotover(&env::var_os("SHOTOVER")?, &node.address.to_string()).unwrap()))
+        Some(Self::through(
+            OtherProxy::shotover(&env::var_os("SHOTOVER")?, &node.address.to_string()).unwrap(),
+        ))
     }
 
-    fn through(rival: Rival) -> Self {
+    fn through(other: OtherProxy) -> Self {
         Self {
-            address: rival.listen.parse().unwrap(),
-            process: Some(rival.id()),
+            address: other.listen.parse().unwrap(),
+            process: Some(other.id()),
             tls: None,
-            _holds: Box::new(rival),
+            _holds: Box::new(other),
         }
     }
 

@@ -57,7 +57,7 @@ fn refusals_that_the_other_connections_get_too_roll_nothing_back() {
 }
 
 #[test]
-fn a_limit_that_did_not_change_holds_across_both_sides_and_the_old_file_ends_the_trial() {
+fn a_limit_that_did_not_change_holds_across_both_sides_and_the_old_file_ends_the_canary() {
     let node = Node::start();
     let limit = "defaults = { rate = '1/h', burst = 5, on_limit = 'reject' }\n";
     let (proxy, mut clients) = twenty_clients(&node, limit);

@@ -97,7 +97,7 @@ fn the_proxy_asks_of_drivers_what_the_node_did() {
 }
 
 #[test]
-fn what_it_cannot_stand_before_is_named() {
+fn a_node_that_it_cannot_proxy_is_explained() {
     for (yaml, words) in [
         ("listen = 1", "this is no cassandra.yaml"),
         ("partitioner: [", "line"),

@@ -152,7 +152,7 @@ fn errors_of(client: &mut Client, count: i16, request: &Request) -> Vec<Reply> {
 }
 
 #[test]
-fn a_loop_of_any_kind_gets_a_small_allowance_and_then_meets_its_tenants_limits() {
+fn a_loop_of_any_kind_gets_a_small_exempt_share_and_then_meets_its_tenants_limits() {
     let node = Node::start();
     let proxy = Proxy::start(&node, &format!("{ONE_AN_HOUR}max_wait = '1m'"));
     let loops = [

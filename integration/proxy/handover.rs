@@ -77,7 +77,7 @@ fn a_connection_keeps_its_keyspace_its_events_and_its_node() {
 
     // Nothing has read the ring through the new process.
     assert_eq!(
-        shown.values().map(|home| node_behind(*home)).collect::<Vec<_>>(),
+        shown.values().map(|address| node_behind(*address)).collect::<Vec<_>>(),
         [Some(0), Some(1), Some(2)]
     );
     assert_eq!(pooled.select("SELECT * FROM local").addresses("rpc_address", "rpc_port"), [shown[&2]]);

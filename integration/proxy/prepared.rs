@@ -208,7 +208,7 @@ fn too_large_for_the_room(table: &str) -> [Vec<String>; 3] {
 }
 
 #[test]
-fn statements_that_exceed_their_tenants_room_run_and_meet_its_rules() {
+fn statements_that_exceed_their_tenants_cache_run_and_meet_its_rules() {
     let node = Node::start();
     let rule = "[[rules]]\nname = 'r'\nmatch = { tenant = 'ruled', table = 'app.secret' }\ndeny = true";
     let split = "[[tenants]]\nname = 'split'\nmatch.user = 'split'\nsplit_by = 'keyspace'";

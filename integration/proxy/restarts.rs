@@ -208,7 +208,7 @@ fn after_a_rollback_a_restart_has_the_earlier_policy_until_the_file_changes() {
 }
 
 #[test]
-fn a_restart_does_not_cut_a_trial_short_nor_repeat_one_that_has_passed() {
+fn a_restart_does_not_cut_a_canary_short_nor_repeat_one_that_has_passed() {
     let (node, address) = (Node::start(), fixed_address());
     let config = |lasts| format!("{address}canary = {{ connections = '25%', duration = '{lasts}' }}\n{DENY}");
     let refused = |proxy: &Proxy| (0..8).filter(|_| !reads(proxy, "app")).count();

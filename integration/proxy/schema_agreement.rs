@@ -3,7 +3,7 @@
 use crate::{discovery::*, support::*};
 
 const CREATE: &str = "CREATE TABLE app.new (k int PRIMARY KEY)";
-const PATIENT: &str = "Apache Cassandra Node.js Driver";
+const LONG_TIMEOUT_DRIVER: &str = "Apache Cassandra Node.js Driver";
 
 /// A gateway that uses only node 0, which has a newer schema than its two peers.
 fn ahead_of_peers(settings: &str) -> (Ring, Proxy) {
@@ -30,8 +30,10 @@ fn await_asking(node: &Node) {
 fn the_answer_waits_for_the_last_node_and_other_requests_do_not() {
     for (dialect, prepared) in Dialect::ALL.into_iter().zip([false, true].into_iter().cycle()) {
         let (ring, proxy) = ahead_of_peers("");
-        let mut client =
-            Login::user("app").dialect(dialect).option("DRIVER_NAME", PATIENT).connect(proxy.listen);
+        let mut client = Login::user("app")
+            .dialect(dialect)
+            .option("DRIVER_NAME", LONG_TIMEOUT_DRIVER)
+            .connect(proxy.listen);
         let create =
             if prepared { Request::execute(&client.prepare(CREATE)) } else { Request::query(CREATE) };
         client.send([7, 8], &create);
@@ -50,7 +52,7 @@ fn the_answer_waits_for_the_last_node_and_other_requests_do_not() {
 #[test]
 fn a_node_that_is_down_is_not_waited_for() {
     let (ring, proxy) = ahead_of_peers("");
-    let mut client = Login::user("app").option("DRIVER_NAME", PATIENT).connect(proxy.listen);
+    let mut client = Login::user("app").option("DRIVER_NAME", LONG_TIMEOUT_DRIVER).connect(proxy.listen);
     discover(&mut client);
     client.register();
     catch_up(&ring, 1);
@@ -87,7 +89,7 @@ fn the_java_driver_s_answer_is_held_only_if_its_tenant_may_wait_longer_than_its_
 #[test]
 fn the_answer_is_not_lost_with_the_node() {
     let (ring, proxy) = ahead_of_peers("");
-    let mut client = Login::user("app").option("DRIVER_NAME", PATIENT).connect(proxy.listen);
+    let mut client = Login::user("app").option("DRIVER_NAME", LONG_TIMEOUT_DRIVER).connect(proxy.listen);
     client.send([7], &Request::query(CREATE));
     await_asking(&ring[0]);
     ring[0].stop();
@@ -100,7 +102,7 @@ fn a_driver_that_sees_the_peers_is_left_to_wait_by_itself() {
     let ring = Ring::new(3);
     ring[0].configure(|node| node.me.schema = 1);
     let proxy = Proxy::start(&ring[0], "");
-    let mut client = Login::user("app").option("DRIVER_NAME", PATIENT).connect(proxy.listen);
+    let mut client = Login::user("app").option("DRIVER_NAME", LONG_TIMEOUT_DRIVER).connect(proxy.listen);
     client.ask(&Request::query(CREATE)).expect_result();
     assert_eq!(ring[0].peer_reads(), 0);
 }

@@ -134,12 +134,12 @@ fn an_applications_table_named_like_a_system_one_is_left_alone() {
 }
 
 #[test]
-fn gocql_alone_is_shown_each_home_as_the_internode_address() {
+fn gocql_alone_is_shown_each_local_address_as_the_internode_address() {
     let ring = Ring::new(3);
     let proxy = Proxy::start(&ring[0], "");
-    let homes: Vec<_> = discover(&mut proxy.client("app")).values().map(SocketAddr::ip).collect();
+    let local: Vec<_> = discover(&mut proxy.client("app")).values().map(SocketAddr::ip).collect();
     let real: Vec<_> = ring.nodes().iter().map(|node| node.member().internode).collect();
-    for (driver, expected) in [(GOCQL, &homes), ("", &homes), ("Apache Cassandra Java Driver", &real)] {
+    for (driver, expected) in [(GOCQL, &local), ("", &local), ("Apache Cassandra Java Driver", &real)] {
         let mut client = Login::user("app").option("DRIVER_NAME", driver).connect(proxy.listen);
         let mut shown = client.select("SELECT * FROM system.local").ips("broadcast_address");
         shown.extend(client.select("SELECT * FROM system.peers_v2").ips("peer"));
@@ -155,6 +155,6 @@ fn gocql_is_told_once_of_each_node_that_it_may_have_marked_down() {
     control.register();
     control.select("SELECT * FROM system.peers_v2");
     let events = [(); 3].map(|()| control.receive().event());
-    assert!(discover(&mut control).into_values().map(|home| ("UP".to_owned(), home)).eq(events));
+    assert!(discover(&mut control).into_values().map(|address| ("UP".to_owned(), address)).eq(events));
     control.heartbeat();
 }

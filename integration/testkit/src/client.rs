@@ -231,11 +231,11 @@ impl Sender {
         self.socket.write_all(&self.encode(streams, request))
     }
 
-    /// Writes `request` on one stream after another until TCP has taken nothing for `patience`, and gives the
+    /// Writes `request` on one stream after another until TCP has taken nothing for `timeout`, and gives the
     /// number of whole requests written and the rest of the last one.
     #[track_caller]
-    pub fn send_until_blocked(&mut self, request: &Request, patience: Duration) -> (i16, Vec<u8>) {
-        self.socket.set_write_timeout(Some(patience)).unwrap();
+    pub fn send_until_blocked(&mut self, request: &Request, timeout: Duration) -> (i16, Vec<u8>) {
+        self.socket.set_write_timeout(Some(timeout)).unwrap();
         for stream in 0..ASK_STREAM {
             let mut rest = self.encode([stream], request);
             while !rest.is_empty() {

@@ -46,7 +46,7 @@ struct Connection {
     next: usize,
 }
 
-/// One unbroken stretch of sending, which all connections share.
+/// One unbroken period of sending, which all connections share.
 struct Burst {
     schedule: Schedule,
     sends_until: Instant,

@@ -33,13 +33,13 @@ pub struct Schedule {
     pub start: Instant,
     pub length: Duration,
     /// How long after the end answers are waited for. One that is still missing then is an error.
-    pub patience: Duration,
+    pub timeout: Duration,
 }
 
 impl Schedule {
-    /// Its patience is longer than Cassandra's read timeout and the proxy's default `max_wait` together.
+    /// Its timeout is longer than Cassandra's read timeout and the proxy's default `max_wait` together.
     pub fn from_now(length: Duration) -> Self {
-        Self { start: Instant::now(), length, patience: Duration::from_secs(30) }
+        Self { start: Instant::now(), length, timeout: Duration::from_secs(30) }
     }
 
     pub fn end(&self) -> Instant {
@@ -47,7 +47,7 @@ impl Schedule {
     }
 
     fn give_up(&self) -> Instant {
-        self.end() + self.patience
+        self.end() + self.timeout
     }
 }
 

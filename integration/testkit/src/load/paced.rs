@@ -67,7 +67,7 @@ impl Paced {
         socket.set_write_timeout(None)?;
         let times = times.take_while(|due| *due < schedule.length);
         let mut plan = times.zip(self.requests.iter().cycle()).map(|(due, (kind, request))| {
-            let took = schedule.length + schedule.patience - due;
+            let took = schedule.length + schedule.timeout - due;
             (Sample { kind: *kind, due, took, is_result: false }, request)
         });
         let flight = Mutex::new(Flight::default());

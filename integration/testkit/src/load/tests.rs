@@ -10,16 +10,16 @@ use tokio_util::sync::CancellationToken;
 use super::{Flood, Load, PERIOD, Paced, Schedule, evenly};
 use crate::{Client, Dialect, Login, Node, Request, code, eventually, fast};
 
-const PATIENT: Duration = Duration::from_secs(60);
+const LONG: Duration = Duration::from_secs(60);
 
 fn client(node: &Node) -> Client {
     Login::user("app").connect(node.address())
 }
 
 /// 200 ms that end now, so that no test depends on the machine's speed.
-fn overdue(patience: Duration) -> Schedule {
+fn overdue(timeout: Duration) -> Schedule {
     let length = Duration::from_millis(200);
-    Schedule { start: Instant::now() - length, length, patience }
+    Schedule { start: Instant::now() - length, length, timeout }
 }
 
 #[test]
@@ -28,7 +28,7 @@ fn paced_load_does_not_wait_for_answers_and_times_from_when_each_was_due() {
     node.configure(|settings| settings.failing = Some(("heavy", code::OVERLOADED)));
     node.hold();
     let load = Paced::over(client(&node), vec![(0, Request::read()), (1, Request::heavy())]);
-    let running = thread::spawn(|| load.run(evenly(1000), overdue(PATIENT), &CancellationToken::new()));
+    let running = thread::spawn(|| load.run(evenly(1000), overdue(LONG), &CancellationToken::new()));
     node.await_in_flight(200);
     node.resume();
 
@@ -63,7 +63,7 @@ fn a_flood_keeps_every_stream_busy_with_its_requests_in_turn_in_every_dialect() 
         node.hold();
         let client = Login::user("app").dialect(dialect).connect(node.address());
         let mut load = Flood::over(vec![client], &[Request::read(), Request::batch(5)], 100).unwrap();
-        let running = thread::spawn(move || load.run(Schedule::from_now(PATIENT), &CancellationToken::new()));
+        let running = thread::spawn(move || load.run(Schedule::from_now(LONG), &CancellationToken::new()));
         for _ in 0..3 {
             node.await_in_flight(100);
             node.release(100);
@@ -81,7 +81,7 @@ fn a_flood_keeps_every_stream_busy_with_its_requests_in_turn_in_every_dialect() 
 fn a_flood_s_rate_counts_no_answer_that_arrives_after_the_end() {
     let node = Node::start();
     let mut load = Flood::over(vec![client(&node)], &[Request::read()], 8).unwrap();
-    let report = load.run(overdue(PATIENT), &CancellationToken::new()).unwrap();
+    let report = load.run(overdue(LONG), &CancellationToken::new()).unwrap();
     assert_eq!((node.stats().finished, report.results, report.errors.count), (8, 8, 0));
     assert_eq!(report.per_second(), 0.0);
 }
@@ -90,7 +90,7 @@ fn a_flood_s_rate_counts_no_answer_that_arrives_after_the_end() {
 fn a_flood_that_goes_on_and_off_starts_once_in_each_period() {
     let node = Node::start();
     let load = Flood::over(vec![client(&node)], &[Request::read()], 8).unwrap();
-    let schedule = Schedule { start: Instant::now() - 2 * PERIOD, length: 3 * PERIOD, patience: PATIENT };
+    let schedule = Schedule { start: Instant::now() - 2 * PERIOD, length: 3 * PERIOD, timeout: LONG };
     let report = load.on_for(Some(Duration::ZERO)).run(schedule, &CancellationToken::new()).unwrap();
     assert_eq!((node.stats().finished, report.results), (24, 24));
     assert!(report.measured <= PERIOD);

@@ -1,16 +1,16 @@
-//! What the benchmarks on real Cassandra share: the node, its data, the proxies, and one stretch of load.
+//! What the benchmarks on real Cassandra share: the node, its data, the proxies, and the loads on them.
 //!
 //! Whatever these start or create is undone by `Drop`, so every way out cleans up.
 
 mod account;
 pub mod cassandra;
 pub mod dataset;
+pub mod experiment;
 mod mix;
+pub mod other_proxy;
 pub mod proxy;
-pub mod rival;
 mod steal;
-pub mod stretch;
-pub mod warming;
+pub mod warm_up;
 
 use std::{io, process::ExitCode, thread, time::Duration};
 

@@ -12,7 +12,7 @@ use std::{
 use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
 
-pub struct Rival {
+pub struct OtherProxy {
     child: Child,
     pub listen: String,
 }
@@ -21,7 +21,7 @@ fn free_address() -> io::Result<String> {
     Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?.to_string())
 }
 
-impl Rival {
+impl OtherProxy {
     pub fn haproxy(node: &str, threads: usize, cancel: &CancellationToken) -> io::Result<Self> {
         let (listen, timeouts) =
             (free_address()?, "timeout connect 5s\ntimeout client 1h\ntimeout server 1h");
@@ -65,18 +65,18 @@ impl Rival {
         let child = child.map_err(|error| {
             io::Error::other(format!("cannot run {name} ({error}); install it, or put it on PATH"))
         })?;
-        let mut rival = Self { child, listen };
-        while TcpStream::connect(&rival.listen).is_err() && !cancel.is_cancelled() {
-            if let Some(status) = rival.child.try_wait()? {
+        let mut other = Self { child, listen };
+        while TcpStream::connect(&other.listen).is_err() && !cancel.is_cancelled() {
+            if let Some(status) = other.child.try_wait()? {
                 return Err(io::Error::other(format!("{name} ended with {status}")));
             }
             thread::sleep(Duration::from_millis(20));
         }
-        Ok(rival)
+        Ok(other)
     }
 }
 
-impl Drop for Rival {
+impl Drop for OtherProxy {
     fn drop(&mut self) {
         // These fail only if it has already gone, as it has after Ctrl-C.
         let _ = self.child.kill();

@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     Options,
     dataset::Dataset,
-    stretch::{Noise, Stretch},
+    experiment::{Experiment, Noise},
 };
 
 /// The node is warm once so many steps running have not beaten the best one by this factor.
@@ -25,10 +25,10 @@ pub fn warm_up(
     let Some(first) = floods.first().filter(|_| !options.warm_up.is_zero()) else { return Ok(()) };
     let run = |noise: &Noise, connections, fewer, time| {
         let (node, in_flight) = (dataset.node(), noise.in_flight.div_ceil(fewer));
-        let stretch = Stretch::new(dataset)
+        let experiment = Experiment::new(dataset)
             .quiet(node)
             .flood(&[node], Noise { connections, in_flight, on_for: None, ..*noise });
-        stretch.run_for("Warming the JVM", time, cancel).map(|outcome| outcome.flood.per_second())
+        experiment.run_for("Warming the JVM", time, cancel).map(|outcome| outcome.flood.per_second())
     };
     for (at, noise) in floods.iter().enumerate() {
         let time = options.warm_up / if at == 0 { 1 } else { 4 };

@@ -15,7 +15,7 @@ fn await_connection(login: &Login, proxy: &Proxy) -> Client {
 }
 
 #[test]
-fn a_host_that_holds_every_connection_gives_way_to_another_down_to_an_even_share() {
+fn a_host_that_holds_every_connection_is_displaced_by_another_down_to_an_even_share() {
     let node = Node::start();
     let proxy = Proxy::start(&node, "threads = 2\nglobal.max_connections = 6");
     let mut greedy: Vec<_> = (0..6).map(|_| from(2, "a").connect(proxy.listen)).collect();
@@ -52,7 +52,7 @@ fn a_displaced_connection_keeps_its_permits_until_the_node_answers() {
 }
 
 #[test]
-fn connections_that_never_log_in_give_way_even_to_their_own_address() {
+fn connections_that_never_log_in_are_displaced_even_by_their_own_address() {
     let node = Node::start();
     let proxy = Proxy::start(&node, "global.max_connections = 6\ntimeouts.handshake = '1h'");
     let mut settled = proxy.client("a");

@@ -1,4 +1,4 @@
-//! One stretch of load at a time, with its progress on standard error.
+//! A set of loads that run together, with their progress on standard error.
 
 use std::{
     io::{self, IsTerminal},
@@ -73,14 +73,14 @@ impl Outcome {
     }
 }
 
-pub struct Stretch<'a> {
+pub struct Experiment<'a> {
     dataset: &'a Dataset<'a>,
     paced: Vec<(Account, Work, u32)>,
     flood: Option<(Vec<Account>, Noise)>,
     watched: Option<&'a Proxy>,
 }
 
-impl<'a> Stretch<'a> {
+impl<'a> Experiment<'a> {
     pub fn new(dataset: &'a Dataset<'a>) -> Self {
         Self { dataset, paced: Vec::new(), flood: None, watched: None }
     }

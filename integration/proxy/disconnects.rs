@@ -111,7 +111,7 @@ fn log_in(client: &mut Client) {
 }
 
 #[test]
-fn after_hang_ups_at_every_stage_all_gauges_are_zero_and_all_permits_are_back() {
+fn after_disconnects_at_every_stage_all_gauges_are_zero_and_all_permits_are_back() {
     let node = Node::start();
     let proxy = Proxy::start(&node, "threads = 2\n[global]\nmax_in_flight = 25\n[defaults]\nmax_wait = '1m'");
     node.hold();
