@@ -141,8 +141,9 @@ fn the_lowest_and_highest_stream_ids_are_kept() {
 #[test]
 fn every_stream_id_can_be_in_flight_at_once() {
     let node = Node::start();
-    let proxy =
-        Proxy::start(&node, "[global]\nmax_bytes_in_flight = 'unlimited'\n[adaptive]\nenabled = false");
+    let config =
+        "defaults.max_wait = '10m'\nglobal.max_bytes_in_flight = 'unlimited'\nadaptive.enabled = false";
+    let proxy = Proxy::start(&node, config);
     let mut client = proxy.client("app");
     node.hold();
     client.send(0..=i16::MAX, &Request::read());

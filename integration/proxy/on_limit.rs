@@ -134,9 +134,13 @@ fn throw_on_overload_means_reject_for_that_connection_only() {
 #[test]
 fn connections_that_differ_in_their_options_get_one_share_of_a_node_between_them() {
     let node = Node::start();
+    // Shares go by cost, which is learnt from latency. A fixed service time, and a delay that excuses any wait, keep
+    // a busy machine from giving the two tenants different costs.
+    node.set_capacity(4, Duration::from_millis(10));
+    let adaptive = "adaptive = { enabled = false, allowed_delay = '1s' }";
     // The ramp of a node that has recovered is a window that stays at four.
     let breaker = "breaker = { failing_for = '1us', open_for = '1ms', ramp_up = '24h' }";
-    let proxy = Proxy::start(&node, &format!("{breaker}\nadaptive.enabled = false"));
+    let proxy = Proxy::start(&node, &format!("{breaker}\n{adaptive}"));
     let mut plain = proxy.client("plain");
     node.configure(|settings| settings.failing = Some(("", code::UNAVAILABLE)));
     (0..5).for_each(|_| _ = plain.ask(&Request::read()));
@@ -146,19 +150,23 @@ fn connections_that_differ_in_their_options_get_one_share_of_a_node_between_them
         proxy.metrics().get("node_breaker", &[])
     });
 
-    let varied = ["gocql", "Node.js", "Python"]
-        .map(|name| Login::unnamed_driver("varied").option("DRIVER_NAME", name));
+    // Each has a long `max_wait` of its own. One from the settings would make them all alike.
+    let varied = ["DataStax Bulk Loader", "Spark-Cassandra-Connector", "shop"]
+        .map(|name| Login::user("varied").application(name));
     let throwing = Login::user("varied").option("THROW_ON_OVERLOAD", "1");
-    let logins = varied.into_iter().chain([throwing]);
-    let mut clients: Vec<_> = logins.map(|login| login.connect(proxy.listen)).chain([plain]).collect();
+    let others = varied.into_iter().chain([throwing]).map(|login| login.connect(proxy.listen));
+    let mut clients: Vec<_> = [plain].into_iter().chain(others).collect();
     // Otherwise a tenant's first answers, which are held, would set its cost.
     clients.iter_mut().for_each(|client| (0..20).for_each(|_| _ = client.read()));
     let before = node.executed().len();
     node.hold();
-    clients.iter_mut().for_each(|client| client.send(0..200, &Request::read()));
-    proxy.await_metric("queue_depth", &[], 996);
+    // The throwing client goes last, since it waits for a second at most.
+    for (number, client) in clients.iter_mut().enumerate() {
+        client.send(0..200, &Request::read());
+        proxy.await_metric("queue_depth", &[], 200 * (number as u32 + 1) - 4);
+    }
     node.resume();
-    clients[4].expect_results(0..200);
+    clients[0].expect_results(0..200);
     let first = &node.executed()[before..][..200];
     let plain = first.iter().filter(|work| work.user.as_deref() == Some("plain")).count();
     assert!((60..=140).contains(&plain), "{plain} of the first 200");

@@ -1,5 +1,7 @@
 //! A store that fails.
 
+use std::time::Instant;
+
 use super::{await_share, folder, grpc_url, in_fleet};
 use crate::support::*;
 
@@ -19,9 +21,14 @@ fn each_policy_holds(url: &str, fail: impl FnOnce(), mend: impl FnOnce()) {
     let proxy = Proxy::start(&node, &in_fleet(TENANTS, url));
     let mut clients = ["open", "closed", "holds"].map(|user| proxy.client(user));
     let mut outcome = || {
-        let [open, closed, holds] = clients.each_mut().map(passed);
-        assert!(holds <= 5, "{holds} passed");
-        (open, closed > 0, holds > 0)
+        let [open, closed, holds] = &mut clients;
+        let [open, closed] = [open, closed].map(passed);
+        let began = Instant::now();
+        let holds = passed(holds);
+        // A busy machine can take so long that 20/s lets more pass. Such a round is checked, and then repeated.
+        let refilled = (20.0 * began.elapsed().as_secs_f64()) as usize;
+        assert!(holds <= 5 + refilled, "{holds} passed");
+        (open, closed > 0, (1..=5).contains(&holds))
     };
     await_eq("what passes", (0, true, true), &mut outcome);
     await_share(&proxy, "tenant:holds", 100.0);
