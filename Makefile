@@ -24,15 +24,24 @@ conda = integration/cluster/conda-install.sh $(CACHE)/conda-$(1) $(1)=$(2) "put 
 
 .PHONY: test test-rust test-sim test-drivers test-long lint demo bench-fleet bench-limits bench-neighbours bench-speed
 .PHONY: drop-in bench-speed-shotover sim seeds fuzz exhaustion soak clients lint-proxy lint-clients
-.PHONY: dist test-shipped test-versions
+.PHONY: dist test-shipped test-versions check test-unit test-proxy lint-no-fleet downloads
 .DELETE_ON_ERROR:
 .PRECIOUS: $(CACHE)/%/lib
 .NOTPARALLEL:
 
+# The quick checks, which start no server.
+check: lint-proxy test-unit test-sim
+
 test: test-rust test-sim test-drivers
 
-test-rust:
-	cargo test --locked --workspace
+test-rust: test-unit test-proxy
+
+test-unit:
+	cargo test --locked --workspace --lib
+
+# Many of these wait for much of their time, so more run at once than there are cores.
+test-proxy:
+	cargo test --locked --test '*' -- --test-threads $$(($$(nproc) + 2))
 
 test-sim:
 	cargo test $(CHECKED) --bench sim -- --quick --servers 16 --proxies 1,100 --seeds 1
@@ -103,18 +112,21 @@ fuzz:
 			-max_total_time=$(FUZZ_SECONDS) -timeout=10 -malloc_limit_mb=64 || exit; \
 	done
 
-lint: lint-proxy lint-clients
+lint: lint-proxy lint-no-fleet lint-clients
 
 lint-proxy:
 	cargo fmt --check --all
 	rustfmt --check --edition 2024 .fuzz/main.rs benches/shotover/main.rs
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+
+lint-no-fleet:
 	cargo clippy --locked --no-default-features -- -D warnings
 
-# The Java client is compiled with every warning as an error, which is its lint.
+# The Java client is compiled with every warning as an error, which is its lint. Clippy runs within a build of the
+# scylla client, since `cargo clippy` would compile its dependencies a second time.
 lint-clients: $(CACHE)/venv/.installed $(CACHE)/node/.installed $(CACHE)/java/Client.class $(CACHE)/gocql-client
 	cargo fmt --check $(SCYLLA)
-	cargo clippy $(SCYLLA_BUILD) -- -D warnings
+	RUSTC_WORKSPACE_WRAPPER=clippy-driver CLIPPY_ARGS=-Dwarnings cargo build $(SCYLLA_BUILD)
 	cd $(SUITE) && $(VENV)/ruff check --no-cache && $(VENV)/ruff format --no-cache --check
 	cd $(SUITE) && $(VENV)/mypy --cache-dir $(CACHE)/mypy
 	$(VENV)/shellcheck .ci/run integration/cluster/*.sh packaging/*.sh packaging/debian/p*
@@ -124,6 +136,12 @@ lint-clients: $(CACHE)/venv/.installed $(CACHE)/node/.installed $(CACHE)/java/Cl
 
 clients: $(CACHE)/venv/.installed $(CACHE)/node/.installed $(CACHE)/java/Client.class $(CACHE)/gocql-client
 	cargo build $(SCYLLA_BUILD)
+
+# What the tests would otherwise fetch when they first need it.
+downloads:
+	for name in valkey-server etcd grpcurl helm prometheus docker-compose; do integration/cluster/tool.sh $$name || exit; done
+	integration/cluster/cassandra.sh fetch 5.0
+	integration/cluster/cassandra.sh fetch 4.1
 
 $(CACHE)/venv/.installed: $(SUITE)/requirements.txt
 	@python3 -c 'import ensurepip, sys; assert sys.version_info >= (3, 11)' 2>/dev/null || $(call conda,python,3.11)
