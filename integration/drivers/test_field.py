@@ -11,7 +11,7 @@ from cassandra.concurrent import execute_concurrent_with_args
 from harness.address import Address
 from harness.checks import assert_reads_and_writes
 from harness.flood import Flood
-from harness.ring import REPLICATED, SINGLE, USERS, Ring
+from harness.ring import IS_BEFORE_4, REPLICATED, SINGLE, USERS, Ring
 from harness.stage import Stage
 from harness.waiting import eventually
 
@@ -154,4 +154,6 @@ def test_the_java_driver_sends_each_request_to_the_one_replica(stage: Stage, cap
         assert all(client.reaches_replica(f"SELECT v FROM {SINGLE}.kv WHERE k = ?", str(key)) for key in range(30))
 
     eventually(check)
-    assert "WARN" not in capfd.readouterr().err
+    warnings = [line for line in capfd.readouterr().err.splitlines() if "WARN" in line]
+    # Before 4.0, system.local has no column for the port.
+    assert [line for line in warnings if not (IS_BEFORE_4 and "Unable to determine broadcast RPC port" in line)] == []

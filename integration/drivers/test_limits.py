@@ -110,7 +110,8 @@ def test_a_drivers_own_heartbeats_keep_its_connections_open_when_the_limit_is_sp
 
 
 def test_backpressure_slows_a_client_with_1000_in_flight_without_an_error(stage: Stage) -> None:
-    requests, rate, burst = 4000, 500, 50
+    """They take a second at this rate. The Python driver may wait 2.25 s, and the nodes' queues differ in length."""
+    requests, rate, burst = 4000, 1000, 50
     proxy = stage.proxy(settings=f'[defaults]\nrate = "{rate}/s"\nburst = {burst}\non_limit = "backpressure"')
     session = stage.session(proxy)
     insert = session.prepare(f"INSERT INTO {SINGLE}.kv (k, v) VALUES (?, 'bulk')")

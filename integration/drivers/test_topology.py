@@ -97,7 +97,10 @@ def test_a_gateway_spreads_connections_over_the_nodes(stage: Stage, ring: Ring) 
         assert client.nodes() == [proxy.address], client.driver
         assert client.coordinators(1), client.driver
     assert_only_proxies_reach_nodes(ring, [proxy], {client.user for client in clients})
-    assert {node for node, row in ring.clients() if row.username} == set(ring.nodes)
+    if IS_BEFORE_4:
+        assert {remote for _, remote in proxy.sockets()} >= set(ring.nodes)
+    else:
+        assert {node for node, row in ring.clients() if row.username} == set(ring.nodes)
 
 
 @pytest.mark.parametrize("driver", DRIVERS)
@@ -134,6 +137,7 @@ def test_a_ring_works_while_only_some_nodes_have_their_colocated_proxy(stage: St
     assert_only_proxies_reach_nodes(ring, proxies, users)
 
 
+@pytest.mark.since_4
 def test_a_contact_node_is_dialled_at_its_forwarded_port_and_not_where_it_advertises(stage: Stage, ring: Ring) -> None:
     forwarder = stage.forwarder(ring.nodes[0])
     clients = stage.all_clients(stage.proxy([forwarder.address]))

@@ -7,14 +7,17 @@ import time
 from contextlib import suppress
 
 from .address import Address
+from .ring import IS_BEFORE_4
 
 
 class Forwarder(socketserver.ThreadingTCPServer):
+    allow_reuse_address = True
     daemon_threads = True
     request_queue_size = 128
 
     def __init__(self, target: Address) -> None:
-        super().__init__(("127.0.0.1", 0), _Relay)
+        # Before 4.0 a node does not tell its peers' ports, so they are dialled at the contact point's.
+        super().__init__(("127.0.19.1", target.port) if IS_BEFORE_4 else ("127.0.0.1", 0), _Relay)
         self.target = target
         self.address = Address(*self.socket.getsockname())
         # How long each read is held, in seconds. With infinity the network is cut, and heals when this changes.
