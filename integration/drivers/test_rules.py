@@ -2,6 +2,7 @@
 
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
+from functools import partial
 from typing import Any
 from uuid import UUID
 
@@ -65,9 +66,13 @@ def served(session: Session, statements: list[Any]) -> int:
             session.execute(statement, timeout=60)
             count += 1
         except NoHostAvailable as error:
-            if "exceeded rules.hot.rate" not in str(error):
-                raise
+            # The driver may raise it before it has added the node's answer.
+            eventually(partial(assert_refused_as_hot, error), 5)
     return count
+
+
+def assert_refused_as_hot(error: NoHostAvailable) -> None:
+    assert "exceeded rules.hot.rate" in str(error)
 
 
 def per_partition(burst: int) -> str:

@@ -11,7 +11,7 @@ from harness.checks import (
     assert_uses_nodes,
 )
 from harness.matrix import TOPOLOGIES
-from harness.ring import DRIVERS, IS_BEFORE_4, SINGLE, Ring
+from harness.ring import DRIVERS, IS_BEFORE_4, SINGLE, VERSION, Ring
 from harness.stage import Stage
 from harness.waiting import eventually
 
@@ -69,7 +69,11 @@ def test_every_way_of_reading_the_ring_gives_proxy_addresses(
 
     for table, columns in CLIENT_COLUMNS.items():
         for cql in spellings(table):
-            for statement in (SimpleStatement(cql), session.prepare(cql).bind(())):
+            statements = [SimpleStatement(cql)]
+            # Cassandra 4.0 warns of preparing a statement without its keyspace, and fails to send that in v3.
+            if (VERSION, protocol) != ("4.0", 3) or f"FROM {table}" not in cql:
+                statements.append(session.prepare(cql).bind(()))
+            for statement in statements:
                 for asked, page_size in zip(hosts, (1, 5000, None), strict=False):
                     statement.fetch_size = page_size
                     rows = session.execute(statement, host=hosts[asked])
