@@ -1,7 +1,10 @@
 //! Changes of policy under running connections, and sweeps over many tenants.
 
+use std::{sync::Arc, thread};
+
 use super::rig::{Rig, policy, request};
 use crate::{
+    moment::Moment,
     policy::{RuleId, TemporaryLimit},
     queue::Slice,
 };
@@ -45,4 +48,39 @@ fn a_tenant_and_its_twin_in_a_canary_are_reported_as_one() {
     let of_app = reports.iter().filter(|tenant| &*tenant.name == "app");
     let figures = of_app.map(|tenant| (tenant.connections, tenant.counters.in_flight, tenant.queued));
     assert_eq!(figures.collect::<Vec<_>>(), [(2, 4, 2)]);
+}
+
+#[test]
+fn requests_that_come_between_the_slices_of_a_reload_are_each_decided_once() {
+    let users: Vec<_> = (0..Slice::LEN + 50).map(|number| number.to_string()).collect();
+    let mut rig = Rig::new("", &users.iter().map(String::as_str).collect::<Vec<_>>());
+    let admission = Arc::clone(&rig.admission);
+    let reloader = thread::spawn(move || {
+        let policies = [
+            "defaults = { max_in_flight = 1, max_queue = 1 }",
+            "canary.connections = '50%'\ndefaults = { weight = 3, on_limit = 'reject' }",
+            "global.max_in_flight = 5\ndefaults.preset = 'batch'",
+            "identify_by = 'address'",
+        ];
+        for text in policies.iter().cycle().take(40) {
+            admission.reload(policy(text), Moment::START);
+            admission.tidy(Moment::START);
+        }
+    });
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut submitted = 0;
+    while !reloader.is_finished() {
+        rig.submit(rng.usize(..users.len()), (0..3).map(request));
+        submitted += 3;
+        (0..rng.u8(..6)).for_each(|_| rig.answer());
+    }
+    reloader.join().unwrap();
+    rig.run_woken();
+    while !rig.in_flight.is_empty() {
+        rig.answer();
+    }
+    assert_eq!(rig.decisions.len(), submitted);
+    assert!(
+        rig.admission.tenant_reports().iter().all(|tenant| tenant.queued + tenant.counters.in_flight == 0)
+    );
 }

@@ -1,6 +1,6 @@
 //! Connections to one node, whose window is fixed. Like sessions, they run only when they are woken.
 
-use std::{collections::VecDeque, net::Ipv4Addr, time::Duration};
+use std::{collections::VecDeque, net::Ipv4Addr, sync::Arc, time::Duration};
 
 use crate::{
     admission::{Answer, ConnectionHandle, Event, Exchange, Permit, SharedAdmission, Signal},
@@ -59,7 +59,7 @@ pub struct Decision {
 }
 
 pub struct Rig {
-    pub admission: SharedAdmission,
+    pub admission: Arc<SharedAdmission>,
     pub clients: Vec<Client>,
     pub now: Moment,
     pub decisions: Vec<Decision>,
@@ -73,7 +73,7 @@ impl Rig {
         let profile = Profile::SHARED.with_controller(|settings, _, _| {
             Box::new(FixedWindow(settings.min_in_flight.map_or(u32::MAX, |size| size.get())))
         });
-        let admission = SharedAdmission::new(policy(config), profile, 1);
+        let admission = Arc::new(SharedAdmission::new(policy(config), profile, 1));
         let join = |user: &&str| {
             let address = Ipv4Addr::LOCALHOST.into();
             let identity =
