@@ -103,3 +103,13 @@ fn a_signal_ends_the_proxy_with_success_while_clients_are_connected() {
         node.await_no_connections();
     }
 }
+
+#[test]
+fn a_command_whose_reader_has_gone_ends_with_no_message() {
+    let proxy = Proxy::start(&Node::start(), "");
+    for arguments in [&["completions", "bash"][..], &["status", "--admin", &proxy.admin.to_string()]] {
+        let (_, writer) = std::io::pipe().unwrap();
+        let output = binary().args(arguments).stdout(writer).output().unwrap();
+        assert_eq!((output.status.code(), &*output.stderr), (Some(141), &b""[..]), "{arguments:?}");
+    }
+}

@@ -92,7 +92,11 @@ impl From<ConfigError> for Failure {
 
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
-        Self::other(error)
+        match error.kind() {
+            // The reader has seen enough, as in `status | head`. A shell reports this code for SIGPIPE.
+            io::ErrorKind::BrokenPipe => Self { code: 141, text: String::new() },
+            _ => Self::other(error),
+        }
     }
 }
 
@@ -116,6 +120,8 @@ pub fn main() -> ExitCode {
         Command::ManPages { folder } => manual::write_man_pages(&folder),
     };
     let Err(Failure { code, text }) = outcome else { return ExitCode::SUCCESS };
-    eprintln!("error: {text}");
+    if !text.is_empty() {
+        eprintln!("error: {text}");
+    }
     ExitCode::from(code)
 }
