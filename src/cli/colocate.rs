@@ -128,7 +128,7 @@ impl<'a> Node<'a> {
         let node = if self.bound.is_unspecified() { loopback_beside(self.bound) } else { self.bound };
         let listen = SocketAddr::new(self.bound, self.port.checked_add(1).unwrap_or(CQL_PORT));
         let steps = "# cassandra.yaml stays as it is. Start the proxy: it takes the node's port, and closes the connections\n\
-                     # that are open, once, so that drivers come back through it.\n#\n\
+                     # that are open, once, so that drivers come back through it. They keep their port, which is led to `listen`.\n#\n\
                      # To go back, stop the proxy.\n";
         Ok(format!("{steps}{}redirect = true\n", config(listen, SocketAddr::new(node, self.port))))
     }
