@@ -11,6 +11,7 @@ use crate::{
 /// What a request holds while it is in flight.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Charge {
+    /// The number of its statements.
     pub tokens: u32,
     /// Its own size and that of its statement's usual answer.
     pub bytes: u64,
