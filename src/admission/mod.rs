@@ -160,12 +160,11 @@ impl Admission {
             return 0;
         }
         let offered = requests.len();
-        Scheduler::new(&mut self.registry, &mut self.keyed, &mut self.waiters, now).submit_all(
-            route,
-            requests,
-            &mut self.charges,
-            events,
-        );
+        // A connection is resumed for each free place in its queue, which is too often to look at all its requests.
+        if !self.registry.connections[id].is_resumed {
+            let mut scheduler = Scheduler::new(&mut self.registry, &mut self.keyed, &mut self.waiters, now);
+            scheduler.submit_all(route, requests, &mut self.charges, events);
+        }
         let mut exempt = 0;
         while let Some(mut request) = requests.pop_front_if(|_| !exchange.all_or_none) {
             let stream = request.stream;
