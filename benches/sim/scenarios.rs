@@ -328,7 +328,8 @@ impl Setup {
         let record = self.run(&plan);
         vec![
             at_least("goodput, %", record.goodput(SETTLED), 93.0),
-            at_most("median, ms", record.median(SETTLED), record.allowed(6.0)),
+            // Unlike sidecars, they do not probe together, so each takes the others' queue as ambient and adds its own.
+            at_most("median, ms", record.median(SETTLED), record.allowed(6.0) * self.proxies as f64),
             at_most("quiet refused, %", record.tenants[0].refused()[0], 0.0),
         ]
     }
@@ -348,12 +349,17 @@ impl Setup {
 
     /// Two floods of weights 3 and 1, each with far more outstanding than its queue holds.
     fn full_queues(self) -> Vec<Figure> {
-        let plan = self.shared_plan([0, 1].map(|tenant| Source { tenant, ..self.flood() }));
-        let record = self.run(&Plan { weights: [3, 1], max_queue: Some(64), ..plan });
+        let plan = Plan {
+            profile: Profile::SHARED,
+            max_queue: Some(64),
+            weights: [3, 1],
+            ..self.plan(self.halves())
+        };
+        let record = self.run(&plan);
         let [heavy, light] = &record.tenants;
         vec![
             at_least("pauses of reading", record.counts[0].pauses as f64, 1.0),
-            at_least("goodput, %", record.goodput(SETTLED), 93.0),
+            at_least("goodput, %", record.goodput(MEASURED), 93.0),
             at_most("refused, %", heavy.refused()[0].max(light.refused()[0]), 0.0),
             Figure {
                 what: "work, weight 3 over 1",

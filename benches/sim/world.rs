@@ -72,7 +72,7 @@ enum Event {
     Arrival(u32),
     /// A source and its proxy.
     Request(u16, u16),
-    Alarm(u32),
+    Timer(u32),
 }
 
 struct World<'a> {
@@ -81,7 +81,7 @@ struct World<'a> {
     work: Work,
     node: Node,
     proxies: Vec<Ours>,
-    alarms: Vec<u64>,
+    timers: Vec<u64>,
     events: BinaryHeap<Reverse<(u64, Event)>>,
     /// Each with the time at which it was sent.
     in_flight: Slab<(Request, u64, Option<Held>)>,
@@ -144,7 +144,7 @@ impl<'a> World<'a> {
             work,
             node,
             proxies,
-            alarms: vec![u64::MAX; plan.proxies],
+            timers: vec![u64::MAX; plan.proxies],
             events,
             in_flight,
             decisions,
@@ -174,8 +174,8 @@ impl<'a> World<'a> {
                 Event::Answer(slot) => self.answer(slot as usize),
                 Event::Arrival(source) => self.arrive(source as usize),
                 Event::Request(source, proxy) => self.submit(source.into(), proxy.into(), 1),
-                Event::Alarm(proxy) if self.alarms[proxy as usize] == now => self.act(proxy as usize, true),
-                Event::Alarm(_) => {}
+                Event::Timer(proxy) if self.timers[proxy as usize] == now => self.act(proxy as usize, true),
+                Event::Timer(_) => {}
             }
         }
         self.record.counts = self.proxies.iter().map(|proxy| proxy.counts).collect();
@@ -215,9 +215,9 @@ impl<'a> World<'a> {
     /// Carries out what a proxy has decided.
     fn act(&mut self, proxy: usize, due: bool) {
         if let Some(next) = self.proxies[proxy].poll(due, self.now, &mut self.decisions)
-            && (mem::replace(&mut self.alarms[proxy], next) != next || due)
+            && (mem::replace(&mut self.timers[proxy], next) != next || due)
         {
-            self.events.push(Reverse((next, Event::Alarm(proxy as u32))));
+            self.events.push(Reverse((next, Event::Timer(proxy as u32))));
         }
         let mut decisions = mem::take(&mut self.decisions);
         for decision in decisions.drain(..) {
