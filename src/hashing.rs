@@ -1,8 +1,8 @@
 //! Hashing that clients cannot predict. In unit tests it is fixed, so that a seed replays.
 
 #[cfg(test)]
-pub use foldhash::{fast::FixedState as Quick, quality::FixedState as RandomState};
+pub(crate) use foldhash::{fast::FixedState as Quick, quality::FixedState as RandomState};
 #[cfg(not(test))]
-pub use foldhash::{fast::RandomState as Quick, quality::RandomState};
+pub(crate) use foldhash::{fast::RandomState as Quick, quality::RandomState};
 
-pub type HashMap<K, V> = std::collections::HashMap<K, V, Quick>;
+pub(crate) type HashMap<K, V> = std::collections::HashMap<K, V, Quick>;

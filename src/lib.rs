@@ -4,6 +4,7 @@
 //! Each module may use only those that are declared before it. `docs/architecture.md` says what each is for.
 
 #![doc(hidden)]
+#![warn(unreachable_pub)]
 #![cfg_attr(
     not(test),
     warn(

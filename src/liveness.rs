@@ -20,10 +20,10 @@ const MAX_STALL: Duration = Duration::from_secs(5);
 
 const BEAT_EVERY: Duration = Duration::from_secs(1);
 
-pub static LIVENESS: Liveness = Liveness::new();
+pub(crate) static LIVENESS: Liveness = Liveness::new();
 
 #[derive(Debug)]
-pub struct Liveness {
+pub(crate) struct Liveness {
     /// The first task that failed.
     failed: SetOnce<&'static str>,
     heartbeats: Mutex<Vec<Weak<Heartbeat>>>,
@@ -31,13 +31,13 @@ pub struct Liveness {
 
 /// Shows that a loop goes round, until it is dropped.
 #[derive(Debug)]
-pub struct Heartbeat {
+pub(crate) struct Heartbeat {
     name: String,
     last: Mutex<Instant>,
 }
 
 impl Heartbeat {
-    pub fn beat(&self) {
+    pub(crate) fn beat(&self) {
         *self.last.lock() = Instant::now();
     }
 }
@@ -59,7 +59,11 @@ impl Liveness {
     }
 
     /// Starts a task that must run for as long as the process, unless it is aborted.
-    pub fn spawn(&'static self, name: &'static str, task: impl Future + Send + 'static) -> JoinHandle<()> {
+    pub(crate) fn spawn(
+        &'static self,
+        name: &'static str,
+        task: impl Future + Send + 'static,
+    ) -> JoinHandle<()> {
         self.spawn_finite(name, async move {
             if !fault::cuts_short(name) {
                 task.await;
@@ -69,7 +73,7 @@ impl Liveness {
     }
 
     /// Starts a task that may come to an end, but must not panic.
-    pub fn spawn_finite<T: Send + 'static>(
+    pub(crate) fn spawn_finite<T: Send + 'static>(
         &'static self,
         name: &'static str,
         task: impl Future<Output = T> + Send + 'static,
@@ -81,7 +85,11 @@ impl Liveness {
     }
 
     /// The same for work that blocks, in the runtime's pool of threads.
-    pub async fn run_blocking(&'static self, name: &'static str, work: impl FnOnce() + Send + 'static) {
+    pub(crate) async fn run_blocking(
+        &'static self,
+        name: &'static str,
+        work: impl FnOnce() + Send + 'static,
+    ) {
         // The guard has reported a panic, and any other error means that the runtime is ending.
         _ = tokio::task::spawn_blocking(move || {
             let _guard = PanicGuard(self, name);
@@ -91,7 +99,7 @@ impl Liveness {
     }
 
     /// Starts a thread that must run for as long as the process.
-    pub fn spawn_thread(
+    pub(crate) fn spawn_thread(
         &'static self,
         thread_name: String,
         name: &'static str,
@@ -106,14 +114,14 @@ impl Liveness {
         })
     }
 
-    pub fn heartbeat(&self, name: &str) -> Arc<Heartbeat> {
+    pub(crate) fn heartbeat(&self, name: &str) -> Arc<Heartbeat> {
         let heartbeat = Arc::new(Heartbeat { name: name.into(), last: Mutex::new(Instant::now()) });
         self.heartbeats.lock().push(Arc::downgrade(&heartbeat));
         heartbeat
     }
 
     /// Beats for as long as the event loop that it is given to runs. It never ends.
-    pub fn watch_event_loop(&self, name: &str) -> impl Future<Output = ()> + use<> {
+    pub(crate) fn watch_event_loop(&self, name: &str) -> impl Future<Output = ()> + use<> {
         let heartbeat = self.heartbeat(name);
         async move {
             loop {
@@ -124,14 +132,14 @@ impl Liveness {
     }
 
     /// Waits until a task has failed, and gives the reason to exit with.
-    pub async fn failure(&self) -> std::io::Error {
+    pub(crate) async fn failure(&self) -> std::io::Error {
         let task = self.failed.wait().await;
         tracing::error!(task, "a background task has failed; exiting");
         std::io::Error::other(format!("the {task} task has failed"))
     }
 
     /// `Err` says what is broken.
-    pub fn check(&self, now: Instant) -> Result<(), String> {
+    pub(crate) fn check(&self, now: Instant) -> Result<(), String> {
         if let Some(task) = self.failed.get() {
             return Err(format!("the {task} task has failed"));
         }
@@ -148,7 +156,7 @@ impl Liveness {
 /// No input makes a task fail, so the tests of a debug build ask for it: `CQL_THROTTLE_FAULT=panic:NAME` or `end:NAME`.
 #[cfg(debug_assertions)]
 mod fault {
-    pub fn cuts_short(task: &str) -> bool {
+    pub(super) fn cuts_short(task: &str) -> bool {
         let fault = std::env::var("CQL_THROTTLE_FAULT").unwrap_or_default();
         assert_ne!(fault.strip_prefix("panic:"), Some(task), "CQL_THROTTLE_FAULT asks for a panic");
         fault.strip_prefix("end:") == Some(task)

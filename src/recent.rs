@@ -7,36 +7,36 @@ use crate::hashing::HashMap;
 /// Entries live in two generations. A use moves an entry to the young one, and when an insertion finds that
 /// one full, the old one is dropped. So at most two generations' worth is held.
 #[derive(Debug)]
-pub struct Recent<K, V> {
+pub(crate) struct Recent<K, V> {
     young: HashMap<K, V>,
     old: HashMap<K, V>,
     generation: usize,
 }
 
 impl<K: Hash + Eq, V> Recent<K, V> {
-    pub fn new(generation: usize) -> Self {
+    pub(crate) fn new(generation: usize) -> Self {
         Self { young: HashMap::default(), old: HashMap::default(), generation }
     }
 
-    pub fn set_generation(&mut self, generation: usize) {
+    pub(crate) fn set_generation(&mut self, generation: usize) {
         self.generation = generation;
     }
 
-    pub fn count(&self) -> usize {
+    pub(crate) fn count(&self) -> usize {
         self.young.len() + self.old.len()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&K, &V)> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&K, &V)> {
         self.young.iter().chain(&self.old)
     }
 
-    pub fn remove(&mut self, key: &K) {
+    pub(crate) fn remove(&mut self, key: &K) {
         self.young.remove(key);
         self.old.remove(key);
     }
 
     #[inline]
-    pub fn get<Q: Hash + Eq + ?Sized>(&mut self, key: &Q) -> Option<&mut V>
+    pub(crate) fn get<Q: Hash + Eq + ?Sized>(&mut self, key: &Q) -> Option<&mut V>
     where
         K: Borrow<Q>,
     {
@@ -48,7 +48,7 @@ impl<K: Hash + Eq, V> Recent<K, V> {
         self.young.get_mut(key)
     }
 
-    pub fn insert(&mut self, key: K, value: V) {
+    pub(crate) fn insert(&mut self, key: K, value: V) {
         if let Some(known) = self.get(&key) {
             *known = value;
             return;

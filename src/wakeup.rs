@@ -19,27 +19,27 @@ impl Wake for Woken {
     }
 }
 
-pub struct Wakeup {
+pub(crate) struct Wakeup {
     woken: Arc<Woken>,
     pub timer: Option<Moment>,
 }
 
 impl Wakeup {
     /// A new task runs once by itself.
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self { woken: Arc::new(Woken(true.into())), timer: None }
     }
 
-    pub fn waker(&self) -> Waker {
+    pub(crate) fn waker(&self) -> Waker {
         Arc::clone(&self.woken).into()
     }
 
-    pub fn wake(&self) {
+    pub(crate) fn wake(&self) {
         self.woken.0.store(true, Relaxed);
     }
 
     /// Whether the task is to run now.
-    pub fn take(&mut self, now: Moment) -> bool {
+    pub(crate) fn take(&mut self, now: Moment) -> bool {
         let is_due = self.timer.take_if(|timer| *timer <= now).is_some();
         self.woken.0.swap(false, Relaxed) || is_due
     }

@@ -27,7 +27,7 @@ use crate::{
 };
 
 /// A header of every answer. It tells a proxy that is reached at two addresses from two proxies.
-pub const INSTANCE: &str = "cql-throttle-instance";
+pub(crate) const INSTANCE: &str = "cql-throttle-instance";
 
 const MAX_BODY: usize = 16 * 1024;
 
@@ -59,7 +59,11 @@ impl Admin {
 }
 
 /// Serves until `stop` is cancelled.
-pub async fn serve(listener: TcpListener, proxy: Arc<Proxy>, stop: CancellationToken) -> io::Result<()> {
+pub(crate) async fn serve(
+    listener: TcpListener,
+    proxy: Arc<Proxy>,
+    stop: CancellationToken,
+) -> io::Result<()> {
     let is_loopback = listener.local_addr()?.ip().is_loopback();
     let instance = HeaderValue::from(fastrand::u64(..));
     let owner = Arc::clone(&proxy);

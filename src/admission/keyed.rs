@@ -45,12 +45,12 @@ pub(super) struct KeyQueue {
 }
 
 impl KeyQueue {
-    pub fn add(&mut self, bytes: u64) {
+    pub(super) fn add(&mut self, bytes: u64) {
         self.queued += 1;
         self.queued_bytes += bytes;
     }
 
-    pub fn remove(&mut self, bytes: u64) {
+    pub(super) fn remove(&mut self, bytes: u64) {
         self.queued -= 1;
         self.queued_bytes -= bytes;
     }
@@ -77,7 +77,7 @@ pub(super) enum Purpose {
 
 impl Purpose {
     /// The limits of a key that a request of this tenant meets.
-    pub fn limits<'a>(&'a self, tenant: &'a TenantPolicy) -> (Scope, &'a Limits) {
+    pub(super) fn limits<'a>(&'a self, tenant: &'a TenantPolicy) -> (Scope, &'a Limits) {
         match self {
             Self::Customers => (Scope::Each, &tenant.each),
             Self::Tenants => (Scope::Tenant, &tenant.limits),
@@ -87,7 +87,7 @@ impl Purpose {
         }
     }
 
-    pub fn rule(&self) -> Option<&Rule> {
+    pub(super) fn rule(&self) -> Option<&Rule> {
         if let Self::Rule(rule, _) = self { Some(rule) } else { None }
     }
 }
@@ -114,7 +114,7 @@ pub(super) fn charge(claim: Claim, bytes: u64) -> Charge {
 }
 
 impl KeyedLimits {
-    pub fn new() -> Self {
+    pub(super) fn new() -> Self {
         let fixed = [
             (KeyId::CUSTOMERS, Purpose::Customers, CUSTOMER_KEYS),
             (KeyId::TENANTS, Purpose::Tenants, RULE_KEYS),
@@ -125,29 +125,35 @@ impl KeyedLimits {
         Self { tables: tables.into_iter().collect(), last_number: 0, revision: 0, overflows: 0 }
     }
 
-    pub fn overflows(&self) -> u64 {
+    pub(super) fn overflows(&self) -> u64 {
         self.overflows
     }
 
-    pub fn purpose(&self, id: KeyId) -> Option<&Purpose> {
+    pub(super) fn purpose(&self, id: KeyId) -> Option<&Purpose> {
         self.tables.get(&id.table).map(|table| &table.purpose)
     }
 
-    pub fn rule(&self, id: KeyId) -> Option<&Rule> {
+    pub(super) fn rule(&self, id: KeyId) -> Option<&Rule> {
         self.purpose(id)?.rule()
     }
 
     /// What becomes of a request at the key's limits, given what would at its tenant's.
-    pub fn on_limit(&self, id: KeyId, at_tenant: OnLimit) -> OnLimit {
+    pub(super) fn on_limit(&self, id: KeyId, at_tenant: OnLimit) -> OnLimit {
         self.rule(id).and_then(|rule| rule.on_limit).unwrap_or(at_tenant)
     }
 
-    pub fn find(&mut self, id: KeyId) -> Option<&mut Key> {
+    pub(super) fn find(&mut self, id: KeyId) -> Option<&mut Key> {
         self.tables.get_mut(&id.table)?.keys.find(id.key)
     }
 
     /// The key, with the limits that are now in force for it. In a full table it is the tenant's overflow key.
-    pub fn open(&mut self, id: KeyId, observed: bool, tenant: &Tenant, now: Moment) -> Option<&mut Key> {
+    pub(super) fn open(
+        &mut self,
+        id: KeyId,
+        observed: bool,
+        tenant: &Tenant,
+        now: Moment,
+    ) -> Option<&mut Key> {
         let Table { purpose, keys } = self.tables.get_mut(&id.table)?;
         keys.open(
             id.key,
@@ -159,7 +165,7 @@ impl KeyedLimits {
     }
 
     /// Visits some keys of each table whose purpose is `wanted`.
-    pub fn visit(
+    pub(super) fn visit(
         &mut self,
         slice: &mut Slice,
         wanted: impl Fn(&Purpose) -> bool,
@@ -173,7 +179,7 @@ impl KeyedLimits {
     }
 
     /// Checks a new request's claims. Gives the first key at which it would have to wait, and fails if one refuses it.
-    pub fn check_arrival(
+    pub(super) fn check_arrival(
         &mut self,
         request: &mut Request,
         tenant: &Tenant,
@@ -197,7 +203,13 @@ impl KeyedLimits {
         Ok(first)
     }
 
-    pub fn check(&mut self, claim: Claim, bytes: u64, tenant: &Tenant, now: Moment) -> Result<(), Exceeded> {
+    pub(super) fn check(
+        &mut self,
+        claim: Claim,
+        bytes: u64,
+        tenant: &Tenant,
+        now: Moment,
+    ) -> Result<(), Exceeded> {
         if claim.observed {
             return Ok(());
         }
@@ -205,13 +217,13 @@ impl KeyedLimits {
     }
 
     /// Spends from the key's limits, unless they are only observed: those are spent from on the request's arrival.
-    pub fn take(&mut self, claim: &mut Claim, bytes: u64, tenant: &Tenant, now: Moment) {
+    pub(super) fn take(&mut self, claim: &mut Claim, bytes: u64, tenant: &Tenant, now: Moment) {
         if !claim.observed {
             self.spend(claim, bytes, tenant, now);
         }
     }
 
-    pub fn spend(&mut self, claim: &mut Claim, bytes: u64, tenant: &Tenant, now: Moment) {
+    pub(super) fn spend(&mut self, claim: &mut Claim, bytes: u64, tenant: &Tenant, now: Moment) {
         let Some(key) = self.open(claim.id(), claim.observed, tenant, now) else { return };
         *claim = claim.with_key(key.key());
         key.limiter.take(1, charge(*claim, bytes), now);
@@ -223,7 +235,7 @@ impl KeyedLimits {
     }
 
     /// Ends the claims of a request of `bytes`, which moved `actual` bytes in all.
-    pub fn settle(
+    pub(super) fn settle(
         &mut self,
         claims: &[Claim],
         bytes: u64,
@@ -242,7 +254,7 @@ impl KeyedLimits {
 
     /// If the claim at `at` has no place, it and the later ones of its table that have none become one claim on
     /// the overflow key. That one sorts last, so all requests still meet keys in one order, and none twice.
-    pub fn place(&mut self, claims: &mut Claims, at: usize, serial: u64, now: Moment) {
+    pub(super) fn place(&mut self, claims: &mut Claims, at: usize, serial: u64, now: Moment) {
         let Some(claim) = claims.get_mut(at) else { return };
         let KeyId { table, key } = claim.id();
         let Some(Table { keys, .. }) = self.tables.get_mut(&table) else { return };
@@ -270,7 +282,7 @@ impl KeyedLimits {
 
     /// The table for a rule: the one that it has, else that of its earlier version unless that is `taken`, else
     /// a new one. It is added to `taken`.
-    pub fn table_for(&mut self, rule: &Rule, until: Option<Moment>, taken: &mut Vec<u16>) -> u16 {
+    pub(super) fn table_for(&mut self, rule: &Rule, until: Option<Moment>, taken: &mut Vec<u16>) -> u16 {
         let rules =
             || self.tables.iter().filter_map(|(number, table)| Some((*number, table.purpose.rule()?)));
         let is_earlier = |(number, held): &(u16, &Rule)| {
@@ -296,7 +308,7 @@ impl KeyedLimits {
     }
 
     /// Ends a change of policy, after which the tables of all rules are among `taken`.
-    pub fn update(&mut self, taken: &[u16], global: &Limits) {
+    pub(super) fn update(&mut self, taken: &[u16], global: &Limits) {
         self.revision += 1;
         for (number, Table { purpose, .. }) in &mut self.tables {
             match purpose {
@@ -308,7 +320,7 @@ impl KeyedLimits {
         self.forget_retired();
     }
 
-    pub fn forget_retired(&mut self) {
+    pub(super) fn forget_retired(&mut self) {
         self.tables.retain(|_, table| !matches!(table.purpose, Purpose::Retired) || table.keys.is_in_use());
     }
 }

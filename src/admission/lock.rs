@@ -23,11 +23,11 @@ struct State {
 pub(super) struct Lock(Mutex<State>);
 
 impl Lock {
-    pub fn new(admission: Admission) -> Self {
+    pub(super) fn new(admission: Admission) -> Self {
         Self(Mutex::new(State { admission, wakers: HashMap::default(), timer: None }))
     }
 
-    pub fn lock(&self) -> Locked<'_> {
+    pub(super) fn lock(&self) -> Locked<'_> {
         Locked { state: self.0.lock(), to_wake: WakeOnDrop::default() }
     }
 }

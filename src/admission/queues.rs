@@ -31,24 +31,28 @@ pub(super) fn of_flow(registry: &Registry, flow: FlowId) -> [QueueId; 4] {
 }
 
 impl Queues {
-    pub fn new() -> Self {
+    pub(super) fn new() -> Self {
         let class = |priority| QueueBound::of_requests(Limit::Queue(Scope::Priority(priority)), None);
         Self { classes: Priority::ALL.map(class), paused: 0 }
     }
 
-    pub fn update(&mut self, policy: &Policy) {
+    pub(super) fn update(&mut self, policy: &Policy) {
         for priority in Priority::ALL.0 {
             let max = policy.max_queues[priority].filter(|_| policy.mode == Enforcement::Enforce);
             self.classes[priority].requests.set_max(max);
         }
     }
 
-    pub fn has_paused(&self) -> bool {
+    pub(super) fn has_paused(&self) -> bool {
         self.paused > 0
     }
 
     /// A route has a queue only with `pause_early`.
-    pub fn bound<'a>(&'a mut self, registry: &'a mut Registry, id: QueueId) -> Option<&'a mut QueueBound> {
+    pub(super) fn bound<'a>(
+        &'a mut self,
+        registry: &'a mut Registry,
+        id: QueueId,
+    ) -> Option<&'a mut QueueBound> {
         Some(match id {
             QueueId::Route(route) => &mut registry.routes[route].drain.as_mut()?.queue,
             QueueId::Tenant(tenant) => &mut registry.tenants[tenant].limits.queue,
@@ -59,7 +63,7 @@ impl Queues {
 
     /// Whether a request may wait in this queue. If not, a connection that `pauses` is put among those that wait
     /// for room, and gives false. Any other has its request refused.
-    pub fn check(
+    pub(super) fn check(
         &mut self,
         registry: &mut Registry,
         id: QueueId,
@@ -81,7 +85,7 @@ impl Queues {
     }
 
     /// Tells the queue's next paused connection to go on, if there is room for it.
-    pub fn resume_next(&mut self, registry: &mut Registry, id: QueueId) {
+    pub(super) fn resume_next(&mut self, registry: &mut Registry, id: QueueId) {
         let Some(connection) = self.bound(registry, id).and_then(QueueBound::resume) else { return };
         self.paused -= 1;
         registry.connections[connection].paused = None;
@@ -90,7 +94,7 @@ impl Queues {
     }
 
     /// Takes a connection out of those that wait for room, if it is among them.
-    pub fn unpause(&mut self, registry: &mut Registry, connection: ConnectionId) {
+    pub(super) fn unpause(&mut self, registry: &mut Registry, connection: ConnectionId) {
         let Some((id, _)) = registry.connections[connection].paused.take() else { return };
         self.paused -= 1;
         if let Some(bound) = self.bound(registry, id) {

@@ -29,40 +29,40 @@ pub(super) struct Rechecks {
 }
 
 impl Rechecks {
-    pub fn push(&mut self, what: Recheck) {
+    pub(super) fn push(&mut self, what: Recheck) {
         if self.ready.last() != Some(&what) {
             self.ready.push(what);
         }
     }
 
-    pub fn pop(&mut self) -> Option<Recheck> {
+    pub(super) fn pop(&mut self) -> Option<Recheck> {
         self.ready.pop()
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.ready.is_empty()
     }
 
-    pub fn set_timer(&mut self, what: Recheck, at: Moment) {
+    pub(super) fn set_timer(&mut self, what: Recheck, at: Moment) {
         self.timers.set(what, at);
     }
 
     /// Sets a timer if `cause` is a limit that time lifts. Any other is lifted by an answer.
-    pub fn set_timer_for(&mut self, what: Recheck, cause: Exceeded, now: Moment) {
+    pub(super) fn set_timer_for(&mut self, what: Recheck, cause: Exceeded, now: Moment) {
         if let Some(retry_after) = cause.retry_after {
             self.timers.set(what, now + retry_after);
         }
     }
 
-    pub fn cancel_timer(&mut self, what: Recheck) {
+    pub(super) fn cancel_timer(&mut self, what: Recheck) {
         self.timers.cancel(what);
     }
 
-    pub fn next_timer(&self) -> Option<Moment> {
+    pub(super) fn next_timer(&self) -> Option<Moment> {
         self.timers.next()
     }
 
-    pub fn pop_due_timer(&mut self, now: Moment) -> Option<Recheck> {
+    pub(super) fn pop_due_timer(&mut self, now: Moment) -> Option<Recheck> {
         self.timers.pop_due(now)
     }
 }

@@ -61,7 +61,7 @@ pub(super) struct Revision {
 }
 
 impl Revision {
-    pub fn is_stale(&self) -> bool {
+    pub(super) fn is_stale(&self) -> bool {
         self.latest.load(Acquire) != self.seen
     }
 }
@@ -100,45 +100,45 @@ pub(super) struct Rollout {
 }
 
 impl Rollout {
-    pub fn new(version: Arc<PolicyVersion>) -> Self {
+    pub(super) fn new(version: Arc<PolicyVersion>) -> Self {
         let stable = InForce { version, rules: Arc::default() };
         Self { stable, canary: None, temporaries: Vec::new(), revision: Arc::default() }
     }
 
-    pub fn stable(&self) -> &Arc<PolicyVersion> {
+    pub(super) fn stable(&self) -> &Arc<PolicyVersion> {
         &self.stable.version
     }
 
-    pub fn on_trial(&self) -> Option<&Arc<PolicyVersion>> {
+    pub(super) fn on_trial(&self) -> Option<&Arc<PolicyVersion>> {
         self.canary.as_ref().map(|canary| &canary.in_force.version)
     }
 
-    pub fn in_force(&self, in_canary: bool) -> &InForce {
+    pub(super) fn in_force(&self, in_canary: bool) -> &InForce {
         self.canary.as_ref().filter(|_| in_canary).map_or(&self.stable, |canary| &canary.in_force)
     }
 
     /// The tenant's settings in the canary, if they differ from the stable ones.
-    pub fn trial_of(&self, tenant: &str) -> Option<&TenantPolicy> {
+    pub(super) fn trial_of(&self, tenant: &str) -> Option<&TenantPolicy> {
         Some(self.on_trial()?.tenant(tenant)).filter(|policy| *policy != self.stable().tenant(tenant))
     }
 
-    pub fn revision(&self) -> Revision {
+    pub(super) fn revision(&self) -> Revision {
         Revision { seen: self.revision.load(Acquire), latest: Arc::clone(&self.revision) }
     }
 
     /// Makes every connection stale, so that it matches itself against what is now in force.
-    pub fn publish(&self) {
+    pub(super) fn publish(&self) {
         self.revision.fetch_add(1, Release);
     }
 
     /// A canary that was under way ends.
-    pub fn set_stable(&mut self, version: Arc<PolicyVersion>) {
+    pub(super) fn set_stable(&mut self, version: Arc<PolicyVersion>) {
         self.stable.version = version;
         self.canary = None;
     }
 
     /// Makes the rule sets anew. `table_for` gives each rule the table for its keys, and is told when it ends.
-    pub fn number_rules(&mut self, mut table_for: impl FnMut(&Rule, Option<Moment>) -> u16) {
+    pub(super) fn number_rules(&mut self, mut table_for: impl FnMut(&Rule, Option<Moment>) -> u16) {
         let observes_global = self.stable().policy().observes_global();
         let hasher = self.stable.rules.hasher.clone();
         let trial = self.canary.as_mut().map(|canary| &mut canary.in_force);
@@ -151,7 +151,7 @@ impl Rollout {
         }
     }
 
-    pub fn start_canary(&mut self, version: Arc<PolicyVersion>, percent: u8, now: Moment) {
+    pub(super) fn start_canary(&mut self, version: Arc<PolicyVersion>, percent: u8, now: Moment) {
         self.canary = Some(Canary {
             ends: now + version.policy().canary.duration,
             in_force: InForce { version, rules: Arc::clone(&self.stable.rules) },
@@ -164,7 +164,7 @@ impl Rollout {
     }
 
     /// Whether one more connection is to be in the canary.
-    pub fn draw_canary(&mut self) -> bool {
+    pub(super) fn draw_canary(&mut self) -> bool {
         let Some(canary) = &mut self.canary else { return false };
         canary.credit += canary.percent;
         let is_drawn = canary.credit >= 100;
@@ -173,7 +173,7 @@ impl Rollout {
     }
 
     /// Counts towards the verdict on a canary. `more` is called only if there is one.
-    pub fn record(&mut self, in_canary: bool, more: impl FnOnce() -> Tally) {
+    pub(super) fn record(&mut self, in_canary: bool, more: impl FnOnce() -> Tally) {
         let Some(canary) = &mut self.canary else { return };
         let tally = if in_canary { &mut canary.own } else { &mut canary.others };
         let more = more();
@@ -181,13 +181,13 @@ impl Rollout {
         tally.refused += more.refused;
     }
 
-    pub fn canary_report(&self, now: Moment) -> Option<CanaryReport> {
+    pub(super) fn canary_report(&self, now: Moment) -> Option<CanaryReport> {
         let Canary { percent, ends, own, others, .. } = *self.canary.as_ref()?;
         Some(CanaryReport { percent, ends_in: ends - now, own, others })
     }
 
     /// Ends the canary, if it refuses too much or has lasted its time.
-    pub fn review_canary(&mut self, now: Moment) -> Option<CanaryEnd> {
+    pub(super) fn review_canary(&mut self, now: Moment) -> Option<CanaryEnd> {
         let report = self.canary_report(now)?;
         let excess = report.own.refused_percent() - report.others.refused_percent();
         let failed =
@@ -202,7 +202,7 @@ impl Rollout {
 
     /// `rule` is what `limit` says. It takes the place of one with the same id or, unless either is the fleet's,
     /// on the same subject.
-    pub fn add_temporary(
+    pub(super) fn add_temporary(
         &mut self,
         limit: TemporaryLimit,
         rule: Rule,
@@ -221,16 +221,16 @@ impl Rollout {
         Ok(())
     }
 
-    pub fn remove_temporary(&mut self, id: RuleId) -> Option<TemporaryLimit> {
+    pub(super) fn remove_temporary(&mut self, id: RuleId) -> Option<TemporaryLimit> {
         self.temporaries.extract_if(.., |held| held.rule.id == id).map(|held| held.limit).last()
     }
 
-    pub fn expire_temporaries(&mut self, now: Moment) -> Vec<TemporaryLimit> {
+    pub(super) fn expire_temporaries(&mut self, now: Moment) -> Vec<TemporaryLimit> {
         self.temporaries.extract_if(.., |held| held.until <= now).map(|held| held.limit).collect()
     }
 
     /// Each with the time that it has left.
-    pub fn temporaries(&self, now: Moment) -> Vec<TemporaryLimit> {
+    pub(super) fn temporaries(&self, now: Moment) -> Vec<TemporaryLimit> {
         let left = |until: Moment| until.0.saturating_sub(now.0).div_ceil(1_000_000_000);
         let with_time_left =
             |held: &Temporary| TemporaryLimit { seconds: left(held.until), ..held.limit.clone() };

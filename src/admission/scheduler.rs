@@ -78,7 +78,7 @@ pub(super) struct Scheduler<'a> {
 }
 
 impl<'a> Scheduler<'a> {
-    pub fn new(
+    pub(super) fn new(
         registry: &'a mut Registry,
         keyed: &'a mut KeyedLimits,
         waiters: &'a mut Waiters,
@@ -91,7 +91,7 @@ impl<'a> Scheduler<'a> {
 
     /// Decides all the requests at once, if they would all be forwarded one by one, or all refused for their
     /// tenant's rate. Otherwise it leaves them as they are. `charges` is scratch space.
-    pub fn submit_all(
+    pub(super) fn submit_all(
         &mut self,
         route: RouteId,
         requests: &mut VecDeque<Request>,
@@ -129,7 +129,7 @@ impl<'a> Scheduler<'a> {
 
     /// Finds whether one request is to be forwarded, queued or refused, and takes nothing from any limit. With `None`
     /// its connection has been paused, and the request is to be submitted again.
-    pub fn check(
+    pub(super) fn check(
         &mut self,
         connection: ConnectionId,
         request: &mut Request,
@@ -175,7 +175,7 @@ impl<'a> Scheduler<'a> {
     }
 
     /// Forwards the request, or queues it.
-    pub fn commit(&mut self, connection: ConnectionId, mut request: Request, plan: Plan) -> Event {
+    pub(super) fn commit(&mut self, connection: ConnectionId, mut request: Request, plan: Plan) -> Event {
         let Plan { flow, charge, entry } = plan;
         let Some(entry) = entry else {
             let id = self.waiters.insert(
@@ -388,7 +388,7 @@ impl<'a> Scheduler<'a> {
     // Requests that wait.
 
     /// Serves all who may have waited for something that this route's requests have given back.
-    pub fn serve_route(&mut self, route: RouteId) {
+    pub(super) fn serve_route(&mut self, route: RouteId) {
         if self.waiters.is_idle() && self.registry.rechecks.is_empty() {
             return;
         }
@@ -398,7 +398,7 @@ impl<'a> Scheduler<'a> {
     }
 
     /// Moves waiting requests on until none can move.
-    pub fn serve(&mut self) {
+    pub(super) fn serve(&mut self) {
         loop {
             while let Some(what) = self.registry.rechecks.pop() {
                 self.recheck(what);

@@ -102,60 +102,60 @@ pub(super) struct TenantStats {
 }
 
 impl TenantStats {
-    pub fn counters(&self) -> &Counters {
+    pub(super) fn counters(&self) -> &Counters {
         &self.counters
     }
 
     /// Takes over the counts of a tenant that is being forgotten.
-    pub fn absorb(&mut self, other: &Self) {
+    pub(super) fn absorb(&mut self, other: &Self) {
         self.counters.add(&other.counters);
     }
 
-    pub fn record_admitted(&mut self, count: u32) {
+    pub(super) fn record_admitted(&mut self, count: u32) {
         self.counters.admitted += u64::from(count);
     }
 
-    pub fn record_sent(&mut self, count: u32, bytes: u64) {
+    pub(super) fn record_sent(&mut self, count: u32, bytes: u64) {
         self.counters.in_flight += u64::from(count);
         self.counters.bytes_in_flight += bytes;
     }
 
-    pub fn record_ended(&mut self, bytes: u64) {
+    pub(super) fn record_ended(&mut self, bytes: u64) {
         self.counters.in_flight -= 1;
         self.counters.bytes_in_flight -= bytes;
     }
 
-    pub fn record_decisions(&mut self, outcome: Outcome, limit: Option<Limit>, count: u64) {
+    pub(super) fn record_decisions(&mut self, outcome: Outcome, limit: Option<Limit>, count: u64) {
         *self.counters.decisions.entry((outcome, limit)).or_default() += count;
         if let (Outcome::Refused, Some(limit)) = (outcome, limit) {
             *self.refusals.entry(limit).or_default() += count;
         }
     }
 
-    pub fn record_observed(&mut self, outcome: Outcome, limit: Limit) {
+    pub(super) fn record_observed(&mut self, outcome: Outcome, limit: Limit) {
         *self.counters.observed.entry((outcome, limit)).or_default() += 1;
         *self.observed.entry((outcome, limit)).or_default() += 1;
     }
 
-    pub fn record_refused_connection(&mut self, limit: Limit) {
+    pub(super) fn record_refused_connection(&mut self, limit: Limit) {
         *self.counters.connections_refused.entry(limit).or_default() += 1;
         *self.refusals.entry(limit).or_default() += 1;
     }
 
-    pub fn record_pause(&mut self, limit: Limit, time: Duration) {
+    pub(super) fn record_pause(&mut self, limit: Limit, time: Duration) {
         *self.counters.paused.entry(limit).or_default() += time;
     }
 
-    pub fn record_wait(&mut self, time: Duration) {
+    pub(super) fn record_wait(&mut self, time: Duration) {
         self.waits.record(time, 1);
     }
 
     /// From the requests' arrival to their answers.
-    pub fn record_time(&mut self, time: Duration, count: u32) {
+    pub(super) fn record_time(&mut self, time: Duration, count: u32) {
         self.times.record(time, count);
     }
 
-    pub fn take_activity(&mut self, name: &Arc<str>, activity: &mut Activity) {
+    pub(super) fn take_activity(&mut self, name: &Arc<str>, activity: &mut Activity) {
         activity.waits.extend(self.waits.take(name));
         activity.times.extend(self.times.take(name));
         for ((outcome, limit), count) in mem::take(&mut self.observed) {
@@ -176,23 +176,23 @@ pub(super) struct NodeStats {
 }
 
 impl NodeStats {
-    pub fn signals(&self) -> &BTreeMap<Signal, u64> {
+    pub(super) fn signals(&self) -> &BTreeMap<Signal, u64> {
         &self.signals
     }
 
-    pub fn record_signal(&mut self, signal: Signal) {
+    pub(super) fn record_signal(&mut self, signal: Signal) {
         *self.signals.entry(signal).or_default() += 1;
     }
 
-    pub fn record_refusals(&mut self, count: u64) {
+    pub(super) fn record_refusals(&mut self, count: u64) {
         self.refusals += count;
     }
 
-    pub fn record_latency(&mut self, latency: Duration, count: u32) {
+    pub(super) fn record_latency(&mut self, latency: Duration, count: u32) {
         self.latencies.record(latency, count);
     }
 
-    pub fn take_activity(&mut self, name: &Arc<str>, activity: &mut Activity) {
+    pub(super) fn take_activity(&mut self, name: &Arc<str>, activity: &mut Activity) {
         activity.latencies.extend(self.latencies.take(name));
         if self.refusals > 0 {
             activity.node_refusals.push((Arc::clone(name), mem::take(&mut self.refusals)));

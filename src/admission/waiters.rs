@@ -49,20 +49,20 @@ pub(super) struct Waiter {
 }
 
 impl Waiter {
-    pub fn tokens(&self) -> u64 {
+    pub(super) fn tokens(&self) -> u64 {
         self.request.statements.into()
     }
 
-    pub fn key_limit(&self) -> Option<Limit> {
+    pub(super) fn key_limit(&self) -> Option<Limit> {
         self.key_limit
     }
 
     /// Its place in its flow's backlog, if it has no claim whose order others rely on.
-    pub fn position_if_unclaimed(&self) -> Option<Position> {
+    pub(super) fn position_if_unclaimed(&self) -> Option<Position> {
         self.request.claims.is_empty().then_some(self.position)
     }
 
-    pub fn enter_key(
+    pub(super) fn enter_key(
         &mut self,
         registry: &Registry,
         id: WaiterId,
@@ -83,13 +83,13 @@ impl Waiter {
     }
 
     /// Once it is out of the key's backlog.
-    pub fn leave_key(&mut self, key: &mut Key) {
+    pub(super) fn leave_key(&mut self, key: &mut Key) {
         if self.key.take() != self.customer {
             key.value.remove(self.request.bytes);
         }
     }
 
-    pub fn enter_flow(&mut self, registry: &mut Registry, id: WaiterId, now: Moment) {
+    pub(super) fn enter_flow(&mut self, registry: &mut Registry, id: WaiterId, now: Moment) {
         let flow = &mut registry.flows[self.flow];
         self.in_flow = true;
         registry.tenants[flow.key.tenant].limits.waiting_tokens += self.tokens();
@@ -127,24 +127,24 @@ impl IndexMut<WaiterId> for Waiters {
 }
 
 impl Waiters {
-    pub fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self { all: Arena::default(), background: List::default(), queues: Queues::new() }
     }
 
     /// Whether no request waits, and no connection is paused.
-    pub fn is_idle(&self) -> bool {
+    pub(super) fn is_idle(&self) -> bool {
         self.all.is_empty() && !self.queues.has_paused()
     }
 
     /// Gives back the memory of a past flood.
-    pub fn trim(&mut self) {
+    pub(super) fn trim(&mut self) {
         if self.all.is_empty() {
             self.all = Arena::default();
         }
     }
 
     /// Whether each of the flow's queues has room for `bytes` more. False if the connection has been paused for one.
-    pub fn find_room(
+    pub(super) fn find_room(
         &mut self,
         registry: &mut Registry,
         keyed: &mut KeyedLimits,
@@ -196,7 +196,7 @@ impl Waiters {
     }
 
     /// Counts a request for which there is room in all its queues. It does not yet wait in any one place.
-    pub fn insert(
+    pub(super) fn insert(
         &mut self,
         registry: &mut Registry,
         keyed: &mut KeyedLimits,
@@ -242,7 +242,7 @@ impl Waiters {
 
     /// Ends the wait of a request that is in no backlog and heads no flow. It undoes [`Self::insert`] and, unless the
     /// request is to be sent, gives back what it has taken from any limit.
-    pub fn remove(
+    pub(super) fn remove(
         &mut self,
         registry: &mut Registry,
         keyed: &mut KeyedLimits,
@@ -284,7 +284,7 @@ impl Waiters {
     }
 
     /// Refuses a request that is in no backlog and heads no flow.
-    pub fn refuse(
+    pub(super) fn refuse(
         &mut self,
         registry: &mut Registry,
         keyed: &mut KeyedLimits,
@@ -311,7 +311,7 @@ impl Waiters {
     }
 
     /// Refuses all of the route's requests for one statement, because its breaker has opened.
-    pub fn refuse_statement(
+    pub(super) fn refuse_statement(
         &mut self,
         registry: &mut Registry,
         keyed: &mut KeyedLimits,
@@ -326,7 +326,7 @@ impl Waiters {
     }
 
     /// Refuses the connection's requests that have waited too long.
-    pub fn expire(
+    pub(super) fn expire(
         &mut self,
         registry: &mut Registry,
         keyed: &mut KeyedLimits,
@@ -351,7 +351,7 @@ impl Waiters {
     }
 
     /// Drops all that the connection has waiting.
-    pub fn abandon(
+    pub(super) fn abandon(
         &mut self,
         registry: &mut Registry,
         keyed: &mut KeyedLimits,

@@ -17,7 +17,7 @@ pub(super) struct Check {
 }
 
 impl Check {
-    pub fn run(self) -> Result<(), Failure> {
+    pub(super) fn run(self) -> Result<(), Failure> {
         let (config, secrets) = self.settings.load()?;
         if self.connect { connect::try_all(&config, secrets) } else { Ok(print(&config)?) }
     }

@@ -36,7 +36,7 @@ struct Node<'a> {
 }
 
 impl Colocate {
-    pub fn run(self) -> Result<(), Failure> {
+    pub(super) fn run(self) -> Result<(), Failure> {
         let text = read_file(&self.file)?;
         let settings = self.settings(text.trim_start_matches('\u{feff}'));
         let settings =

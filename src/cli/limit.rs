@@ -81,12 +81,12 @@ pub(super) struct Listed {
 }
 
 impl Listed {
-    pub fn merge(limits: impl IntoIterator<Item = TemporaryLimit>) -> Vec<Self> {
+    pub(super) fn merge(limits: impl IntoIterator<Item = TemporaryLimit>) -> Vec<Self> {
         let each = limits.into_iter().map(|limit| Self { limit, proxies: 1 });
         merge(each, |one| one.limit.id.clone(), |sum, one| *sum = Self { proxies: sum.proxies + 1, ..one })
     }
 
-    pub fn table(all: &[Self]) -> String {
+    pub(super) fn table(all: &[Self]) -> String {
         let rows = all.iter().map(|Self { limit, proxies }| {
             let partition = limit.on.partition.as_ref().map(|id| format!(" ({id})")).unwrap_or_default();
             [limit.id.clone(), span(limit.seconds), proxies.to_string(), format!("{limit}{partition}")]
@@ -112,7 +112,7 @@ impl<T: IntoIterator<Item = TemporaryLimit>> From<Answers<T>> for Outcome {
 }
 
 impl Limit {
-    pub fn run(self) -> Result<(), Failure> {
+    pub(super) fn run(self) -> Result<(), Failure> {
         let proxies = self.proxies.open()?;
         let outcome: Outcome = match &self.remove {
             Some(id) => {

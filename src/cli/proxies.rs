@@ -85,14 +85,14 @@ pub(super) struct Answers<T> {
 
 impl Unanswered {
     /// A failure that names them, if there are any.
-    pub fn check(all: &[Self]) -> Result<(), Failure> {
+    pub(super) fn check(all: &[Self]) -> Result<(), Failure> {
         let lines: String = all.iter().map(|one| format!("\n  {}: {}", one.admin, one.error)).collect();
         if all.is_empty() { Ok(()) } else { Err(Failure::other(format!("no answer from:{lines}"))) }
     }
 }
 
 impl Addresses {
-    pub fn open(self) -> Result<Proxies, Failure> {
+    pub(super) fn open(self) -> Result<Proxies, Failure> {
         let config = Agent::config_builder().timeout_global(Some(TIMEOUT)).http_status_as_error(false);
         // The token must go to the address that was given, and no other.
         let config = config.proxy(None).max_redirects(0).max_idle_connections(0).build();
@@ -120,12 +120,17 @@ impl Addresses {
 }
 
 impl Proxies {
-    pub fn get<T: DeserializeOwned + Send>(&self, path: &str) -> Answers<T> {
+    pub(super) fn get<T: DeserializeOwned + Send>(&self, path: &str) -> Answers<T> {
         self.ask(&Method::GET, path, "")
     }
 
     /// Names are looked up each time, since pods come and go.
-    pub fn ask<T: DeserializeOwned + Send>(&self, method: &Method, path: &str, json: &str) -> Answers<T> {
+    pub(super) fn ask<T: DeserializeOwned + Send>(
+        &self,
+        method: &Method,
+        path: &str,
+        json: &str,
+    ) -> Answers<T> {
         let mut targets = BTreeMap::new();
         let mut unanswered = Vec::new();
         for (address, agent) in &self.addresses {

@@ -35,7 +35,7 @@ pub(super) struct Run {
 }
 
 impl Run {
-    pub fn run(self) -> Result<(), Failure> {
+    pub(super) fn run(self) -> Result<(), Failure> {
         let file = self.settings.config.clone();
         let (config, secrets) = self.settings.load()?;
         let logger = prepare(config.log);

@@ -43,7 +43,7 @@ struct Merged {
 }
 
 impl Status {
-    pub fn run(self) -> Result<(), Failure> {
+    pub(super) fn run(self) -> Result<(), Failure> {
         let merged = Merged::of(self.proxies.open()?.get("/status"));
         if self.json { print_json(&merged) } else { write!(io::stdout(), "{merged}") }?;
         Unanswered::check(&merged.unanswered)

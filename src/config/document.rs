@@ -43,16 +43,16 @@ pub(super) struct Location {
 }
 
 impl Location {
-    pub fn error(&self, problem: impl fmt::Display) -> ConfigError {
+    pub(super) fn error(&self, problem: impl fmt::Display) -> ConfigError {
         ConfigError::new(self, problem)
     }
 
-    pub fn folder(&self) -> &Path {
+    pub(super) fn folder(&self) -> &Path {
         self.file.as_ref().and_then(|file| Path::new(file).parent()).unwrap_or(Path::new(""))
     }
 
     /// How to give the key this value: as a flag, or as a line of its table.
-    pub fn how_to_set(&self, value: &str) -> String {
+    pub(super) fn how_to_set(&self, value: &str) -> String {
         match (&self.file, self.path.rsplit_once('.')) {
             (None, _) => format!("{self} {value}"),
             (Some(_), Some((table, key))) => format!("{key} = {value:?} under [{table}]"),
@@ -95,7 +95,7 @@ pub(super) enum Written {
 }
 
 impl Item {
-    pub fn wrong_type(&self, form: &str) -> ConfigError {
+    pub(super) fn wrong_type(&self, form: &str) -> ConfigError {
         let found = match self.value {
             Some(Written::Text(_) | Written::Expanded(_)) => "text in quotes",
             Some(Written::Number(_)) => "a number",
@@ -109,7 +109,7 @@ impl Item {
 
     /// Hands a single value to `parse` as text, whatever its TOML type, since `parse` knows best what to say about,
     /// for instance, a number that lacks its unit.
-    pub fn parse<T>(&self, parse: impl FnOnce(&str) -> Result<T, String>) -> Result<T> {
+    pub(super) fn parse<T>(&self, parse: impl FnOnce(&str) -> Result<T, String>) -> Result<T> {
         use Written::{Boolean, Date, Expanded, Number, Text};
         let parsed = match &self.value {
             Some(Text(text) | Expanded(text) | Number(text) | Date(text)) => parse(text),
@@ -137,7 +137,7 @@ pub(super) struct Document<'a> {
 }
 
 impl<'a> Document<'a> {
-    pub fn parse(origin: Origin<'a>, text: &'a str) -> Result<Self> {
+    pub(super) fn parse(origin: Origin<'a>, text: &'a str) -> Result<Self> {
         let line_ends = text.match_indices('\n').map(|(offset, _)| offset).collect();
         let mut document = Self { origin, line_ends, root: DeValue::Table(DeTable::new()) };
         let root = DeTable::parse(text).map_err(|error| document.syntax_error(text, &error))?;
@@ -146,16 +146,16 @@ impl<'a> Document<'a> {
         Ok(document)
     }
 
-    pub fn top(&self) -> Node<'_> {
+    pub(super) fn top(&self) -> Node<'_> {
         Node { document: self, shape: &TOP, path: String::new(), offset: None, value: Some(&self.root) }
     }
 
     /// The keys of its top table.
-    pub fn keys(&self) -> impl Iterator<Item = &str> {
+    pub(super) fn keys(&self) -> impl Iterator<Item = &str> {
         self.root.as_table().into_iter().flat_map(DeTable::keys).map(|key| key.get_ref().as_ref())
     }
 
-    pub fn allow_only(&self, allowed: &[&str], problem: &str) -> Result<()> {
+    pub(super) fn allow_only(&self, allowed: &[&str], problem: &str) -> Result<()> {
         let Some(other) = self.keys().find(|key| !allowed.contains(key)) else { return Ok(()) };
         Err(self
             .top()
@@ -204,7 +204,7 @@ pub(super) struct Node<'a> {
 }
 
 impl<'a> Node<'a> {
-    pub fn child(&self, key: &str) -> Self {
+    pub(super) fn child(&self, key: &str) -> Self {
         let value = self.value.and_then(|table| table.get(key));
         Self {
             document: self.document,

@@ -24,44 +24,44 @@ pub(super) struct Key<F: Form> {
 }
 
 impl<F: Form> Key<F> {
-    pub fn get(&self) -> Option<F::Value> {
+    pub(super) fn get(&self) -> Option<F::Value> {
         self.value.clone()
     }
 
     /// Its value, after filling in `default` if it has none.
-    pub fn or(&mut self, default: F::Value) -> F::Value {
+    pub(super) fn or(&mut self, default: F::Value) -> F::Value {
         self.value.get_or_insert(default).clone()
     }
 
-    pub fn set(&mut self, value: Option<F::Value>) {
+    pub(super) fn set(&mut self, value: Option<F::Value>) {
         self.value = value;
     }
 
     /// Leaves it as if it had not been written.
-    pub fn take(&mut self) -> Option<F::Value> {
+    pub(super) fn take(&mut self) -> Option<F::Value> {
         self.is_written = false;
         self.value.take()
     }
 
-    pub fn is_written(&self) -> bool {
+    pub(super) fn is_written(&self) -> bool {
         self.is_written
     }
 
-    pub fn name(&self) -> &str {
+    pub(super) fn name(&self) -> &str {
         self.location.path.rsplit('.').next().unwrap_or_default()
     }
 
-    pub fn error(&self, problem: impl Display) -> ConfigError {
+    pub(super) fn error(&self, problem: impl Display) -> ConfigError {
         self.location.error(problem)
     }
 
     /// An error if it was left out.
-    pub fn require(&self, problem: impl Display) -> Result<F::Value> {
+    pub(super) fn require(&self, problem: impl Display) -> Result<F::Value> {
         self.get().ok_or_else(|| self.error(problem))
     }
 
     /// An error if it was written.
-    pub fn refuse(&self, problem: impl Display) -> Result<()> {
+    pub(super) fn refuse(&self, problem: impl Display) -> Result<()> {
         if self.is_written { Err(self.error(problem)) } else { Ok(()) }
     }
 }
@@ -102,30 +102,30 @@ pub(super) struct Table<T> {
 }
 
 impl<T> Table<T> {
-    pub fn location(&self) -> &Location {
+    pub(super) fn location(&self) -> &Location {
         &self.heading.location
     }
 
-    pub fn is_written(&self) -> bool {
+    pub(super) fn is_written(&self) -> bool {
         self.heading.value.is_some()
     }
 
     /// Resolves a table whose presence turns something on.
-    pub fn if_written<R>(&mut self, resolve: impl FnOnce(&mut T) -> Result<R>) -> Result<Option<R>> {
+    pub(super) fn if_written<R>(&mut self, resolve: impl FnOnce(&mut T) -> Result<R>) -> Result<Option<R>> {
         self.is_written().then(|| resolve(&mut self.keys)).transpose()
     }
 
-    pub fn line(&self) -> usize {
+    pub(super) fn line(&self) -> usize {
         self.location().line.unwrap_or(1)
     }
 
     /// An error if it was written.
-    pub fn refuse(&self, problem: impl Display) -> Result<()> {
+    pub(super) fn refuse(&self, problem: impl Display) -> Result<()> {
         if self.is_written() { Err(self.location().error(problem)) } else { Ok(()) }
     }
 
     /// Says whether it is printed when none of its keys has a value.
-    pub fn set_written(&mut self, is_written: bool) {
+    pub(super) fn set_written(&mut self, is_written: bool) {
         self.heading.value = is_written.then_some(Written::Table);
     }
 }

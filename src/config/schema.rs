@@ -63,31 +63,31 @@ pub(super) static TOP: LazyLock<Shape> =
     LazyLock::new(|| Shape::deserialize(generate().as_value()).unwrap_or_default());
 
 impl Shape {
-    pub fn has(&self, key: &str) -> bool {
+    pub(super) fn has(&self, key: &str) -> bool {
         self.properties.contains_key(key)
     }
 
     /// For a key that is not declared, the shape of a single value.
-    pub fn child(&self, key: &str) -> &Self {
+    pub(super) fn child(&self, key: &str) -> &Self {
         static SINGLE: LazyLock<Shape> = LazyLock::new(Shape::default);
         self.properties.get(key).unwrap_or(&SINGLE)
     }
 
-    pub fn children(&self) -> impl Iterator<Item = (&str, &Self)> {
+    pub(super) fn children(&self) -> impl Iterator<Item = (&str, &Self)> {
         self.keys.iter().map(|key| (key.as_str(), self.child(key)))
     }
 
-    pub fn is_repeated(&self) -> bool {
+    pub(super) fn is_repeated(&self) -> bool {
         self.items.is_some()
     }
 
     /// Itself, or the table of which it is a list.
-    pub fn table(&self) -> &Self {
+    pub(super) fn table(&self) -> &Self {
         self.items.as_deref().unwrap_or(self)
     }
 
     /// The paths of the keys below it that need a restart, and then those of such tables.
-    pub fn restart_paths(&self) -> Vec<String> {
+    pub(super) fn restart_paths(&self) -> Vec<String> {
         let mut keys = Vec::new();
         let mut tables = Vec::new();
         for (key, shape) in self.children() {
@@ -100,7 +100,7 @@ impl Shape {
         [keys, tables].concat()
     }
 
-    pub fn how_to_write(&self, path: &str) -> String {
+    pub(super) fn how_to_write(&self, path: &str) -> String {
         match &self.inline {
             Some(example) => example.clone(),
             None if self.is_repeated() => format!("[[{path}]], with double brackets, above each entry"),
@@ -109,7 +109,7 @@ impl Shape {
     }
 
     /// The problem with a key that this table does not take, and the likeliest fix.
-    pub fn explain_unknown(&self, key: &str) -> String {
+    pub(super) fn explain_unknown(&self, key: &str) -> String {
         if key.ends_with("_password") && self.has(&format!("{key}_env")) {
             return format!("no password goes in this file; say where it is, in {key}_file or {key}_env");
         }

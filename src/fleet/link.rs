@@ -47,7 +47,7 @@ impl<T> Drop for Link<T> {
 
 impl<T: Clone + Send + Sync + 'static> Link<T> {
     /// `connect` gets a number that goes up by one with each try. No call takes longer than `timeout`.
-    pub fn start<F>(
+    pub(super) fn start<F>(
         remote: Remote,
         timeout: Duration,
         connect: impl Fn(Remote, usize) -> F + Send + 'static,
@@ -71,7 +71,7 @@ impl<T: Clone + Send + Sync + 'static> Link<T> {
         Self { current, failed, timeout, task: task.abort_handle() }
     }
 
-    pub async fn call<R, F: Future<Output = Result<R, String>>>(
+    pub(super) async fn call<R, F: Future<Output = Result<R, String>>>(
         &self,
         work: impl FnOnce(T) -> F,
     ) -> Result<R, String> {

@@ -14,16 +14,16 @@ mod usage;
 
 #[allow(clippy::all, clippy::pedantic, clippy::restriction, reason = "generated")]
 mod wire {
-    pub mod quota {
+    pub(super) mod quota {
         tonic::include_proto!("cql_throttle.quota.v1");
     }
-    pub mod envoy {
+    pub(super) mod envoy {
         tonic::include_proto!("envoy.service.ratelimit.v3");
     }
-    pub mod etcd {
+    pub(super) mod etcd {
         tonic::include_proto!("etcdserverpb");
     }
-    pub const SERVED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/served.bin"));
+    pub(super) const SERVED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/served.bin"));
 }
 
 use std::time::UNIX_EPOCH;

@@ -25,19 +25,19 @@ pub(super) struct Usage {
 }
 
 impl Usage {
-    pub fn new(run: u64) -> Self {
+    pub(super) fn new(run: u64) -> Self {
         Self { run, tallies: HashMap::new(), hour: 0 }
     }
 
     /// Gives what is to be reported.
-    pub fn add(&mut self, tenant: &Arc<str>, requests: u64, hour: u64) -> Option<Use> {
+    pub(super) fn add(&mut self, tenant: &Arc<str>, requests: u64, hour: u64) -> Option<Use> {
         self.hour = self.hour.max(hour);
         let tally = self.tallies.entry((Arc::clone(tenant), self.hour)).or_default();
         tally.total += requests;
         (tally.total > 0).then_some(Use { run: self.run, hour: self.hour, total: tally.total })
     }
 
-    pub fn record_outcome(&mut self, tenant: &Arc<str>, used: Use, delivered: bool) {
+    pub(super) fn record_outcome(&mut self, tenant: &Arc<str>, used: Use, delivered: bool) {
         let Some(tally) = self.tallies.get_mut(&(Arc::clone(tenant), used.hour)) else { return };
         if delivered {
             tally.safe = tally.safe.max(used.total);
@@ -47,7 +47,7 @@ impl Usage {
     }
 
     /// The counts whose reports have failed or, with `all`, have not been answered. They count as safe from now on.
-    pub fn take_undelivered(&mut self, all: bool) -> Vec<(Key, Count)> {
+    pub(super) fn take_undelivered(&mut self, all: bool) -> Vec<(Key, Count)> {
         let mut counts = Vec::new();
         self.tallies.retain(|(tenant, hour), tally| {
             if (std::mem::take(&mut tally.failed) || all) && tally.total > tally.safe {

@@ -31,7 +31,7 @@ const MAX_SILENCE: Duration = Duration::from_secs(10);
 
 type Socket = Either<TcpStream, TlsStream<TcpStream>>;
 
-pub struct BoundedListener {
+pub(crate) struct BoundedListener {
     listener: TcpListener,
     permits: Arc<Semaphore>,
     tls: Box<dyn Fn() -> Option<Arc<ServerConfig>> + Send>,
@@ -41,7 +41,10 @@ pub struct BoundedListener {
 
 impl BoundedListener {
     /// `tls` is asked for each connection, so that it follows reloads. `None` is plain text.
-    pub fn new(listener: TcpListener, tls: impl Fn() -> Option<Arc<ServerConfig>> + Send + 'static) -> Self {
+    pub(crate) fn new(
+        listener: TcpListener,
+        tls: impl Fn() -> Option<Arc<ServerConfig>> + Send + 'static,
+    ) -> Self {
         Self {
             listener,
             permits: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
@@ -91,7 +94,7 @@ impl Listener for BoundedListener {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Peer(pub SocketAddr);
+pub(crate) struct Peer(pub SocketAddr);
 
 impl Connected<IncomingStream<'_, BoundedListener>> for Peer {
     fn connect_info(stream: IncomingStream<'_, BoundedListener>) -> Self {
@@ -99,7 +102,7 @@ impl Connected<IncomingStream<'_, BoundedListener>> for Peer {
     }
 }
 
-pub struct Connection {
+pub(crate) struct Connection {
     socket: Socket,
     deadline: Pin<Box<Sleep>>,
     _permit: Option<OwnedSemaphorePermit>,

@@ -8,10 +8,10 @@ use axum::{
 };
 use tokio::time::Instant;
 
-pub use self::listener::{BoundedListener, Peer};
+pub(crate) use self::listener::{BoundedListener, Peer};
 use crate::liveness::LIVENESS;
 
-pub async fn live() -> Result<&'static str, (StatusCode, String)> {
+pub(crate) async fn live() -> Result<&'static str, (StatusCode, String)> {
     LIVENESS.check(Instant::now()).map(|()| "live\n").map_err(|cause| {
         tracing::error!(cause, "/live fails");
         (StatusCode::SERVICE_UNAVAILABLE, cause + "\n")
@@ -19,6 +19,6 @@ pub async fn live() -> Result<&'static str, (StatusCode, String)> {
 }
 
 /// The answer with metrics in Prometheus's text format.
-pub fn metrics(text: String) -> impl IntoResponse {
+pub(crate) fn metrics(text: String) -> impl IntoResponse {
     ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text)
 }

@@ -31,17 +31,17 @@ pub(super) struct Level {
 }
 
 impl Level {
-    pub fn new(spent: f64, capacity: u64) -> Self {
+    pub(super) fn new(spent: f64, capacity: u64) -> Self {
         Self { spent, capacity: capacity as f64 }
     }
 
     /// The same level in another capacity: full stays full, empty stays empty, and a debt stays what it is.
-    pub fn spent_of(self, capacity: u64) -> f64 {
+    pub(super) fn spent_of(self, capacity: u64) -> f64 {
         (self.spent / self.capacity).min(1.0) * capacity as f64 + (self.spent - self.capacity).max(0.0)
     }
 
     #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "the cast saturates")]
-    pub fn left(self) -> u64 {
+    pub(super) fn left(self) -> u64 {
         (self.capacity - self.spent) as u64
     }
 }
@@ -62,7 +62,7 @@ pub(super) struct Gcra {
 }
 
 impl Gcra {
-    pub fn new(rate: Rate, burst: u64) -> Self {
+    pub(super) fn new(rate: Rate, burst: u64) -> Self {
         let interval = fine(rate.per.duration().as_nanos()) / u128::from(rate.count.get());
         Self {
             full_interval: interval,
@@ -74,7 +74,7 @@ impl Gcra {
         }
     }
 
-    pub fn scale(&mut self, percent: u8) {
+    pub(super) fn scale(&mut self, percent: u8) {
         self.interval = self.full_interval * 100 / u128::from(percent);
         self.burst = part(self.full_burst, percent);
     }
@@ -84,14 +84,14 @@ impl Gcra {
     }
 
     #[inline]
-    pub fn holds(&self, count: u64, now: Moment) -> bool {
+    pub(super) fn holds(&self, count: u64, now: Moment) -> bool {
         self.burst
             .checked_sub(count)
             .is_some_and(|rest| self.spent_until.saturating_sub(self.cost(rest)) <= fine(now.0.into()))
     }
 
     /// `Err` is when `count` will pass. More than the burst passes when the bucket is full.
-    pub fn check(&mut self, count: u64, now: Moment) -> Result<(), Moment> {
+    pub(super) fn check(&mut self, count: u64, now: Moment) -> Result<(), Moment> {
         let due = self.spent_until.saturating_sub(self.cost(self.burst.saturating_sub(count)));
         if due <= fine(now.0.into()) {
             return Ok(());
@@ -101,26 +101,26 @@ impl Gcra {
     }
 
     /// When `count` will pass, if `ahead` are served first.
-    pub fn due_behind(&self, ahead: u64, count: u64, now: Moment) -> Moment {
+    pub(super) fn due_behind(&self, ahead: u64, count: u64, now: Moment) -> Moment {
         let spent_until = self.spent_until.max(fine(now.0.into())).saturating_add(self.cost(ahead));
         moment(spent_until.saturating_sub(self.cost(self.burst.saturating_sub(count))))
     }
 
-    pub fn take(&mut self, count: u64, now: Moment) {
+    pub(super) fn take(&mut self, count: u64, now: Moment) {
         let now = fine(now.0.into());
         let from = if now <= self.keeps_pace_until { self.spent_until } else { self.spent_until.max(now) };
         self.spent_until = from.saturating_add(self.cost(count));
     }
 
-    pub fn give_back(&mut self, count: u64) {
+    pub(super) fn give_back(&mut self, count: u64) {
         self.spent_until = self.spent_until.saturating_sub(self.cost(count));
     }
 
-    pub fn is_full(&self, now: Moment) -> bool {
+    pub(super) fn is_full(&self, now: Moment) -> bool {
         self.spent_until <= fine(now.0.into())
     }
 
-    pub fn level(&self, now: Moment) -> Level {
+    pub(super) fn level(&self, now: Moment) -> Level {
         let spent = self.spent_until.saturating_sub(fine(now.0.into())) as f64 / self.interval as f64;
         Level::new(spent, self.burst)
     }
@@ -131,7 +131,7 @@ impl Gcra {
         clippy::cast_sign_loss,
         reason = "positive; the cast saturates"
     )]
-    pub fn start_at(&mut self, level: Level, now: Moment) {
+    pub(super) fn start_at(&mut self, level: Level, now: Moment) {
         let debt = (level.spent_of(self.burst) * self.interval as f64) as u128;
         self.spent_until = fine(now.0.into()).saturating_add(debt);
     }

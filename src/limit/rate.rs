@@ -16,7 +16,7 @@ pub(super) enum RateLimiter {
 }
 
 impl RateLimiter {
-    pub fn new(RateLimit { rate, strategy }: RateLimit) -> Self {
+    pub(super) fn new(RateLimit { rate, strategy }: RateLimit) -> Self {
         match strategy {
             Strategy::TokenBucket { burst } => Self::Gcra(Gcra::new(rate, burst.get())),
             Strategy::LeakyBucket => Self::Gcra(Gcra::new(rate, 1)),
@@ -25,7 +25,7 @@ impl RateLimiter {
     }
 
     /// Takes on another limit, and keeps its level.
-    pub fn change(&mut self, limit: RateLimit, now: Moment) {
+    pub(super) fn change(&mut self, limit: RateLimit, now: Moment) {
         let level = self.level(now);
         match (std::mem::replace(self, Self::new(limit)), self) {
             (_, Self::Gcra(bucket)) => bucket.start_at(level, now),
@@ -38,7 +38,7 @@ impl RateLimiter {
         }
     }
 
-    pub fn level(&self, now: Moment) -> Level {
+    pub(super) fn level(&self, now: Moment) -> Level {
         match self {
             Self::Gcra(bucket) => bucket.level(now),
             Self::Window(window) => window.level(now),
@@ -46,7 +46,7 @@ impl RateLimiter {
     }
 
     /// `Err` is when `count` will pass.
-    pub fn check(&mut self, count: u64, now: Moment) -> Result<(), Moment> {
+    pub(super) fn check(&mut self, count: u64, now: Moment) -> Result<(), Moment> {
         match self {
             Self::Gcra(bucket) => bucket.check(count, now),
             Self::Window(window) => window.check(count, now),
@@ -54,7 +54,7 @@ impl RateLimiter {
     }
 
     /// When `count` will pass, if `ahead` are served first.
-    pub fn due_behind(&mut self, ahead: u64, count: u64, now: Moment) -> Moment {
+    pub(super) fn due_behind(&mut self, ahead: u64, count: u64, now: Moment) -> Moment {
         match self {
             Self::Gcra(bucket) => bucket.due_behind(ahead, count, now),
             Self::Window(window) => window.due_behind(ahead, count, now),
@@ -63,7 +63,7 @@ impl RateLimiter {
 
     /// Whether `count` would pass one by one.
     #[inline]
-    pub fn holds(&mut self, count: u64, now: Moment) -> bool {
+    pub(super) fn holds(&mut self, count: u64, now: Moment) -> bool {
         match self {
             Self::Gcra(bucket) => bucket.holds(count, now),
             Self::Window(window) => window.holds(count, now),
@@ -71,14 +71,14 @@ impl RateLimiter {
     }
 
     #[inline]
-    pub fn take(&mut self, count: u64, now: Moment) {
+    pub(super) fn take(&mut self, count: u64, now: Moment) {
         match self {
             Self::Gcra(bucket) => bucket.take(count, now),
             Self::Window(window) => window.take(count, now),
         }
     }
 
-    pub fn scale(&mut self, percent: u8) {
+    pub(super) fn scale(&mut self, percent: u8) {
         match self {
             Self::Gcra(bucket) => bucket.scale(percent),
             Self::Window(window) => window.scale(percent),
@@ -86,13 +86,13 @@ impl RateLimiter {
     }
 
     /// A sliding window does not know which entry held the tokens, and lets them expire.
-    pub fn give_back(&mut self, count: u64) {
+    pub(super) fn give_back(&mut self, count: u64) {
         if let Self::Gcra(bucket) = self {
             bucket.give_back(count);
         }
     }
 
-    pub fn is_full(&self, now: Moment) -> bool {
+    pub(super) fn is_full(&self, now: Moment) -> bool {
         match self {
             Self::Gcra(bucket) => bucket.is_full(now),
             Self::Window(window) => window.is_full(now),

@@ -23,7 +23,7 @@ impl SlidingWindow {
     /// Bounds the log. Merged amounts expire with the latest of them, which costs up to 0.5% of the rate.
     const SLOTS: u32 = 200;
 
-    pub fn new(rate: Rate) -> Self {
+    pub(super) fn new(rate: Rate) -> Self {
         Self {
             full: rate.count.get(),
             limit: rate.count.get(),
@@ -35,7 +35,7 @@ impl SlidingWindow {
     }
 
     /// Makes a new window go on from the one whose place it takes. False if their periods differ.
-    pub fn continue_from(&mut self, old: Self) -> bool {
+    pub(super) fn continue_from(&mut self, old: Self) -> bool {
         let fits = old.period == self.period;
         if fits {
             *self = Self { full: self.full, limit: self.limit, ..old };
@@ -49,36 +49,36 @@ impl SlidingWindow {
         clippy::cast_sign_loss,
         reason = "positive; the cast saturates"
     )]
-    pub fn start_at(&mut self, level: Level, now: Moment) {
+    pub(super) fn start_at(&mut self, level: Level, now: Moment) {
         self.take(level.spent_of(self.limit).round() as u64, now);
     }
 
-    pub fn scale(&mut self, percent: u8) {
+    pub(super) fn scale(&mut self, percent: u8) {
         self.limit = part(self.full, percent);
     }
 
-    pub fn level(&self, now: Moment) -> Level {
+    pub(super) fn level(&self, now: Moment) -> Level {
         let expired = self.spent.iter().take_while(|(expiry, _)| *expiry <= now);
         Level::new((self.total - expired.map(|(_, amount)| amount).sum::<u64>()) as f64, self.limit)
     }
 
-    pub fn is_full(&self, now: Moment) -> bool {
+    pub(super) fn is_full(&self, now: Moment) -> bool {
         self.spent.iter().all(|(expiry, _)| *expiry <= now)
     }
 
-    pub fn holds(&mut self, count: u64, now: Moment) -> bool {
+    pub(super) fn holds(&mut self, count: u64, now: Moment) -> bool {
         count <= self.limit && self.check(count, now).is_ok()
     }
 
     /// When `count` will pass, if `ahead` are served first.
-    pub fn due_behind(&mut self, ahead: u64, count: u64, now: Moment) -> Moment {
+    pub(super) fn due_behind(&mut self, ahead: u64, count: u64, now: Moment) -> Moment {
         let periods = u32::try_from(ahead / self.limit).unwrap_or(u32::MAX);
         let due = self.check(ahead % self.limit + count, now).err().unwrap_or(now);
         due + self.period.saturating_mul(periods)
     }
 
     /// `Err` is when `count` will pass.
-    pub fn check(&mut self, count: u64, now: Moment) -> Result<(), Moment> {
+    pub(super) fn check(&mut self, count: u64, now: Moment) -> Result<(), Moment> {
         while let Some((_, amount)) = self.spent.pop_front_if(|(expiry, _)| *expiry <= now) {
             self.total -= amount;
         }
@@ -94,7 +94,7 @@ impl SlidingWindow {
         due.map_or(Ok(()), Err)
     }
 
-    pub fn take(&mut self, count: u64, now: Moment) {
+    pub(super) fn take(&mut self, count: u64, now: Moment) {
         // A batch above the limit counts for as many periods as it is worth.
         let expiry = now + self.period.mul_f64((count as f64 / self.limit as f64).max(1.0));
         self.total += count;

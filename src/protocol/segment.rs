@@ -37,7 +37,7 @@ fn header_checksum(fields: &[u8]) -> u64 {
 
 impl SegmentHeader {
     /// `None` until the whole header is there.
-    pub fn parse(bytes: &[u8], lz4: bool) -> Result<Option<Self>, Broken> {
+    pub(super) fn parse(bytes: &[u8], lz4: bool) -> Result<Option<Self>, Broken> {
         let Some((fields, checksum)) =
             bytes.get(..header_len(lz4)).and_then(<[u8]>::split_last_chunk::<CRC24_LEN>)
         else {
@@ -57,7 +57,7 @@ impl SegmentHeader {
     }
 
     /// Fills the first [`header_len`] bytes of `out`.
-    pub fn write(&self, out: &mut [u8], lz4: bool) {
+    pub(super) fn write(&self, out: &mut [u8], lz4: bool) {
         let bits = self.payload_len as u64
             | (self.inflated_len as u64) << LENGTH_BITS
             | u64::from(self.self_contained) << flag_bit(lz4);

@@ -35,7 +35,7 @@ pub(super) struct Visitor {
 
 impl Visitor {
     /// Takes one of `global.max_connections`, from another connection if need be.
-    pub async fn count(&mut self) -> Result<(), Ending> {
+    pub(super) async fn count(&mut self) -> Result<(), Ending> {
         let (proxy, address) = (Arc::clone(&self.proxy), self.peer.ip());
         let is_full = || proxy.context.admission.lock().has_max_connections();
         self.unless_displaced(async { while is_full() && proxy.make_room(Some(address)).await {} }).await?;
@@ -45,7 +45,7 @@ impl Visitor {
     }
 
     /// Ready once, when another connection needs its place.
-    pub fn poll_displaced(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+    pub(super) fn poll_displaced(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         if self.displacement.is_terminated() {
             return Poll::Pending;
         }
@@ -53,7 +53,7 @@ impl Visitor {
         if self.successor.is_some() { Poll::Ready(()) } else { Poll::Pending }
     }
 
-    pub async fn unless_displaced<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Ending> {
+    pub(super) async fn unless_displaced<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Ending> {
         let mut work = pin!(work);
         poll_fn(|cx| match self.poll_displaced(cx) {
             Poll::Ready(()) => Poll::Ready(Err(Ending::Displaced)),
@@ -63,7 +63,7 @@ impl Visitor {
     }
 
     /// Its client's socket is closed. The node's stays until the answers are in, for which no newcomer should wait.
-    pub fn give_way_if_asked(&mut self) {
+    pub(super) fn give_way_if_asked(&mut self) {
         if self.successor.is_some() {
             self.give_way();
         }
@@ -76,7 +76,7 @@ impl Visitor {
         self.successor = None;
     }
 
-    pub fn on_login(&mut self) {
+    pub(super) fn on_login(&mut self) {
         if std::mem::take(&mut self.is_stranger) {
             self.proxy.connections.lock().on_login(self.visit);
         }

@@ -30,7 +30,7 @@ use crate::{
 const FIRST_LOOK: Duration = Duration::from_secs(2);
 
 /// It has no runtime if the settings have neither `[fleet]` nor `[etcd]`.
-pub struct Outreach(Option<Runtime>);
+pub(crate) struct Outreach(Option<Runtime>);
 
 fn offer(version: Version, cache: &Cache) -> Offer {
     let (policy, number, cache) = (version.to_published(), version.version, cache.clone());
@@ -43,14 +43,14 @@ fn offer(version: Version, cache: &Cache) -> Offer {
 }
 
 impl Outreach {
-    pub fn new(config: &Config) -> io::Result<Self> {
+    pub(crate) fn new(config: &Config) -> io::Result<Self> {
         let build =
             || Builder::new_multi_thread().worker_threads(1).thread_name("fleet").enable_all().build();
         (config.fleet.is_some() || config.etcd.is_some()).then(build).transpose().map(Self)
     }
 
     /// The published policy to start with: etcd's or else the cached one, whichever fits the file first.
-    pub fn first_policy(&self, file: &Path, config: &Config) -> Option<(Offer, Config)> {
+    pub(crate) fn first_policy(&self, file: &Path, config: &Config) -> Option<(Offer, Config)> {
         let (runtime, settings) = self.0.as_ref().zip(config.etcd.as_ref())?;
         let cache = Cache::new(config, settings);
         let look =
@@ -68,7 +68,7 @@ impl Outreach {
         })
     }
 
-    pub fn join(&self, proxy: &Proxy, config: &Config, prompts: mpsc::SyncSender<Prompt>) {
+    pub(crate) fn join(&self, proxy: &Proxy, config: &Config, prompts: mpsc::SyncSender<Prompt>) {
         let Some(runtime) = &self.0 else { return };
         let _inside = runtime.enter();
         LIVENESS.spawn("fleet", LIVENESS.watch_event_loop("the fleet's thread"));
@@ -99,7 +99,7 @@ impl Outreach {
     }
 
     /// Blocks until the last use is reported or spooled.
-    pub fn leave(self, proxy: &Proxy) {
+    pub(crate) fn leave(self, proxy: &Proxy) {
         let Some(runtime) = self.0 else { return };
         proxy.fleet.get().into_iter().for_each(|member| runtime.block_on(Arc::clone(member).leave()));
         runtime.shutdown_background();

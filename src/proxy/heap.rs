@@ -8,12 +8,12 @@
 mod glibc {
     use std::ffi::c_int;
 
-    pub const M_TRIM_THRESHOLD: c_int = -1;
-    pub const M_MMAP_THRESHOLD: c_int = -3;
+    pub(super) const M_TRIM_THRESHOLD: c_int = -1;
+    pub(super) const M_MMAP_THRESHOLD: c_int = -3;
 
     unsafe extern "C" {
-        pub safe fn mallopt(parameter: c_int, value: c_int) -> c_int;
-        pub safe fn malloc_trim(pad: usize) -> c_int;
+        pub(super) safe fn mallopt(parameter: c_int, value: c_int) -> c_int;
+        pub(super) safe fn malloc_trim(pad: usize) -> c_int;
     }
 }
 

@@ -30,7 +30,7 @@ pub(super) struct Homes(Mutex<HashMap<SocketAddr, Option<AbortHandle>>>);
 
 /// Every listener lets a later process share its address. Only one that is to `take_over` does so itself, so
 /// that a second proxy started by mistake fails.
-pub fn bind(address: SocketAddr, take_over: bool) -> io::Result<TcpListener> {
+pub(crate) fn bind(address: SocketAddr, take_over: bool) -> io::Result<TcpListener> {
     let listen = || {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;

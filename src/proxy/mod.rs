@@ -5,7 +5,7 @@ mod client;
 mod crowding;
 mod dial;
 #[cfg(feature = "fleet")]
-pub mod fleet;
+pub(crate) mod fleet;
 mod greet;
 mod handover;
 mod heap;
@@ -13,13 +13,13 @@ mod listeners;
 mod netfilter;
 mod niceness;
 mod relay;
-pub mod reload;
+pub(crate) mod reload;
 mod reports;
 mod rollout;
 mod socket;
 mod stop;
 mod transparent;
-pub mod unreachable;
+pub(crate) mod unreachable;
 mod upkeep;
 mod workers;
 
@@ -35,7 +35,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use self::{listeners::Homes, workers::Workers};
-pub use self::{listeners::bind, workers::runtime};
+pub(crate) use self::{listeners::bind, workers::runtime};
 use crate::{
     config::{Config, Secrets, Shutdown},
     liveness::LIVENESS,
@@ -51,7 +51,7 @@ use crate::{
 };
 
 #[derive(Debug)]
-pub struct Proxy {
+pub(crate) struct Proxy {
     pub context: Arc<Context>,
     pub telemetry: Telemetry,
     pub listen: SocketAddr,
@@ -81,7 +81,7 @@ pub struct Proxy {
 
 impl Proxy {
     /// Serves clients until the runtime ends.
-    pub fn start(config: &Config, secrets: Secrets, takes_over: bool) -> io::Result<Arc<Self>> {
+    pub(crate) fn start(config: &Config, secrets: Secrets, takes_over: bool) -> io::Result<Arc<Self>> {
         heap::tune();
         if config.topology.mode == Mode::Colocated {
             niceness::go_ahead_of_node();
@@ -131,11 +131,11 @@ impl Proxy {
         Ok(proxy)
     }
 
-    pub fn now(&self) -> Moment {
+    pub(crate) fn now(&self) -> Moment {
         Moment::START + self.started.elapsed()
     }
 
-    pub fn secrets(&self) -> Arc<Secrets> {
+    pub(crate) fn secrets(&self) -> Arc<Secrets> {
         Arc::clone(&self.secrets.read())
     }
 

@@ -50,7 +50,7 @@ impl ConfigStatus {
 
 /// What makes the reloader act between two looks.
 #[cfg_attr(not(feature = "fleet"), expect(dead_code, reason = "only etcd publishes"))]
-pub enum Prompt {
+pub(crate) enum Prompt {
     Signal,
     /// What etcd has, if anything, or why that is no policy.
     Published(Option<Result<Offer, String>>),
@@ -60,14 +60,14 @@ pub enum Prompt {
 
 /// A published policy.
 #[derive(Clone)]
-pub struct Offer {
+pub(crate) struct Offer {
     pub version: u64,
     pub policy: Published,
     /// Caches it, once it is in force for all connections.
     pub keep: Arc<dyn Fn() + Send + Sync>,
 }
 
-pub struct Reloader {
+pub(crate) struct Reloader {
     proxy: Arc<Proxy>,
     logger: Arc<Logger>,
     /// `None` if the settings came from flags.
@@ -91,7 +91,7 @@ pub struct Reloader {
 impl Reloader {
     /// `config` is what the file and `published` gave at the start. It must be called before clients are served,
     /// since it takes out a policy that was rolled back.
-    pub fn new(
+    pub(crate) fn new(
         proxy: Arc<Proxy>,
         logger: Arc<Logger>,
         file: Option<PathBuf>,
@@ -130,7 +130,7 @@ impl Reloader {
     }
 
     /// Blocks until it is told to stop.
-    pub fn run(mut self, prompts: &mpsc::Receiver<Prompt>) {
+    pub(crate) fn run(mut self, prompts: &mpsc::Receiver<Prompt>) {
         let heartbeat = LIVENESS.heartbeat("the reloader");
         loop {
             heartbeat.beat();

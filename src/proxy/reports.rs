@@ -15,7 +15,7 @@ use crate::{
 
 impl Proxy {
     /// `Err` says why new clients should go elsewhere.
-    pub fn readiness(&self) -> Result<(), &'static str> {
+    pub(crate) fn readiness(&self) -> Result<(), &'static str> {
         if self.stopping.load(Relaxed) {
             return Err("the proxy is stopping");
         }
@@ -60,7 +60,7 @@ impl Proxy {
     }
 
     /// It is called once a second.
-    pub fn tick_telemetry(&self) {
+    pub(crate) fn tick_telemetry(&self) {
         self.context.sampler.next_round();
         self.collect();
         self.telemetry.log_counts();
@@ -85,17 +85,17 @@ impl Proxy {
         }
     }
 
-    pub fn rankings(&self, disclosure: Disclosure) -> Rankings {
+    pub(crate) fn rankings(&self, disclosure: Disclosure) -> Rankings {
         self.telemetry.rankings(disclosure, self.collect())
     }
 
     /// The flags of `limit` whose values in `matcher` fit nothing that the proxy has seen lately.
-    pub fn unseen(&self, matcher: &RuleMatcher) -> Vec<&'static str> {
+    pub(crate) fn unseen(&self, matcher: &RuleMatcher) -> Vec<&'static str> {
         self.collect();
         self.telemetry.unseen(matcher, &self.snapshot().tenants)
     }
 
-    pub fn status(&self) -> Status {
+    pub(crate) fn status(&self) -> Status {
         let now = self.collect();
         let (tenants, nodes) = self.telemetry.rows(&self.snapshot(), now);
         let limits = self.context.admission.lock().temporaries(now);
@@ -103,7 +103,7 @@ impl Proxy {
     }
 
     /// In Prometheus's text format.
-    pub fn metrics(&self) -> String {
+    pub(crate) fn metrics(&self) -> String {
         let now = self.collect();
         let mut page = Page::new();
         self.about(now).add_to(&mut page);

@@ -25,7 +25,7 @@ pub(super) struct Candidate {
 }
 
 impl Candidate {
-    pub fn new(config: &Config, version: Option<u64>) -> Self {
+    pub(super) fn new(config: &Config, version: Option<u64>) -> Self {
         Self { policy: config.policy.clone(), version, text: config.to_string() }
     }
 }
@@ -71,7 +71,7 @@ pub(super) struct Rollout {
 
 impl Rollout {
     /// Goes on from where the last process ended. `version` is that of the policy in `config`.
-    pub fn start(proxy: Arc<Proxy>, config: Config, version: Option<u64>) -> (Self, Outcome) {
+    pub(super) fn start(proxy: Arc<Proxy>, config: Config, version: Option<u64>) -> (Self, Outcome) {
         let wanted = Candidate::new(&config, version);
         let mut rollout = Self {
             proxy,
@@ -97,12 +97,12 @@ impl Rollout {
     }
 
     /// The version of the published policy that is in force for all connections.
-    pub fn version(&self) -> Option<u64> {
+    pub(super) fn version(&self) -> Option<u64> {
         self.in_force.version
     }
 
     /// A policy that was rolled back is tried again only with `retry`.
-    pub fn offer(&mut self, candidate: Candidate, retry: bool) -> Outcome {
+    pub(super) fn offer(&mut self, candidate: Candidate, retry: bool) -> Outcome {
         self.follow_file();
         if !retry && let Some(cause) = self.verdict_on(&candidate) {
             self.restore();
@@ -119,7 +119,7 @@ impl Rollout {
     }
 
     /// How the canary has ended, if it just has.
-    pub fn review(&mut self) -> Option<Outcome> {
+    pub(super) fn review(&mut self) -> Option<Outcome> {
         // In an upgrade in place, the other process may have the connections that show the fault.
         if self.follow_file()
             && let Some(cause) = self.on_trial.as_ref().and_then(|candidate| self.verdict_on(candidate))

@@ -41,11 +41,11 @@ impl Drop for Secured {
 }
 
 impl Socket {
-    pub fn secured(stream: TlsStream<TcpStream>, memory: Account) -> Self {
+    pub(super) fn secured(stream: TlsStream<TcpStream>, memory: Account) -> Self {
         Self::Tls(Box::new(Secured { stream, unflushed: 0, _memory: memory }))
     }
 
-    pub fn tcp(&self) -> &TcpStream {
+    pub(super) fn tcp(&self) -> &TcpStream {
         match self {
             Self::Plain(socket) => socket,
             Self::Tls(secured) => secured.stream.get_ref().0,
@@ -53,23 +53,27 @@ impl Socket {
     }
 
     /// If it is not, the task is woken when it may be.
-    pub fn is_readable(&self, cx: &mut Context<'_>) -> bool {
+    pub(super) fn is_readable(&self, cx: &mut Context<'_>) -> bool {
         matches!(self, Self::Tls(secured) if !secured.stream.get_ref().1.wants_read())
             || self.tcp().poll_read_ready(cx).is_ready()
     }
 
     /// Whether nothing is left to read. This asks the system too, since the runtime hears of new bytes only between tasks.
-    pub fn is_drained(&self, cx: &mut Context<'_>) -> bool {
+    pub(super) fn is_drained(&self, cx: &mut Context<'_>) -> bool {
         !self.is_readable(cx) && SockRef::from(self.tcp()).peek(&mut [MaybeUninit::uninit()]).is_err()
     }
 
     /// Holds back what is written until the socket is shut down, where the system can.
-    pub fn cork(&self) {
+    pub(super) fn cork(&self) {
         #[cfg(target_os = "linux")]
         let _ = SockRef::from(self.tcp()).set_tcp_cork(true);
     }
 
-    pub fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut BytesMut) -> Poll<io::Result<usize>> {
+    pub(super) fn poll_read(
+        &mut self,
+        cx: &mut Context<'_>,
+        buffer: &mut BytesMut,
+    ) -> Poll<io::Result<usize>> {
         match self {
             Self::Plain(socket) => poll_read_buf(Pin::new(socket), cx, buffer),
             Self::Tls(secured) => poll_read_buf(Pin::new(&mut secured.stream), cx, buffer),
@@ -77,7 +81,11 @@ impl Socket {
     }
 
     /// After `Pending`, the next call must offer bytes that start with the same ones.
-    pub fn poll_write(&mut self, cx: &mut Context<'_>, chunks: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
+    pub(super) fn poll_write(
+        &mut self,
+        cx: &mut Context<'_>,
+        chunks: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
         let bytes = chunks.first().map_or(&[][..], |first| first);
         let Secured { stream, unflushed, .. } = match self {
             Self::Plain(socket) if chunks.len() > 1 => {
@@ -93,7 +101,7 @@ impl Socket {
         Poll::Ready(Ok(mem::take(unflushed)))
     }
 
-    pub fn poll_shutdown(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+    pub(super) fn poll_shutdown(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         match self {
             Self::Plain(socket) => Pin::new(socket).poll_shutdown(cx),
             Self::Tls(secured) => Pin::new(&mut secured.stream).poll_shutdown(cx),

@@ -15,14 +15,14 @@ const POLL: Duration = Duration::from_millis(20);
 
 impl Proxy {
     /// Says that it is not ready, and goes on serving until that has been noticed.
-    pub async fn give_notice(&self) {
+    pub(crate) async fn give_notice(&self) {
         self.stopping.store(true, Relaxed);
         let grace = self.shutdown.lock().grace;
         sleep(grace).await;
     }
 
     /// Accepts no more clients, and hands the connections to the next process or closes them one by one.
-    pub async fn drain(&self) {
+    pub(crate) async fn drain(&self) {
         self.stopping.store(true, Relaxed);
         // First, since a sidecar's successor listens at the nodes' addresses only once it has been told of them.
         let hands_over = self.find_successor().await.is_some_and(|next| self.successor.set(next).is_ok());

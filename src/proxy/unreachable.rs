@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind};
 
-pub fn explain(error: &io::Error) -> String {
+pub(crate) fn explain(error: &io::Error) -> String {
     match error.kind() {
         ErrorKind::ConnectionRefused => {
             "nothing listens there; check that Cassandra runs, and its rpc_address and native_transport_port"

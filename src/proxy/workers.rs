@@ -15,7 +15,7 @@ use crate::liveness::LIVENESS;
 /// usual 61 would let a flood keep a quiet connection waiting for milliseconds.
 const EVENT_INTERVAL: u32 = 16;
 
-pub fn runtime() -> io::Result<Runtime> {
+pub(crate) fn runtime() -> io::Result<Runtime> {
     Builder::new_current_thread().event_interval(EVENT_INTERVAL).enable_all().build()
 }
 
@@ -27,7 +27,7 @@ pub(super) struct Workers {
 }
 
 impl Workers {
-    pub fn start(threads: usize) -> io::Result<Self> {
+    pub(super) fn start(threads: usize) -> io::Result<Self> {
         let start = |number| {
             let runtime = runtime()?;
             let handle = runtime.handle().clone();
@@ -40,7 +40,7 @@ impl Workers {
     }
 
     /// The next in turn, or `None` for the caller's own.
-    pub fn next(&self) -> Option<&Handle> {
+    pub(super) fn next(&self) -> Option<&Handle> {
         self.others.get(self.turn.fetch_add(1, Relaxed) % (self.others.len() + 1))
     }
 }

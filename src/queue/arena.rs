@@ -10,7 +10,7 @@ use slab::Slab;
 /// A slab whose keys have a type of their own. Indexing panics on an id whose item has been removed, so ids
 /// that may outlive their items go through [`Self::find`].
 #[derive(Debug)]
-pub struct Arena<K, T> {
+pub(crate) struct Arena<K, T> {
     items: Slab<T>,
     key: PhantomData<K>,
 }
@@ -22,33 +22,33 @@ impl<K, T> Default for Arena<K, T> {
 }
 
 impl<K: From<usize> + Into<usize>, T> Arena<K, T> {
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.items.is_empty()
     }
 
     /// The id that the next item will get.
-    pub fn next_id(&self) -> K {
+    pub(crate) fn next_id(&self) -> K {
         self.items.vacant_key().into()
     }
 
-    pub fn insert(&mut self, item: T) -> K {
+    pub(crate) fn insert(&mut self, item: T) -> K {
         self.items.insert(item).into()
     }
 
-    pub fn remove(&mut self, id: K) -> T {
+    pub(crate) fn remove(&mut self, id: K) -> T {
         self.items.remove(id.into())
     }
 
-    pub fn find(&mut self, id: K) -> Option<&mut T> {
+    pub(crate) fn find(&mut self, id: K) -> Option<&mut T> {
         self.items.get_mut(id.into())
     }
 
-    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
+    pub(crate) fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
         self.items.iter_mut().map(|(_, item)| item)
     }
 
     /// The ids of the items in one slice of a sweep.
-    pub fn ids(&self, slice: &mut Slice) -> Vec<K> {
+    pub(crate) fn ids(&self, slice: &mut Slice) -> Vec<K> {
         slice.of(self.items.capacity()).filter(|at| self.items.contains(*at)).map(K::from).collect()
     }
 }

@@ -22,7 +22,7 @@ struct Owner<T> {
 
 /// Where an item stands in a backlog, and since when.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Position {
+pub(crate) struct Position {
     owner: u64,
     handle: Handle,
     joined: Moment,
@@ -31,7 +31,7 @@ pub struct Position {
 }
 
 impl Position {
-    pub fn joined(self) -> Moment {
+    pub(crate) fn joined(self) -> Moment {
         self.joined
     }
 }
@@ -39,7 +39,7 @@ impl Position {
 /// Owners are ordered by when their next item would finish, not start. They are forgotten as soon as they
 /// have nothing waiting, and one that sent a scan at a time would otherwise always go first.
 #[derive(Debug)]
-pub struct Backlog<T> {
+pub(crate) struct Backlog<T> {
     owners: HashMap<u64, Owner<T>>,
     turns: BTreeSet<(VirtualTime, u64)>,
     now: VirtualTime,
@@ -58,17 +58,24 @@ impl<T> Default for Backlog<T> {
 }
 
 impl<T: Copy> Backlog<T> {
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.turns.is_empty()
     }
 
-    pub fn first(&self) -> Option<T> {
+    pub(crate) fn first(&self) -> Option<T> {
         let (_, owner) = self.turns.first()?;
         self.owners.get(owner)?.items.first().map(|(item, _)| item)
     }
 
     /// `stride` is how far the item moves its owner's virtual time on.
-    pub fn push(&mut self, owner: u64, item: T, tokens: u64, stride: VirtualTime, now: Moment) -> Position {
+    pub(crate) fn push(
+        &mut self,
+        owner: u64,
+        item: T,
+        tokens: u64,
+        stride: VirtualTime,
+        now: Moment,
+    ) -> Position {
         let entry = self.owners.entry(owner).or_insert_with(|| {
             self.turns.insert((self.now + stride, owner));
             Owner { items: List::default(), due: self.now + stride, tokens: 0 }
@@ -79,7 +86,7 @@ impl<T: Copy> Backlog<T> {
     }
 
     /// Takes out the item whose turn it is.
-    pub fn pop(&mut self, stride: impl FnOnce(T) -> VirtualTime) -> Option<T> {
+    pub(crate) fn pop(&mut self, stride: impl FnOnce(T) -> VirtualTime) -> Option<T> {
         let (due, key) = *self.turns.first()?;
         let (item, tokens) = self.take(key, self.owners.get(&key)?.items.first_handle()?)?;
         self.served += tokens;
@@ -95,12 +102,12 @@ impl<T: Copy> Backlog<T> {
     }
 
     /// Takes out an item that is to be sent, though it is not its turn.
-    pub fn serve(&mut self, position: Position) {
+    pub(crate) fn serve(&mut self, position: Position) {
         self.served += self.take(position.owner, position.handle).map_or(0, |(_, tokens)| tokens);
     }
 
     /// Takes out an item that will not be sent.
-    pub fn remove(&mut self, position: Position) {
+    pub(crate) fn remove(&mut self, position: Position) {
         self.take(position.owner, position.handle);
     }
 
@@ -120,19 +127,19 @@ impl<T: Copy> Backlog<T> {
     }
 
     /// How many tokens would be served before a new item of this owner, if all owners take equal turns.
-    pub fn tokens_ahead_of(&self, owner: u64) -> u64 {
+    pub(crate) fn tokens_ahead_of(&self, owner: u64) -> u64 {
         let own = self.owners.get(&owner).map_or(0, |owner| owner.tokens);
         own.saturating_mul(self.owners.len() as u64).min(self.tokens)
     }
 
     /// Learns its pace from an item that has not been served in time.
-    pub fn on_expiry(&mut self, position: Position, now: Moment) {
+    pub(crate) fn on_expiry(&mut self, position: Position, now: Moment) {
         let served = (self.served - position.served).max(1);
         self.pace = Some((now - position.joined).mul_f64(PACE_MARGIN / served as f64));
     }
 
     /// The time that so many tokens take, if its pace is known.
-    pub fn wait_behind(&self, ahead: u64) -> Option<Duration> {
+    pub(crate) fn wait_behind(&self, ahead: u64) -> Option<Duration> {
         Some(self.pace?.saturating_mul(ahead.try_into().unwrap_or(u32::MAX)))
     }
 }

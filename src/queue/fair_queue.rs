@@ -7,33 +7,33 @@
 use std::collections::BTreeMap;
 
 /// Cost over weight, in fixed point.
-pub type VirtualTime = u128;
+pub(crate) type VirtualTime = u128;
 
 /// Holds its inverse too, since dividing for each request takes a tenth of a decision.
 #[derive(Clone, Copy, Debug)]
-pub struct Weight {
+pub(crate) struct Weight {
     value: u64,
     inverse: u64,
 }
 
 impl Weight {
-    pub fn new(value: u64) -> Self {
+    pub(crate) fn new(value: u64) -> Self {
         Self { value, inverse: (1 << 48) / value }
     }
 
-    pub fn get(self) -> u64 {
+    pub(crate) fn get(self) -> u64 {
         self.value
     }
 
     /// How far a request of this cost moves its owner's virtual time on.
-    pub fn stride(self, cost: u64) -> VirtualTime {
+    pub(crate) fn stride(self, cost: u64) -> VirtualTime {
         VirtualTime::from(cost) * VirtualTime::from(self.inverse)
     }
 }
 
 /// Flows `K` that wait for the same thing, with the cause `C` that holds them up.
 #[derive(Debug)]
-pub struct FairQueue<K, C> {
+pub(crate) struct FairQueue<K, C> {
     /// Each flow with its weight.
     waiting: BTreeMap<(VirtualTime, K), u64>,
     /// The sum of those weights.
@@ -50,28 +50,28 @@ impl<K, C> Default for FairQueue<K, C> {
 }
 
 impl<K: Copy + Ord, C: Copy> FairQueue<K, C> {
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.waiting.is_empty()
     }
 
     /// The tag for the next request of an owner whose earlier ones end at `finish`.
-    pub fn tag(&self, finish: VirtualTime) -> VirtualTime {
+    pub(crate) fn tag(&self, finish: VirtualTime) -> VirtualTime {
         finish.max(self.now)
     }
 
     /// How much an owner has had beyond its share.
-    pub fn lead(&self, finish: VirtualTime) -> VirtualTime {
+    pub(crate) fn lead(&self, finish: VirtualTime) -> VirtualTime {
         finish.saturating_sub(self.now)
     }
 
     /// Whether such an owner is owed the next turn, before all who wait.
-    pub fn owes(&self, finish: VirtualTime) -> bool {
+    pub(crate) fn owes(&self, finish: VirtualTime) -> bool {
         finish <= self.first().map_or(self.now, |(tag, _)| tag)
     }
 
     /// Serves consecutive requests of one owner, of which the first has `tag`. They take `stride` in all, and
     /// the last of them takes `last`.
-    pub fn serve(
+    pub(crate) fn serve(
         &mut self,
         tag: VirtualTime,
         finish: &mut VirtualTime,
@@ -82,36 +82,36 @@ impl<K: Copy + Ord, C: Copy> FairQueue<K, C> {
         *finish = tag.max(*finish) + stride;
     }
 
-    pub fn insert(&mut self, tag: VirtualTime, flow: K, weight: Weight, cause: C) {
+    pub(crate) fn insert(&mut self, tag: VirtualTime, flow: K, weight: Weight, cause: C) {
         self.waiting.insert((tag, flow), weight.get());
         self.weight += weight.get();
         self.cause = Some(cause);
     }
 
-    pub fn remove(&mut self, tag: VirtualTime, flow: K) {
+    pub(crate) fn remove(&mut self, tag: VirtualTime, flow: K) {
         self.weight -= self.waiting.remove(&(tag, flow)).unwrap_or(0);
     }
 
-    pub fn first(&self) -> Option<(VirtualTime, K)> {
+    pub(crate) fn first(&self) -> Option<(VirtualTime, K)> {
         self.waiting.keys().next().copied()
     }
 
-    pub fn flows(&self) -> impl Iterator<Item = K> {
+    pub(crate) fn flows(&self) -> impl Iterator<Item = K> {
         self.waiting.keys().map(|(_, flow)| *flow)
     }
 
     /// The weight of all the flows that wait, but for this one, which stands at `tag` if it is among them.
-    pub fn weight_beside(&self, flow: K, tag: Option<VirtualTime>) -> u64 {
+    pub(crate) fn weight_beside(&self, flow: K, tag: Option<VirtualTime>) -> u64 {
         self.weight - tag.and_then(|tag| self.waiting.get(&(tag, flow))).unwrap_or(&0)
     }
 
-    pub fn set_cause(&mut self, cause: C) {
+    pub(crate) fn set_cause(&mut self, cause: C) {
         self.cause = Some(cause);
     }
 
     /// What last kept the first flow from passing. `None` if nobody waits.
     #[inline]
-    pub fn cause(&self) -> Option<C> {
+    pub(crate) fn cause(&self) -> Option<C> {
         if self.is_empty() { None } else { self.cause }
     }
 }

@@ -4,7 +4,7 @@ use super::arena::Arena;
 
 /// Finds an item in its list, until that item is removed.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Handle(usize);
+pub(crate) struct Handle(usize);
 
 #[derive(Debug)]
 struct Link<T> {
@@ -14,7 +14,7 @@ struct Link<T> {
 }
 
 #[derive(Debug)]
-pub struct List<T> {
+pub(crate) struct List<T> {
     links: Arena<usize, Link<T>>,
     first: Option<usize>,
     last: Option<usize>,
@@ -28,31 +28,31 @@ impl<T> Default for List<T> {
 }
 
 impl<T: Copy> List<T> {
-    pub fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.len
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.len == 0
     }
 
-    pub fn first(&self) -> Option<T> {
+    pub(crate) fn first(&self) -> Option<T> {
         self.first.map(|at| self.links[at].item)
     }
 
-    pub fn first_handle(&self) -> Option<Handle> {
+    pub(crate) fn first_handle(&self) -> Option<Handle> {
         self.first.map(Handle)
     }
 
-    pub fn last(&self) -> Option<T> {
+    pub(crate) fn last(&self) -> Option<T> {
         self.last.map(|at| self.links[at].item)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = T> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = T> {
         std::iter::successors(self.first, |at| self.links[*at].after).map(|at| self.links[at].item)
     }
 
-    pub fn push(&mut self, item: T) -> Handle {
+    pub(crate) fn push(&mut self, item: T) -> Handle {
         let at = self.links.insert(Link { item, before: self.last, after: None });
         match self.last.replace(at) {
             Some(last) => self.links[last].after = Some(at),
@@ -62,7 +62,7 @@ impl<T: Copy> List<T> {
         Handle(at)
     }
 
-    pub fn remove(&mut self, Handle(at): Handle) -> T {
+    pub(crate) fn remove(&mut self, Handle(at): Handle) -> T {
         let Link { item, before, after } = self.links.remove(at);
         match before {
             Some(before) => self.links[before].after = after,

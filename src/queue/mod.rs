@@ -6,7 +6,7 @@ mod fair_queue;
 mod list;
 mod timers;
 
-pub use self::{
+pub(crate) use self::{
     arena::{Arena, Slice},
     backlog::{Backlog, Position},
     fair_queue::{FairQueue, VirtualTime, Weight},

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, hash::Hash};
 use crate::{hashing::HashMap, moment::Moment};
 
 #[derive(Debug)]
-pub struct Timers<K> {
+pub(crate) struct Timers<K> {
     by_time: BTreeSet<(Moment, K)>,
     times: HashMap<K, Moment>,
 }
@@ -18,7 +18,7 @@ impl<K> Default for Timers<K> {
 
 impl<K: Copy + Ord + Hash> Timers<K> {
     /// Makes the key's timer fire no later than `at`.
-    pub fn set(&mut self, key: K, at: Moment) {
+    pub(crate) fn set(&mut self, key: K, at: Moment) {
         if self.times.get(&key).is_none_or(|set| at < *set) {
             self.cancel(key);
             self.times.insert(key, at);
@@ -26,17 +26,17 @@ impl<K: Copy + Ord + Hash> Timers<K> {
         }
     }
 
-    pub fn cancel(&mut self, key: K) {
+    pub(crate) fn cancel(&mut self, key: K) {
         if let Some(at) = self.times.remove(&key) {
             self.by_time.remove(&(at, key));
         }
     }
 
-    pub fn next(&self) -> Option<Moment> {
+    pub(crate) fn next(&self) -> Option<Moment> {
         self.by_time.first().map(|(at, _)| *at)
     }
 
-    pub fn pop_due(&mut self, now: Moment) -> Option<K> {
+    pub(crate) fn pop_due(&mut self, now: Moment) -> Option<K> {
         let (_, key) = *self.by_time.first().filter(|(at, _)| *at <= now)?;
         self.cancel(key);
         Some(key)

@@ -78,20 +78,20 @@ impl Default for Agreement {
 }
 
 impl Agreement {
-    pub fn new(startup: &Startup) -> Self {
+    pub(super) fn new(startup: &Startup) -> Self {
         let is_java = startup.driver_name.as_ref().is_some_and(|name| name.to_lowercase().contains("java"));
         Self { is_java, ..Self::default() }
     }
 
     /// How long after a request's arrival its answer may be held. A `max_wait` above the driver's default timeout shows
     /// that the application has raised it.
-    pub fn longest_hold(&self, default_timeout: Duration, max_wait: Duration) -> Duration {
+    pub(super) fn longest_hold(&self, default_timeout: Duration, max_wait: Duration) -> Duration {
         let timeout = default_timeout.max(max_wait);
         let to_read_schema = if self.is_java { JAVAS_OWN_TIME } else { timeout / 4 };
         timeout.saturating_sub(to_read_schema).min(LONGEST_WAIT)
     }
 
-    pub fn hold(&mut self, answer: &Envelope, until: Moment) {
+    pub(super) fn hold(&mut self, answer: &Envelope, until: Moment) {
         self.bytes += answer.bytes.len();
         self.held.push_back(Held {
             header: answer.header,
@@ -101,21 +101,21 @@ impl Agreement {
         });
     }
 
-    pub fn is_idle(&self) -> bool {
+    pub(super) fn is_idle(&self) -> bool {
         self.held.is_empty()
     }
 
     /// Whether it may ask on this stream.
-    pub fn holds(&self, stream: i16) -> bool {
+    pub(super) fn holds(&self, stream: i16) -> bool {
         self.held.iter().any(|held| held.header.stream == stream)
     }
 
     /// Bytes of memory held.
-    pub fn held(&self) -> usize {
+    pub(super) fn held(&self) -> usize {
         self.bytes + self.held.capacity() * size_of::<Held>()
     }
 
-    pub fn deadline(&self) -> Option<Moment> {
+    pub(super) fn deadline(&self) -> Option<Moment> {
         let first = self.held.front()?;
         Some(match self.step {
             Step::Resting { until } => until.min(first.until),
@@ -124,13 +124,13 @@ impl Agreement {
     }
 
     /// Whether the node's message on this stream answers the proxy's own question.
-    pub fn awaits(&self, stream: i16) -> bool {
+    pub(super) fn awaits(&self, stream: i16) -> bool {
         !matches!(self.step, Step::Resting { .. })
             && self.held.front().is_some_and(|first| first.header.stream == stream)
     }
 
     /// Lets go of the answers whose time is up, and asks again if that is due.
-    pub fn step(&mut self, wires: &mut Wires, now: Moment) {
+    pub(super) fn step(&mut self, wires: &mut Wires, now: Moment) {
         let Some(first) = self.held.front() else { return };
         if now >= first.until + LOST_AFTER {
             self.step = Step::Resting { until: now };
@@ -143,7 +143,13 @@ impl Agreement {
         }
     }
 
-    pub fn take_answer(&mut self, answer: &Envelope, context: &Context, wires: &mut Wires, now: Moment) {
+    pub(super) fn take_answer(
+        &mut self,
+        answer: &Envelope,
+        context: &Context,
+        wires: &mut Wires,
+        now: Moment,
+    ) {
         let versions = read_versions(answer, wires);
         let agreed = match (self.step, versions.as_deref()) {
             (Step::AskedLocal, Some(&[(_, local)])) => {
@@ -162,7 +168,7 @@ impl Agreement {
     }
 
     /// For a connection that ends: the changes were made, so the client is told.
-    pub fn give_up(&mut self, wires: &mut Wires) {
+    pub(super) fn give_up(&mut self, wires: &mut Wires) {
         self.release(0, |_| true, wires);
         self.step = Step::Resting { until: Moment::START };
     }

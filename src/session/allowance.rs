@@ -41,7 +41,7 @@ pub(super) struct Allowance {
 
 impl Allowance {
     /// Whether the request is within the guaranteed share, in which case it has been charged to that.
-    pub fn covers(&self, control: Control, tenant: &SharedGcra, now: Moment) -> bool {
+    pub(super) fn covers(&self, control: Control, tenant: &SharedGcra, now: Moment) -> bool {
         let tokens = match control {
             Control::Connection => return CONNECTION.try_take(&self.connection, 1, now),
             Control::Prepare => 1,

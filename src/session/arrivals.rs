@@ -16,33 +16,33 @@ pub(super) struct Arrivals {
 }
 
 impl Arrivals {
-    pub fn is_behind(&self) -> bool {
+    pub(super) fn is_behind(&self) -> bool {
         self.earliest.is_some()
     }
 
-    pub fn on_pause(&mut self, since: Moment) {
+    pub(super) fn on_pause(&mut self, since: Moment) {
         self.earliest.get_or_insert(since);
     }
 
-    pub fn on_self_paced(&mut self, now: Moment) {
+    pub(super) fn on_self_paced(&mut self, now: Moment) {
         self.self_paced = now;
     }
 
-    pub fn on_caught_up(&mut self) {
+    pub(super) fn on_caught_up(&mut self) {
         if self.is_behind() {
             *self = Self::default();
         }
     }
 
     #[inline]
-    pub fn on_answer(&mut self, stream: i16, now: Moment) {
+    pub(super) fn on_answer(&mut self, stream: i16, now: Moment) {
         if self.is_behind() {
             self.answered.insert(stream, now);
         }
     }
 
     /// The earliest that the request which is being read can have been sent.
-    pub fn next(&mut self, stream: i16, now: Moment) -> Moment {
+    pub(super) fn next(&mut self, stream: i16, now: Moment) -> Moment {
         let Some(earliest) = &mut self.earliest else { return now };
         *earliest = self.answered.get(&stream).map_or(*earliest, |answered| *answered.max(earliest));
         *earliest
@@ -50,12 +50,12 @@ impl Arrivals {
 
     /// A read does not age while its connection only waits for earlier answers to be taken. It would wait as long with
     /// no proxy, and it changes nothing if it runs late.
-    pub fn of_read(&self, sent: Moment) -> Moment {
+    pub(super) fn of_read(&self, sent: Moment) -> Moment {
         sent.max(self.self_paced)
     }
 
     /// Bytes of memory held.
-    pub fn held(&self) -> usize {
+    pub(super) fn held(&self) -> usize {
         self.answered.capacity() * size_of::<(i16, Moment)>()
     }
 }

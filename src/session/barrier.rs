@@ -29,52 +29,52 @@ pub(super) struct Barrier {
 }
 
 impl Barrier {
-    pub fn is_closed(&self) -> bool {
+    pub(super) fn is_closed(&self) -> bool {
         self.state != State::Open
     }
 
     /// Whether no request waits at it.
-    pub fn is_clear(&self) -> bool {
+    pub(super) fn is_clear(&self) -> bool {
         !self.is_closed() && self.behind.is_empty()
     }
 
-    pub fn is_full(&self) -> bool {
+    pub(super) fn is_full(&self) -> bool {
         self.is_closed() && self.held() >= MAX_HELD
     }
 
-    pub fn close(&mut self, request: Request) {
+    pub(super) fn close(&mut self, request: Request) {
         self.state = State::Waiting(request.into());
     }
 
     /// Gives the `USE` that waits, which is now to be submitted.
-    pub fn take_use(&mut self) -> Option<Request> {
+    pub(super) fn take_use(&mut self) -> Option<Request> {
         let State::Waiting(request) = &self.state else { return None };
         let waiting = Request::clone(request);
         self.state = State::Sent;
         Some(waiting)
     }
 
-    pub fn open(&mut self) {
+    pub(super) fn open(&mut self) {
         self.state = State::Open;
     }
 
-    pub fn hold(&mut self, envelope: &Envelope, sent: Moment) {
+    pub(super) fn hold(&mut self, envelope: &Envelope, sent: Moment) {
         self.bytes += envelope.bytes.len();
         self.behind.push_back((Envelope { header: envelope.header, bytes: unpinned(&envelope.bytes) }, sent));
     }
 
     /// Closes it in front of a request that has already come through.
-    pub fn wait_for_key(&mut self, envelope: &Envelope, sent: Moment) {
+    pub(super) fn wait_for_key(&mut self, envelope: &Envelope, sent: Moment) {
         self.hold(envelope, sent);
         self.behind.rotate_right(1);
         self.state = State::AskingForKey;
     }
 
-    pub fn waits_for_key(&self) -> bool {
+    pub(super) fn waits_for_key(&self) -> bool {
         self.state == State::AskingForKey
     }
 
-    pub fn release(&mut self) -> Option<(Envelope, Moment)> {
+    pub(super) fn release(&mut self) -> Option<(Envelope, Moment)> {
         let (envelope, sent) = self.behind.pop_front_if(|_| self.state == State::Open)?;
         self.bytes -= envelope.bytes.len();
         if self.behind.is_empty() {
@@ -84,7 +84,7 @@ impl Barrier {
     }
 
     /// Bytes of memory held.
-    pub fn held(&self) -> usize {
+    pub(super) fn held(&self) -> usize {
         self.bytes + self.behind.capacity() * size_of::<(Envelope, Moment)>()
     }
 }

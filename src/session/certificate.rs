@@ -58,17 +58,17 @@ pub(super) struct CertificateCheck {
 }
 
 impl CertificateCheck {
-    pub fn new(shown: Shown) -> Self {
+    pub(super) fn new(shown: Shown) -> Self {
         Self { shown, state: State::Starting }
     }
 
     /// Whether a login that succeeds proves the user name in its token.
-    pub fn proves_user(&self) -> bool {
+    pub(super) fn proves_user(&self) -> bool {
         !matches!(self.state, State::ByCertificate)
     }
 
     /// What the node is to get for the client's token.
-    pub fn token(&mut self, token: &Envelope, is_password: bool) -> Bytes {
+    pub(super) fn token(&mut self, token: &Envelope, is_password: bool) -> Bytes {
         match self.state {
             State::Unknown if is_password => {
                 self.state = State::SentDecoy(unpinned(&token.bytes));
@@ -83,7 +83,7 @@ impl CertificateCheck {
 
     /// The answer with which the login goes on, or `None` if the node has been asked something more. `codec` is the
     /// one that an unanswered STARTUP asks for.
-    pub fn take_answer(
+    pub(super) fn take_answer(
         &mut self,
         answer: Envelope,
         codec: Option<Codec>,

@@ -29,7 +29,7 @@ pub(super) enum RetriesOn {
 }
 
 impl RetriesOn {
-    pub fn new(startup: &Startup, mode: Mode) -> Self {
+    pub(super) fn new(startup: &Startup, mode: Mode) -> Self {
         let name = startup.driver_name.as_deref().unwrap_or_default();
         // Behind a gateway there is no other node.
         if mode == Mode::Gateway || is_gocql(startup) {
@@ -51,16 +51,16 @@ pub(super) struct Closing {
 
 impl Closing {
     /// From `last_call` on, requests are turned away even if that fails them, so that the others get their answers.
-    pub fn new(turn: Moment, last_call: Moment, retries_on: RetriesOn) -> Self {
+    pub(super) fn new(turn: Moment, last_call: Moment, retries_on: RetriesOn) -> Self {
         let turns_away_from = if retries_on == RetriesOn::Nothing { last_call } else { turn + GATHER };
         Self { turn, turns_away_from, retries_on }
     }
 
-    pub fn turns_away(self, now: Moment) -> bool {
+    pub(super) fn turns_away(self, now: Moment) -> bool {
         now >= self.turns_away_from
     }
 
-    pub fn turn_away(self, stream: i16, wires: &mut Wires) {
+    pub(super) fn turn_away(self, stream: i16, wires: &mut Wires) {
         let error = match self.retries_on {
             RetriesOn::Unavailable => {
                 ErrorType::Unavailable(UnavailableError { cl: Consistency::One, required: 1, alive: 0 })
@@ -70,11 +70,11 @@ impl Closing {
         wires.error(stream, error, STOPPING.into());
     }
 
-    pub fn pauses(self, now: Moment) -> bool {
+    pub(super) fn pauses(self, now: Moment) -> bool {
         self.retries_on != RetriesOn::Nothing && (self.turn..self.turn + GATHER).contains(&now)
     }
 
-    pub fn deadline(self, now: Moment) -> Option<Moment> {
+    pub(super) fn deadline(self, now: Moment) -> Option<Moment> {
         [self.turn, self.turn + GATHER].into_iter().find(|at| *at > now)
     }
 

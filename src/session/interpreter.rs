@@ -118,7 +118,7 @@ struct Reading<'a> {
 }
 
 impl Interpreter {
-    pub fn new(ends: &Ends) -> Self {
+    pub(super) fn new(ends: &Ends) -> Self {
         Self {
             keyspace: None,
             registered: false,
@@ -134,7 +134,7 @@ impl Interpreter {
         }
     }
 
-    pub fn read(
+    pub(super) fn read(
         &mut self,
         envelope: &Envelope,
         policy: &ConnectionPolicy,
@@ -271,7 +271,7 @@ impl Interpreter {
     }
 
     /// Fills `requests` from the envelopes, up to the first that is not a plain execution of a known statement.
-    pub fn read_plain<'a>(
+    pub(super) fn read_plain<'a>(
         &mut self,
         mut envelopes: impl Iterator<Item = (Header, &'a [u8])>,
         version: Version,
@@ -400,7 +400,7 @@ impl Interpreter {
     }
 
     /// Learns from the node's answer to PREPARE, which `result` reads from the id on.
-    pub fn learn_prepared(
+    pub(super) fn learn_prepared(
         &mut self,
         mut statement: Statement,
         mut result: Reader<'_>,

@@ -56,7 +56,7 @@ impl Traffic {
         }
     }
 
-    pub fn key_deadline(&self) -> Option<Moment> {
+    pub(super) fn key_deadline(&self) -> Option<Moment> {
         self.interpreter.lookup.deadline().filter(|_| self.barrier.waits_for_key())
     }
 

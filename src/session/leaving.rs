@@ -91,7 +91,7 @@ impl Pause {
 }
 
 impl Leaving {
-    pub fn new(accepted: &Accepted, is_plain: bool, mode: Mode) -> Self {
+    pub(super) fn new(accepted: &Accepted, is_plain: bool, mode: Mode) -> Self {
         let login = Handover {
             version: accepted.answer.header.protocol(),
             is_beta: accepted.answer.header.has(flag::BETA),
@@ -108,7 +108,7 @@ impl Leaving {
     }
 
     /// Bytes of memory held.
-    pub fn held(&self) -> usize {
+    pub(super) fn held(&self) -> usize {
         let Some(login) = &self.login else { return 0 };
         let names = [&login.user, &login.startup.application, &login.startup.driver_name];
         size_of::<Handover>() + names.into_iter().flatten().map(String::len).sum::<usize>()

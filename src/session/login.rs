@@ -57,21 +57,25 @@ pub(super) struct Login {
 }
 
 impl Login {
-    pub fn new(shown: Shown) -> Self {
+    pub(super) fn new(shown: Shown) -> Self {
         Self { certificate: CertificateCheck::new(shown), ..Self::default() }
     }
 
-    pub fn awaits_first_answer(&self) -> bool {
+    pub(super) fn awaits_first_answer(&self) -> bool {
         self.asked.is_some() && !self.answered
     }
 
     /// Whether the node is checking a password, which it goes on with even if the client leaves.
-    pub fn is_being_checked(&self) -> bool {
+    pub(super) fn is_being_checked(&self) -> bool {
         matches!(self.turn, Some((_, None)))
     }
 
     /// `enter` gives a place among the node's logins.
-    pub fn take_requests(&mut self, wires: &mut Wires, enter: impl Fn() -> Place) -> Result<Intake, Ending> {
+    pub(super) fn take_requests(
+        &mut self,
+        wires: &mut Wires,
+        enter: impl Fn() -> Place,
+    ) -> Result<Intake, Ending> {
         if let (0, Some(byte)) = (self.messages, wires.from_client.peek()) {
             wires.version = match byte {
                 3 => Version::V3,
@@ -129,7 +133,7 @@ impl Login {
         }
     }
 
-    pub fn take_answers(&mut self, wires: &mut Wires) -> Result<Option<Accepted>, Ending> {
+    pub(super) fn take_answers(&mut self, wires: &mut Wires) -> Result<Option<Accepted>, Ending> {
         while let Some(frame) = wires.from_node.next_frame().map_err(NodeFault::from)? {
             let Frame::Whole(answer) = frame else { return Err(NodeFault::TooLarge.into()) };
             let codec = if let Some(Asked::Startup(startup)) = &self.asked { startup.codec } else { None };
@@ -165,7 +169,7 @@ impl Login {
 }
 
 impl Accepted {
-    pub fn tell_client(&self, wires: &mut Wires) {
+    pub(super) fn tell_client(&self, wires: &mut Wires) {
         if self.answer.header.opcode() == Some(Opcode::Ready) {
             start(&self.startup, &self.answer, wires);
         } else {

@@ -44,31 +44,31 @@ pub(super) struct Lookup {
 
 impl Lookup {
     #[inline]
-    pub fn uses(&self, stream: i16) -> bool {
+    pub(super) fn uses(&self, stream: i16) -> bool {
         self.asked.iter().any(|asked| asked.stream == stream)
     }
 
-    pub fn is_idle(&self) -> bool {
+    pub(super) fn is_idle(&self) -> bool {
         self.asked.is_empty()
     }
 
     /// Until when the answer that is owed is worth waiting for.
-    pub fn deadline(&self) -> Option<Moment> {
+    pub(super) fn deadline(&self) -> Option<Moment> {
         self.asked.last().map(|asked| asked.at + PATIENCE)
     }
 
-    pub fn missing(&mut self, now: Moment) -> impl Iterator<Item = TableId> {
+    pub(super) fn missing(&mut self, now: Moment) -> impl Iterator<Item = TableId> {
         self.missing.retain(|(_, at)| now - *at < REST);
         self.missing.iter().map(|(table, _)| *table)
     }
 
     /// For when the client changes the schema.
-    pub fn forget_missing(&mut self) {
+    pub(super) fn forget_missing(&mut self) {
         self.missing.clear();
     }
 
     /// The query to send, if one may be. `like` is the header of one of the client's requests.
-    pub fn ask(&mut self, wanted: &Wanted, like: Header, stream: i16, now: Moment) -> Option<Bytes> {
+    pub(super) fn ask(&mut self, wanted: &Wanted, like: Header, stream: i16, now: Moment) -> Option<Bytes> {
         let is_under_way = self.asked.last().is_some_and(|asked| now - asked.at < REST);
         if is_under_way || self.asked.len() + self.missing.len() >= MAX_MISSING {
             return None;
@@ -80,7 +80,7 @@ impl Lookup {
     }
 
     /// `cap` is the most bytes that the answer may unpack to.
-    pub fn take_answer(
+    pub(super) fn take_answer(
         &mut self,
         answer: &Envelope,
         wires: &Wires,

@@ -87,7 +87,7 @@ pub(super) struct Patience {
 }
 
 impl Patience {
-    pub fn new(startup: &Startup) -> Self {
+    pub(super) fn new(startup: &Startup) -> Self {
         let application = startup.application.as_deref().unwrap_or_default();
         let name = startup.driver_name.as_deref().unwrap_or_default();
         let lower = name.to_lowercase();
@@ -105,7 +105,7 @@ impl Patience {
     }
 
     /// Learns from a request that reads or writes an application's data.
-    pub fn on_work(&mut self, request: &Envelope, version: Version, has_keyspace: bool) {
+    pub(super) fn on_work(&mut self, request: &Envelope, version: Version, has_keyspace: bool) {
         if self.likeness == Likeness::Other {
             return;
         }
@@ -125,16 +125,16 @@ impl Patience {
     }
 
     /// The driver's own, by default.
-    pub fn timeout(&self) -> Duration {
+    pub(super) fn timeout(&self) -> Duration {
         self.times().timeout
     }
 
-    pub fn max_wait(&self) -> Duration {
+    pub(super) fn max_wait(&self) -> Duration {
         self.times().max_wait
     }
 
     /// How long to hold back the refusal of a request that has `waited`, where requests may wait for `max_wait`.
-    pub fn refusal_delay(&self, waited: Duration, max_wait: Duration) -> Duration {
+    pub(super) fn refusal_delay(&self, waited: Duration, max_wait: Duration) -> Duration {
         let Times { timeout, is_shared, .. } = self.times();
         if !is_shared || waited < max_wait {
             return Duration::ZERO;
@@ -146,7 +146,7 @@ impl Patience {
     }
 
     /// What to add to a refusal, if it may go to a `COPY FROM`.
-    pub fn advice(&self) -> Option<&'static str> {
+    pub(super) fn advice(&self) -> Option<&'static str> {
         (self.likeness != Likeness::Other)
             .then_some("; if this is a bulk load, give its tenant preset = \"batch\"")
     }

@@ -53,12 +53,12 @@ struct Kept {
 pub(super) struct Unprepared(pub Vec<u8>);
 
 impl Reprepared {
-    pub fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self { told: Recent::new(TOLD), kept: None }
     }
 
     /// The statement with this id, or `None` if it is to be forwarded unknown.
-    pub fn find(
+    pub(super) fn find(
         &mut self,
         id: &[u8],
         policy: &ConnectionPolicy,
@@ -82,7 +82,7 @@ impl Reprepared {
     }
 
     /// Learns the id that a node has given a statement.
-    pub fn learn(
+    pub(super) fn learn(
         &mut self,
         id: &[u8],
         statement: Statement,
@@ -104,11 +104,11 @@ impl Reprepared {
         self.kept = kept;
     }
 
-    pub fn deadline(&self) -> Option<Moment> {
+    pub(super) fn deadline(&self) -> Option<Moment> {
         self.kept.as_ref().map(|kept| kept.until)
     }
 
-    pub fn expire(&mut self, now: Moment) {
+    pub(super) fn expire(&mut self, now: Moment) {
         self.kept.take_if(|kept| kept.until <= now);
     }
 }

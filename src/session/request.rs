@@ -38,7 +38,7 @@ const MAX_UNREAD: usize = 1 << 20;
 
 impl Traffic {
     /// How many more requests may be read, for their answers to fit beside those that wait and are expected.
-    pub fn room_for_requests(&self, wires: &Wires, memory: &Account) -> usize {
+    pub(super) fn room_for_requests(&self, wires: &Wires, memory: &Account) -> usize {
         let unread = wires.unread();
         if unread > MAX_UNREAD {
             return 0;
@@ -48,7 +48,7 @@ impl Traffic {
     }
 
     /// Also says whether a message has ended.
-    pub fn take_requests(
+    pub(super) fn take_requests(
         &mut self,
         context: &Context,
         wires: &mut Wires,
@@ -222,7 +222,7 @@ impl Traffic {
 
     /// `paused` is why the client was not read since the last step, and for how long. Says why it cannot be
     /// read now, if that is so.
-    pub fn admit(
+    pub(super) fn admit(
         &mut self,
         context: &Context,
         wires: &mut Wires,

@@ -35,7 +35,7 @@ struct Surroundings<'a> {
 
 impl Traffic {
     /// True if the ring may have changed.
-    pub fn take_answers(
+    pub(super) fn take_answers(
         &mut self,
         context: &Context,
         link: Link,

@@ -61,20 +61,20 @@ pub(super) struct Streams {
 
 impl Streams {
     /// How many requests are still expected to be answered.
-    pub fn count(&self) -> usize {
+    pub(super) fn count(&self) -> usize {
         self.slots.len() - self.given_up
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.count() == 0
     }
 
-    pub fn check_free(&self, stream: i16) -> Result<(), Violation> {
+    pub(super) fn check_free(&self, stream: i16) -> Result<(), Violation> {
         if self.slots.contains_key(&stream) { Err(Violation::StreamInUse) } else { Ok(()) }
     }
 
     /// `held` is memory that the request holds elsewhere.
-    pub fn open(
+    pub(super) fn open(
         &mut self,
         stream: i16,
         request: Bytes,
@@ -90,7 +90,7 @@ impl Streams {
 
     /// For a plain request that is sent at once. `Err` if the stream is in use.
     #[inline]
-    pub fn open_sent(&mut self, stream: i16, permit: Permit, now: Moment) -> Result<(), Permit> {
+    pub(super) fn open_sent(&mut self, stream: i16, permit: Permit, now: Moment) -> Result<(), Permit> {
         let Entry::Vacant(slot) = self.slots.entry(stream) else { return Err(permit) };
         slot.insert((Expect::Plain, State::Sent(now, Some(permit))));
         Ok(())
@@ -98,7 +98,7 @@ impl Streams {
 
     /// Frees the stream if it has a permit, and its answer need not be read.
     #[inline]
-    pub fn answer_plain(&mut self, stream: i16) -> Option<Permit> {
+    pub(super) fn answer_plain(&mut self, stream: i16) -> Option<Permit> {
         match self.slots.remove(&stream)? {
             (Expect::Plain, State::Sent(_, Some(permit))) => Some(permit),
             other => {
@@ -109,14 +109,14 @@ impl Streams {
     }
 
     /// Moves a request that has to wait out of the read buffer.
-    pub fn keep(&mut self, stream: i16) {
+    pub(super) fn keep(&mut self, stream: i16) {
         if let Some((_, State::Unsent(request, _))) = self.slots.get_mut(&stream) {
             *request = unpinned(request);
         }
     }
 
     /// Marks a request as sent, and gives its bytes.
-    pub fn send(&mut self, stream: i16, permit: Option<Permit>, now: Moment) -> Option<Bytes> {
+    pub(super) fn send(&mut self, stream: i16, permit: Option<Permit>, now: Moment) -> Option<Bytes> {
         let (_, state) = self.slots.get_mut(&stream)?;
         let State::Unsent(request, held) = mem::replace(state, State::Sent(now, permit)) else { return None };
         self.unsent_bytes -= held;
@@ -124,7 +124,7 @@ impl Streams {
     }
 
     /// Frees the stream of a request that will not be sent.
-    pub fn refuse(&mut self, stream: i16) -> Option<Expect> {
+    pub(super) fn refuse(&mut self, stream: i16) -> Option<Expect> {
         let (expect, state) = self.slots.remove(&stream)?;
         if let State::Unsent(_, held) = state {
             self.unsent_bytes -= held;
@@ -133,14 +133,14 @@ impl Streams {
     }
 
     /// `None` if the node owes no answer on this stream.
-    pub fn expected(&self, stream: i16) -> Option<&Expect> {
+    pub(super) fn expected(&self, stream: i16) -> Option<&Expect> {
         self.slots
             .get(&stream)
             .and_then(|(expect, state)| (!matches!(state, State::Unsent(..))).then_some(expect))
     }
 
     /// Frees the stream of an answered request. `None` if the node owed no answer on it.
-    pub fn answer(&mut self, stream: i16) -> Option<(Expect, Option<Permit>)> {
+    pub(super) fn answer(&mut self, stream: i16) -> Option<(Expect, Option<Permit>)> {
         match self.slots.remove(&stream)? {
             (expect, State::Sent(_, permit)) => Some((expect, permit)),
             (expect, State::GivenUp { as_shed }) => {
@@ -156,12 +156,12 @@ impl Streams {
         }
     }
 
-    pub fn on_shed(&mut self) {
+    pub(super) fn on_shed(&mut self) {
         self.shed += 1;
     }
 
     /// A node sheds what has waited longest, so the oldest requests are taken to be the ones.
-    pub fn give_up_shed(&mut self) -> Vec<(i16, Option<Permit>)> {
+    pub(super) fn give_up_shed(&mut self) -> Vec<(i16, Option<Permit>)> {
         if self.shed == 0 {
             return Vec::new();
         }
@@ -171,7 +171,7 @@ impl Streams {
         self.give_up(sent, true)
     }
 
-    pub fn give_up_sent_before(&mut self, time: Moment) -> Vec<(i16, Option<Permit>)> {
+    pub(super) fn give_up_sent_before(&mut self, time: Moment) -> Vec<(i16, Option<Permit>)> {
         let overdue = self.may_give_up().filter(|(sent, _)| *sent < time).collect();
         self.give_up(overdue, false)
     }
@@ -194,18 +194,18 @@ impl Streams {
         sent.into_iter().filter_map(give_up).collect()
     }
 
-    pub fn drop_unsent(&mut self) {
+    pub(super) fn drop_unsent(&mut self) {
         self.slots.retain(|_, (_, state)| !matches!(state, State::Unsent(..)));
         self.unsent_bytes = 0;
     }
 
     /// Frees all streams.
-    pub fn drain_permits(&mut self) -> impl Iterator<Item = Permit> + use<> {
+    pub(super) fn drain_permits(&mut self) -> impl Iterator<Item = Permit> + use<> {
         mem::take(self).slots.into_values().filter_map(|(_, state)| state.into_permit())
     }
 
     /// When the request that the node has had longest was sent.
-    pub fn oldest_sent(&self) -> Option<Moment> {
+    pub(super) fn oldest_sent(&self) -> Option<Moment> {
         let times = self.slots.values().filter_map(|(_, state)| match state {
             State::Sent(at, _) => Some(*at),
             _ => None,
@@ -214,11 +214,11 @@ impl Streams {
     }
 
     /// Bytes of memory held.
-    pub fn held(&self) -> usize {
+    pub(super) fn held(&self) -> usize {
         self.unsent_bytes + self.slots.capacity() * size_of::<(i16, (Expect, State))>() * 8 / 7
     }
 
-    pub fn trim(&mut self) {
+    pub(super) fn trim(&mut self) {
         self.slots.shrink_to(self.slots.len() * 2);
     }
 }

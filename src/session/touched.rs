@@ -37,7 +37,7 @@ impl Gathering {
         is_first || (id != first && self.others.insert(id))
     }
 
-    pub fn add(
+    pub(super) fn add(
         &mut self,
         call: Call<'_>,
         locator: &mut Locator<'_>,

@@ -45,7 +45,7 @@ pub(super) enum Passing {
 }
 
 impl Traffic {
-    pub fn new(handle: ConnectionHandle, patience: Patience, ends: &Ends) -> Self {
+    pub(super) fn new(handle: ConnectionHandle, patience: Patience, ends: &Ends) -> Self {
         Self {
             interpreter: Interpreter::new(ends),
             agreement: Agreement::default(),
@@ -67,7 +67,7 @@ impl Traffic {
     }
 
     /// Drops the requests that have not been sent.
-    pub fn lose_client(&mut self) {
+    pub(super) fn lose_client(&mut self) {
         self.streams.drop_unsent();
         self.barrier = Barrier::default();
         self.exchange.requests.clear();
@@ -75,25 +75,25 @@ impl Traffic {
     }
 
     /// Gives up on the answers that have not come.
-    pub fn lose_node(&mut self) {
+    pub(super) fn lose_node(&mut self) {
         self.lose_client();
         self.exchange.released.extend(self.streams.drain_permits().map(|permit| (permit, Answer::LOST)));
     }
 
     /// Gives back all that the connection holds in admission.
-    pub fn leave(mut self, context: &Context, now: Moment) {
+    pub(super) fn leave(mut self, context: &Context, now: Moment) {
         self.lose_node();
         self.call_admission(context, false, now);
         context.admission.leave(&self.handle, now);
     }
 
     /// Whether every request has been answered.
-    pub fn is_quiet(&self) -> bool {
+    pub(super) fn is_quiet(&self) -> bool {
         self.streams.is_empty() && self.barrier.is_clear() && self.agreement.is_idle()
     }
 
     /// Learns that the client has not been read `since` the last step, for this limit if it is one.
-    pub fn on_pause(&mut self, limit: Option<Limit>, since: Moment, now: Moment) {
+    pub(super) fn on_pause(&mut self, limit: Option<Limit>, since: Moment, now: Moment) {
         self.arrivals.on_pause(since);
         if limit == Some(Limit::UnreadAnswers) && self.exchange.queued == 0 {
             self.arrivals.on_self_paced(now);
@@ -101,17 +101,17 @@ impl Traffic {
     }
 
     /// When the first request that is not yet submitted will have waited too long.
-    pub fn deadline(&self) -> Option<Moment> {
+    pub(super) fn deadline(&self) -> Option<Moment> {
         self.exchange.requests.front()?.deadline(self.handle.policy.max_wait)
     }
 
     /// Whether requests that are not yet submitted lie in the read buffer.
-    pub fn pins_buffer(&self) -> bool {
+    pub(super) fn pins_buffer(&self) -> bool {
         !self.exchange.requests.is_empty()
     }
 
     /// Bytes of memory held.
-    pub fn held(&self) -> usize {
+    pub(super) fn held(&self) -> usize {
         self.streams.held()
             + self.handle.held()
             + self.agreement.held()
@@ -121,7 +121,7 @@ impl Traffic {
             + self.exchange.held()
     }
 
-    pub fn trim(&mut self) {
+    pub(super) fn trim(&mut self) {
         self.streams.trim();
         self.watched.trim();
         self.exchange.trim();

@@ -13,7 +13,7 @@ use crate::{
 
 impl Traffic {
     /// Gives up on what has waited for `timeout` while the node answered later requests. True if there was any.
-    pub fn give_up_overdue(&mut self, timeout: Duration, sampler: &Sampler, now: Moment) -> bool {
+    pub(super) fn give_up_overdue(&mut self, timeout: Duration, sampler: &Sampler, now: Moment) -> bool {
         let overdue = self.streams.give_up_sent_before(now.earlier_by(timeout).min(self.last_answered));
         let is_any = !overdue.is_empty();
         self.end_unanswered(overdue, Answer::LOST, sampler, now);

@@ -34,7 +34,7 @@ pub(super) struct Clocks {
 }
 
 impl Clocks {
-    pub fn new(now: Moment) -> Self {
+    pub(super) fn new(now: Moment) -> Self {
         Self {
             now,
             started: now,

@@ -17,7 +17,7 @@ pub(super) struct Watched {
 }
 
 impl Watched {
-    pub fn add(&mut self, stream: i16, sample: Sample) {
+    pub(super) fn add(&mut self, stream: i16, sample: Sample) {
         self.samples.insert(stream, sample);
     }
 
@@ -26,16 +26,22 @@ impl Watched {
     }
 
     #[inline]
-    pub fn follows(&self, stream: i16) -> bool {
+    pub(super) fn follows(&self, stream: i16) -> bool {
         (!self.samples.is_empty() && self.samples.contains_key(&stream))
             || self.warning.as_ref().is_some_and(|(owed, _)| *owed == stream)
     }
 
-    pub fn on_remaining(&mut self, stream: i16, left: u64, limit: Limit) {
+    pub(super) fn on_remaining(&mut self, stream: i16, left: u64, limit: Limit) {
         self.sample(stream).into_iter().for_each(|sample| sample.remaining = Some((left, limit)));
     }
 
-    pub fn on_shadow(&mut self, stream: i16, shadow: ShadowDecision, policy: &ConnectionPolicy, now: Moment) {
+    pub(super) fn on_shadow(
+        &mut self,
+        stream: i16,
+        shadow: ShadowDecision,
+        policy: &ConnectionPolicy,
+        now: Moment,
+    ) {
         self.sample(stream).into_iter().for_each(|sample| sample.shadow = Some(shadow));
         if policy.warn_every.is_some_and(|period| self.last_warned.is_none_or(|last| now - last >= period))
             && self.warning.is_none()
@@ -45,19 +51,19 @@ impl Watched {
         }
     }
 
-    pub fn on_sent(&mut self, stream: i16, waited_for: Option<Limit>, now: Moment) {
+    pub(super) fn on_sent(&mut self, stream: i16, waited_for: Option<Limit>, now: Moment) {
         self.sample(stream).into_iter().for_each(|sample| {
             sample.sent = Some(now);
             sample.limit = waited_for;
         });
     }
 
-    pub fn on_refused(&mut self, stream: i16, limit: Limit, sampler: &Sampler, now: Moment) {
+    pub(super) fn on_refused(&mut self, stream: i16, limit: Limit, sampler: &Sampler, now: Moment) {
         self.end(stream, sampler, now, |sample| sample.limit = Some(limit));
     }
 
     /// Gives the warning that the answer is to carry.
-    pub fn on_answer(
+    pub(super) fn on_answer(
         &mut self,
         stream: i16,
         answer: Answer,
@@ -87,11 +93,11 @@ impl Watched {
     }
 
     /// Bytes of memory held.
-    pub fn held(&self) -> usize {
+    pub(super) fn held(&self) -> usize {
         self.samples.capacity() * size_of::<(i16, Sample)>()
     }
 
-    pub fn trim(&mut self) {
+    pub(super) fn trim(&mut self) {
         self.samples.shrink_to_fit();
     }
 }

@@ -38,7 +38,7 @@ pub(super) struct Wires {
 }
 
 impl Wires {
-    pub fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self {
             from_client: Decoder::default(),
             to_node: Encoder::default(),
@@ -53,7 +53,7 @@ impl Wires {
     }
 
     /// Makes all that follows travel in segments.
-    pub fn use_segments(&mut self) {
+    pub(super) fn use_segments(&mut self) {
         let framing = if self.codec.take().is_some() { Framing::Lz4Segments } else { Framing::Segments };
         self.from_client.set_framing(framing);
         self.to_node.set_framing(framing);
@@ -62,7 +62,7 @@ impl Wires {
     }
 
     /// The client's next frame, if its header is one that a request may have.
-    pub fn next_request(&mut self) -> Result<Option<Frame>, Violation> {
+    pub(super) fn next_request(&mut self) -> Result<Option<Frame>, Violation> {
         let frame = self.from_client.next_frame()?;
         if let Some(Frame::Whole(Envelope { header, .. }) | Frame::Large(header)) = &frame {
             if header.version != u8::from(self.version) {
@@ -76,14 +76,18 @@ impl Wires {
     }
 
     /// The body of a node's message, decompressed to at most `cap` bytes.
-    pub fn answer_body<'a>(&self, envelope: &'a Envelope, cap: usize) -> Result<Cow<'a, [u8]>, NodeFault> {
+    pub(super) fn answer_body<'a>(
+        &self,
+        envelope: &'a Envelope,
+        cap: usize,
+    ) -> Result<Cow<'a, [u8]>, NodeFault> {
         plain_body(envelope, self.codec, cap).map_err(|unreadable| match unreadable {
             Unreadable::TooLarge(_) => NodeFault::TooLarge,
             Unreadable::Malformed => Malformed.into(),
         })
     }
 
-    pub fn answer(&mut self, envelope: &Bytes) {
+    pub(super) fn answer(&mut self, envelope: &Bytes) {
         match &mut self.deferred {
             _ if self.muted => {}
             Some((answers, len)) => {
@@ -94,7 +98,7 @@ impl Wires {
         }
     }
 
-    pub fn answer_after(&mut self, delay: Duration, stream: i16, error: &Bytes, now: Moment) {
+    pub(super) fn answer_after(&mut self, delay: Duration, stream: i16, error: &Bytes, now: Moment) {
         if delay.is_zero() || self.muted {
             self.answer(error);
         } else {
@@ -103,11 +107,11 @@ impl Wires {
     }
 
     /// When the first delayed answer is due.
-    pub fn next_delayed(&self) -> Option<Moment> {
+    pub(super) fn next_delayed(&self) -> Option<Moment> {
         self.delayed.first_key_value().map(|((due, _), _)| *due)
     }
 
-    pub fn release_delayed(&mut self, now: Moment) {
+    pub(super) fn release_delayed(&mut self, now: Moment) {
         while self.next_delayed().is_some_and(|due| due <= now)
             && let Some((_, error)) = self.delayed.pop_first()
         {
@@ -115,7 +119,7 @@ impl Wires {
         }
     }
 
-    pub fn answer_piece(&mut self, piece: &Bytes, first: bool, last: bool) {
+    pub(super) fn answer_piece(&mut self, piece: &Bytes, first: bool, last: bool) {
         if self.muted || (first && last) {
             return self.answer(piece);
         }
@@ -128,7 +132,7 @@ impl Wires {
     }
 
     /// Passes on the answer to OPTIONS, without the options that do not work through the proxy.
-    pub fn answer_options(&mut self, envelope: &Envelope, cap: usize) -> Result<(), NodeFault> {
+    pub(super) fn answer_options(&mut self, envelope: &Envelope, cap: usize) -> Result<(), NodeFault> {
         if envelope.header.opcode() != Some(Opcode::Supported) {
             self.answer(&envelope.bytes);
             return Ok(());
@@ -140,16 +144,16 @@ impl Wires {
         Ok(())
     }
 
-    pub fn error(&mut self, stream: i16, ty: ErrorType, message: String) {
+    pub(super) fn error(&mut self, stream: i16, ty: ErrorType, message: String) {
         self.answer(&response::error(self.version, stream, ty, message));
     }
 
-    pub fn protocol_error(&mut self, stream: i16, problem: impl std::fmt::Display) {
+    pub(super) fn protocol_error(&mut self, stream: i16, problem: impl std::fmt::Display) {
         self.error(stream, ErrorType::Protocol, format!("cql-throttle: {problem}"));
     }
 
     /// Drops what the client has sent, and all answers that are not yet on their way to it.
-    pub fn mute(&mut self) {
+    pub(super) fn mute(&mut self) {
         // These tell the client that a request was not executed, which a closed connection would not.
         self.release_delayed(Moment(u64::MAX));
         self.muted = true;
@@ -158,12 +162,12 @@ impl Wires {
     }
 
     /// Bytes of answers that the client has not taken.
-    pub fn unread(&self) -> usize {
+    pub(super) fn unread(&self) -> usize {
         self.to_client.backlog() + self.deferred_len()
     }
 
     /// Bytes of memory held.
-    pub fn held(&self) -> usize {
+    pub(super) fn held(&self) -> usize {
         self.from_client.held()
             + self.to_node.held()
             + self.from_node.held()
@@ -173,7 +177,7 @@ impl Wires {
     }
 
     /// Frees the buffers that are empty.
-    pub fn trim(&mut self) {
+    pub(super) fn trim(&mut self) {
         self.from_client.trim();
         self.to_node.trim();
         self.from_node.trim();

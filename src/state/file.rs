@@ -36,7 +36,7 @@ struct Versioned<T> {
 }
 
 #[derive(Debug)]
-pub struct StateFile {
+pub(crate) struct StateFile {
     path: PathBuf,
     /// Of the bytes that were last read or written. `None` while there is no file.
     seen: Mutex<Option<Digest>>,
@@ -44,7 +44,7 @@ pub struct StateFile {
 }
 
 impl StateFile {
-    pub fn new(state_dir: &Path, listen: SocketAddr, name: &str) -> Self {
+    pub(crate) fn new(state_dir: &Path, listen: SocketAddr, name: &str) -> Self {
         let host = gethostname::gethostname();
         let host = percent_encode(host.as_encoded_bytes(), ESCAPED);
         let ip = listen.ip().to_string().replace(':', "-");
@@ -56,12 +56,12 @@ impl StateFile {
     }
 
     /// Why the last update failed, if it did.
-    pub fn error(&self) -> Option<String> {
+    pub(crate) fn error(&self) -> Option<String> {
         self.error.get()
     }
 
     /// Whether an update is due: the last one failed, or another process has written since.
-    pub fn is_stale(&self) -> bool {
+    pub(crate) fn is_stale(&self) -> bool {
         let is_known = |bytes: Option<Vec<u8>>| bytes.as_deref().map(Digest::of) == *self.seen.lock();
         self.error().is_some() || !self.read().is_ok_and(is_known)
     }
@@ -71,7 +71,7 @@ impl StateFile {
     ///
     /// `change` is called also if the folder cannot be written, but not if the file cannot be understood: that is
     /// left as it is. Gives whether all went well; a failure is logged, and kept for [`Self::error`].
-    pub fn update<T>(&self, change: impl FnOnce(&mut Option<T>)) -> bool
+    pub(crate) fn update<T>(&self, change: impl FnOnce(&mut Option<T>)) -> bool
     where
         T: Clone + PartialEq + Serialize + DeserializeOwned,
     {

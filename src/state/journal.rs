@@ -24,7 +24,7 @@ pub(super) struct Record {
 
 impl Record {
     /// The limit, with the time that it has left. A clock that was put back does not add to that.
-    pub fn remaining(&self, now: u64) -> TemporaryLimit {
+    pub(super) fn remaining(&self, now: u64) -> TemporaryLimit {
         let seconds = self.ends_at.saturating_sub(now).div_ceil(1000).min(self.limit.seconds);
         TemporaryLimit { seconds, ..self.limit.clone() }
     }
@@ -37,17 +37,17 @@ pub(super) struct Journal {
 }
 
 impl Journal {
-    pub fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.limits.is_empty()
     }
 
     #[cfg(any(feature = "fleet", test))]
-    pub fn records(&self) -> impl Iterator<Item = &Record> {
+    pub(super) fn records(&self) -> impl Iterator<Item = &Record> {
         self.limits.values()
     }
 
     /// Records that a limit was set or removed. Its `seconds` are those that it has left.
-    pub fn record(&mut self, limit: TemporaryLimit, fleet: Option<String>, removed: bool, now: u64) {
+    pub(super) fn record(&mut self, limit: TemporaryLimit, fleet: Option<String>, removed: bool, now: u64) {
         let id = limit.id.to_ascii_lowercase();
         let earlier = self.limits.get(&id);
         // It must win over the earlier record, whatever the clock has done.
@@ -58,7 +58,7 @@ impl Journal {
     }
 
     /// Takes the records that are later in `other`, and gives them from the earliest.
-    pub fn merge(&mut self, other: &Self, now: u64) -> Vec<Record> {
+    pub(super) fn merge(&mut self, other: &Self, now: u64) -> Vec<Record> {
         let mut newer = Vec::new();
         for (id, record) in &other.limits {
             let rank = |record: &Record| (record.changed_at, record.removed, record.ends_at);

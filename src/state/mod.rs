@@ -10,10 +10,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub use self::{file::StateFile, limits::TemporaryLimits};
+pub(crate) use self::{file::StateFile, limits::TemporaryLimits};
 use crate::config::Config;
 
-pub fn state_dir(config: &Config) -> PathBuf {
+pub(crate) fn state_dir(config: &Config) -> PathBuf {
     let own = || {
         dirs::state_dir()
             .or_else(dirs::data_local_dir)
@@ -24,7 +24,7 @@ pub fn state_dir(config: &Config) -> PathBuf {
 }
 
 /// Turns the error for a missing file into `None`.
-pub fn if_found<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+pub(crate) fn if_found<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     match outcome {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         outcome => outcome.map(Some),
@@ -32,7 +32,7 @@ pub fn if_found<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
 }
 
 /// Atomic: after a crash the file has either its old contents or the new ones.
-pub fn replace_file(path: &Path, bytes: &[u8]) -> io::Result<()> {
+pub(crate) fn replace_file(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let folder = path.parent().unwrap_or(path);
     // Containers that share a folder can have the same process id.
     let draft = path.with_extension(format!("{:016x}.draft", fastrand::u64(..)));

@@ -33,7 +33,7 @@ pub(super) struct Bindings {
 
 impl Bindings {
     /// Bytes of memory held.
-    pub fn held(&self) -> usize {
+    pub(super) fn held(&self) -> usize {
         size_of_val(&*self.partition_key)
     }
 }

@@ -55,11 +55,11 @@ pub(super) struct Digester {
 }
 
 impl Digester {
-    pub fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self { digest: Digest::EMPTY, among_values: false }
     }
 
-    pub fn add(&mut self, token: Token<'_>) {
+    pub(super) fn add(&mut self, token: Token<'_>) {
         let digest = self.digest;
         self.digest = match token {
             Token::Constant | Token::Marker | Token::Symbol(b',') if self.among_values => return,

@@ -20,17 +20,17 @@ pub(super) struct Lexer<'a> {
 }
 
 impl<'a> Lexer<'a> {
-    pub fn new(text: &'a [u8]) -> Self {
+    pub(super) fn new(text: &'a [u8]) -> Self {
         Self { rest: text, markers: 0, braces: 0, after_value: false }
     }
 
     /// For the `text` that follows this stretch.
-    pub fn followed_by(mut self, text: &'a [u8]) -> Self {
+    pub(super) fn followed_by(mut self, text: &'a [u8]) -> Self {
         self.by_ref().for_each(drop);
         Self { rest: text, ..self }
     }
 
-    pub fn next_if(&mut self, fits: impl FnOnce(Token<'a>) -> bool) -> Option<Lexeme<'a>> {
+    pub(super) fn next_if(&mut self, fits: impl FnOnce(Token<'a>) -> bool) -> Option<Lexeme<'a>> {
         let mut rest = *self;
         let lexeme = rest.next().filter(|lexeme| fits(lexeme.token))?;
         *self = rest;
@@ -38,27 +38,27 @@ impl<'a> Lexer<'a> {
     }
 
     /// Passes the symbol, if it comes next.
-    pub fn skip_symbol(&mut self, symbol: u8) -> bool {
+    pub(super) fn skip_symbol(&mut self, symbol: u8) -> bool {
         self.next_if(|token| token == Token::Symbol(symbol)).is_some()
     }
 
     /// Passes the keyword, if it comes next.
-    pub fn skip_keyword(&mut self, keyword: &str) -> bool {
+    pub(super) fn skip_keyword(&mut self, keyword: &str) -> bool {
         self.next_if(|token| token.is(keyword)).is_some()
     }
 
-    pub fn is_at_end(mut self) -> bool {
+    pub(super) fn is_at_end(mut self) -> bool {
         self.next().is_none()
     }
 
     /// The lexeme of a stretch that has just one.
-    pub fn only(mut self) -> Option<Lexeme<'a>> {
+    pub(super) fn only(mut self) -> Option<Lexeme<'a>> {
         self.next().filter(|_| self.is_at_end())
     }
 
     /// Passes, and gives, the stretch up to a closing bracket or a token that `ends` it, outside any brackets
     /// that it opens.
-    pub fn until(&mut self, ends: impl Fn(Token<'a>) -> bool) -> Self {
+    pub(super) fn until(&mut self, ends: impl Fn(Token<'a>) -> bool) -> Self {
         let start = *self;
         let mut depth = 0usize;
         let closes = |token| matches!(token, Token::Symbol(b')' | b']' | b'}'));
@@ -70,14 +70,14 @@ impl<'a> Lexer<'a> {
     }
 
     /// If a parenthesis opens next, passes it and the one that closes it, and gives what stands between.
-    pub fn parenthesized(&mut self) -> Option<Self> {
+    pub(super) fn parenthesized(&mut self) -> Option<Self> {
         let inside = self.skip_symbol(b'(').then(|| self.until(|_| false))?;
         self.next();
         Some(inside)
     }
 
     /// The stretches between commas.
-    pub fn items(mut self) -> impl Iterator<Item = Self> {
+    pub(super) fn items(mut self) -> impl Iterator<Item = Self> {
         std::iter::from_fn(move || {
             let item = (!self.is_at_end()).then(|| self.until(|token| token == Token::Symbol(b',')))?;
             self.next();

@@ -134,7 +134,7 @@ pub(super) struct Parts<'a> {
 }
 
 impl<'a> Parts<'a> {
-    pub fn new(text: &'a [u8], keyspace: &'a [u8]) -> Self {
+    pub(super) fn new(text: &'a [u8], keyspace: &'a [u8]) -> Self {
         Self { tokens: Tokens(text), keyspace, conditional: false }
     }
 }

@@ -41,12 +41,12 @@ struct Index<'a> {
 }
 
 impl<'a> Bound<'a> {
-    pub fn new(values: Values<'a>) -> Self {
+    pub(super) fn new(values: Values<'a>) -> Self {
         Self { values, index: OnceCell::new() }
     }
 
     /// `None` if it is no marker. `implied` is the name that Cassandra gives it if it is `?`.
-    pub fn get(&self, marker: Lexeme<'_>, implied: &[u8]) -> Option<&'a [u8]> {
+    pub(super) fn get(&self, marker: Lexeme<'_>, implied: &[u8]) -> Option<&'a [u8]> {
         let position = marker.position?;
         let index = self.index.get_or_init(|| {
             let mut index = Index::default();
@@ -75,7 +75,7 @@ pub(super) struct Value<'a> {
 
 impl<'a> Value<'a> {
     /// `None` if it is new with each request. `column` is the name of the one that it is for.
-    pub fn of_term(term: Lexer<'a>, type_id: u16, column: &[u8], bound: &Bound<'a>) -> Option<Self> {
+    pub(super) fn of_term(term: Lexer<'a>, type_id: u16, column: &[u8], bound: &Bound<'a>) -> Option<Self> {
         match evaluate(term, type_id, column, bound, MAX_CONVERSIONS) {
             Some(bytes) => Some(Self { type_id, bytes }),
             None if is_ever_new(term) => None,
@@ -83,7 +83,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    pub fn of_json(value: &str, type_id: u16) -> Self {
+    pub(super) fn of_json(value: &str, type_id: u16) -> Self {
         match serialize(type_id, &json::unquoted(value)) {
             Some(bytes) => Self { type_id, bytes: bytes.into() },
             None => Self { type_id: SPELLING, bytes: value.as_bytes().to_vec().into() },

@@ -16,21 +16,21 @@ pub(super) enum Token<'a> {
 
 impl<'a> Token<'a> {
     /// Whether this is the keyword, given in lower case.
-    pub fn is(&self, keyword: &str) -> bool {
+    pub(super) fn is(&self, keyword: &str) -> bool {
         matches!(self, Self::Word(word) if word.eq_ignore_ascii_case(keyword.as_bytes()))
     }
 
-    pub fn is_any(&self, keywords: &[&str]) -> bool {
+    pub(super) fn is_any(&self, keywords: &[&str]) -> bool {
         keywords.iter().any(|keyword| self.is(keyword))
     }
 
     /// Whether this is the identifier, given in lower case.
-    pub fn names(&self, name: &str) -> bool {
+    pub(super) fn names(&self, name: &str) -> bool {
         self.is(name) || *self == Token::Quoted(name.as_bytes())
     }
 
     /// The identifier as Cassandra stores it.
-    pub fn identifier(self) -> Option<Cow<'a, [u8]>> {
+    pub(super) fn identifier(self) -> Option<Cow<'a, [u8]>> {
         match self {
             Self::Word(word) if word.iter().any(u8::is_ascii_uppercase) => {
                 Some(word.to_ascii_lowercase().into())
@@ -46,7 +46,7 @@ impl<'a> Token<'a> {
 pub(super) struct Tokens<'a>(pub &'a [u8]);
 
 impl<'a> Tokens<'a> {
-    pub fn next_if(&mut self, fits: impl FnOnce(&Token<'a>) -> bool) -> Option<Token<'a>> {
+    pub(super) fn next_if(&mut self, fits: impl FnOnce(&Token<'a>) -> bool) -> Option<Token<'a>> {
         let mut rest = self.clone();
         let token = rest.next().filter(fits)?;
         *self = rest;
@@ -55,7 +55,7 @@ impl<'a> Tokens<'a> {
 
     /// The next token, with its text.
     #[inline]
-    pub fn next_spelled(&mut self) -> Option<(Token<'a>, &'a [u8])> {
+    pub(super) fn next_spelled(&mut self) -> Option<(Token<'a>, &'a [u8])> {
         loop {
             let text = self.0;
             let (len, token) = match text {

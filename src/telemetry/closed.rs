@@ -8,7 +8,7 @@ use super::Page;
 use crate::session::Ending;
 
 #[derive(Clone, Debug)]
-pub struct Closed {
+pub(crate) struct Closed {
     pub ending: Ending,
     pub client: SocketAddr,
     pub tenant: Option<Arc<str>>,
@@ -28,13 +28,13 @@ struct Count {
 pub(super) struct ClosedCounts(Mutex<BTreeMap<&'static str, Count>>);
 
 impl ClosedCounts {
-    pub fn add(&self, closed: Closed) {
+    pub(super) fn add(&self, closed: Closed) {
         let mut counts = self.0.lock();
         let count = counts.entry(closed.ending.reason()).or_default();
         *count = Count { total: count.total + 1, unlogged: count.unlogged + 1, last: Some(closed) };
     }
 
-    pub fn add_to(&self, page: &mut Page) {
+    pub(super) fn add_to(&self, page: &mut Page) {
         for (reason, count) in self.0.lock().iter() {
             page.counter(
                 "connections_closed_total",
@@ -45,7 +45,7 @@ impl ClosedCounts {
         }
     }
 
-    pub fn log(&self) {
+    pub(super) fn log(&self) {
         let take = |count: &mut Count| Some((count.last.take()?, mem::take(&mut count.unlogged)));
         let examples: Vec<_> = self.0.lock().values_mut().filter_map(take).collect();
         for (Closed { ending, client, tenant, node, detail }, count) in examples {

@@ -15,7 +15,7 @@ pub(super) struct DecisionLog {
 }
 
 impl DecisionLog {
-    pub fn write(&mut self, samples: &[Sample], now: Moment) {
+    pub(super) fn write(&mut self, samples: &[Sample], now: Moment) {
         let Some(rate) = self.rate.map(Rate::per_second) else { return };
         self.credit = (self.credit + rate * (now - self.at).as_secs_f64()).min(rate.max(1.0));
         self.at = now;

@@ -22,7 +22,7 @@ pub(super) struct Series {
 }
 
 impl Series {
-    pub fn add(&mut self, seconds: f64, count: u64) {
+    pub(super) fn add(&mut self, seconds: f64, count: u64) {
         let buckets = self.at_most.iter_mut().zip(BUCKETS);
         buckets.filter(|(_, bound)| seconds <= *bound).for_each(|(sum, _)| *sum += count);
         self.count += count;
@@ -30,7 +30,7 @@ impl Series {
     }
 
     /// Each upper bound, with the number of samples up to it.
-    pub fn buckets(&self) -> impl Iterator<Item = (f64, u64)> {
+    pub(super) fn buckets(&self) -> impl Iterator<Item = (f64, u64)> {
         BUCKETS.into_iter().zip(self.at_most).chain([(f64::INFINITY, self.count)])
     }
 }
@@ -42,7 +42,7 @@ pub(super) struct Histograms {
 }
 
 impl Histograms {
-    pub fn add(&mut self, activity: &Activity, now: Moment) {
+    pub(super) fn add(&mut self, activity: &Activity, now: Moment) {
         for (family, samples) in
             [(&mut self.waits, &activity.waits), (&mut self.latencies, &activity.latencies)]
         {
@@ -55,7 +55,7 @@ impl Histograms {
         }
     }
 
-    pub fn add_to(self, page: &mut Page) {
+    pub(super) fn add_to(self, page: &mut Page) {
         for (tenant, series) in self.waits {
             let help = "Time in the queue, for the requests that waited.";
             page.histogram("queue_wait_seconds", help, &[("tenant", &tenant)], series);

@@ -34,7 +34,7 @@ fn is_same_second(a: Moment, b: Moment) -> bool {
 
 impl History {
     /// Begins a collection, and forgets what is too old.
-    pub fn advance(&mut self, now: Moment) {
+    pub(super) fn advance(&mut self, now: Moment) {
         self.collected.pop_back_if(|last| is_same_second(*last, now));
         self.collected.push_back(now);
         while self.collected.get(1).is_some_and(|next| now - *next >= RECENT) {
@@ -52,7 +52,7 @@ impl History {
         self.collected.front().copied().filter(|first| now - *first >= RECENT).unwrap_or(Moment::START)
     }
 
-    pub fn add(&mut self, name: &Arc<str>, times: Option<&Histogram<u32>>, refused: u64, now: Moment) {
+    pub(super) fn add(&mut self, name: &Arc<str>, times: Option<&Histogram<u32>>, refused: u64, now: Moment) {
         let seconds = self.by_name.entry(Arc::clone(name)).or_default();
         let mut second = seconds.pop_back_if(|last| is_same_second(last.ended, now)).unwrap_or_default();
         second.ended = now;
@@ -65,7 +65,7 @@ impl History {
     }
 
     /// The row of a tenant or node, but for its gauges.
-    pub fn row(&self, name: &str, now: Moment) -> Row {
+    pub(super) fn row(&self, name: &str, now: Moment) -> Row {
         let mut row = Row { name: name.into(), ..Row::default() };
         let since = self.recent_since(now);
         for second in self.by_name.get(name).into_iter().flatten() {

@@ -6,10 +6,10 @@ use parking_lot::Mutex;
 
 /// The error of the last try, if that failed. Only the first failure and the recovery are logged.
 #[derive(Debug, Default)]
-pub struct LastError(Mutex<Option<String>>);
+pub(crate) struct LastError(Mutex<Option<String>>);
 
 impl LastError {
-    pub fn record(&self, problem: Option<String>, failing: &str, recovered: &str) {
+    pub(crate) fn record(&self, problem: Option<String>, failing: &str, recovered: &str) {
         let before = mem::replace(&mut *self.0.lock(), problem.clone());
         match (before, problem) {
             (None, Some(error)) => tracing::error!(error, "{failing}"),
@@ -18,7 +18,7 @@ impl LastError {
         }
     }
 
-    pub fn get(&self) -> Option<String> {
+    pub(crate) fn get(&self) -> Option<String> {
         self.0.lock().clone()
     }
 }

@@ -15,7 +15,7 @@ use crate::config::{Log, LogFormat};
 const BUFFERED_LINES: usize = 4096;
 
 /// The log is written until this is dropped.
-pub struct Logger {
+pub(crate) struct Logger {
     filter: reload::Handle<Targets, Registry>,
     _writer: WorkerGuard,
 }
@@ -41,7 +41,7 @@ fn write_field(
 }
 
 impl Logger {
-    pub fn start(log: Log) -> Self {
+    pub(crate) fn start(log: Log) -> Self {
         let (writer, guard) =
             NonBlockingBuilder::default().buffered_lines_limit(BUFFERED_LINES).finish(io::stderr());
         let lines = fmt::layer().with_writer(writer).with_target(false);
@@ -60,7 +60,7 @@ impl Logger {
         Self { filter, _writer: guard }
     }
 
-    pub fn set_level(&self, level: Level) {
+    pub(crate) fn set_level(&self, level: Level) {
         // This fails only once the log is gone.
         _ = self.filter.reload(filter(level));
     }

@@ -7,16 +7,16 @@ mod closed;
 mod decisions;
 mod histograms;
 mod history;
-pub mod last_error;
-pub mod logs;
+pub(crate) mod last_error;
+pub(crate) mod logs;
 mod page;
-pub mod rankings;
+pub(crate) mod rankings;
 mod refusals;
 mod seen;
 mod snapshot;
 mod spread;
-pub mod status;
-pub mod traces;
+pub(crate) mod status;
+pub(crate) mod traces;
 
 use std::{
     collections::VecDeque,
@@ -28,7 +28,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-pub use self::{closed::Closed, page::Page, snapshot::Snapshot, spread::Spread};
+pub(crate) use self::{closed::Closed, page::Page, snapshot::Snapshot, spread::Spread};
 use self::{
     closed::ClosedCounts,
     decisions::DecisionLog,
@@ -65,7 +65,7 @@ struct Collected {
 }
 
 #[derive(Debug)]
-pub struct Telemetry {
+pub(crate) struct Telemetry {
     /// It has its own lock, since the threads that serve requests add to it.
     lag: Mutex<Series>,
     closed: ClosedCounts,
@@ -76,7 +76,7 @@ pub struct Telemetry {
 }
 
 impl Telemetry {
-    pub fn new(traces: Option<&config::Traces>) -> io::Result<Self> {
+    pub(crate) fn new(traces: Option<&config::Traces>) -> io::Result<Self> {
         Ok(Self {
             lag: Mutex::default(),
             closed: ClosedCounts::default(),
@@ -86,27 +86,27 @@ impl Telemetry {
         })
     }
 
-    pub fn set_decision_rate(&self, rate: Option<Rate>) {
+    pub(crate) fn set_decision_rate(&self, rate: Option<Rate>) {
         self.collected.lock().decisions.rate = rate;
     }
 
-    pub fn record_closed(&self, closed: Closed) {
+    pub(crate) fn record_closed(&self, closed: Closed) {
         self.closed.add(closed);
     }
 
-    pub fn record_lag(&self, lag: Duration) {
+    pub(crate) fn record_lag(&self, lag: Duration) {
         self.lag.lock().add(lag.as_secs_f64(), 1);
     }
 
     /// Writes the log lines that count things. It is called once a second, however often others ask.
-    pub fn log_counts(&self) {
+    pub(crate) fn log_counts(&self) {
         self.collected.lock().refusals.log();
         self.closed.log();
     }
 
     /// Records what `take` says has happened since the last call. `take` runs under the lock, so that a
     /// concurrent caller cannot report while activity has been taken but not yet recorded.
-    pub fn collect(&self, take: impl FnOnce() -> (Activity, Vec<Sample>), now: Moment) {
+    pub(crate) fn collect(&self, take: impl FnOnce() -> (Activity, Vec<Sample>), now: Moment) {
         let Collected { tenants, nodes, samples, decisions, refusals, seen, histograms } =
             &mut *self.collected.lock();
         let (activity, fresh) = take();
@@ -134,7 +134,7 @@ impl Telemetry {
     }
 
     /// All metrics, in Prometheus's text format. `page` holds those that others keep.
-    pub fn render(&self, mut page: Page, snapshot: &Snapshot) -> String {
+    pub(crate) fn render(&self, mut page: Page, snapshot: &Snapshot) -> String {
         snapshot.add_to(&mut page);
         self.closed.add_to(&mut page);
         let histograms = self.collected.lock().histograms.clone();
@@ -144,7 +144,7 @@ impl Telemetry {
         page.render()
     }
 
-    pub fn rankings(&self, disclosure: Disclosure, now: Moment) -> Rankings {
+    pub(crate) fn rankings(&self, disclosure: Disclosure, now: Moment) -> Rankings {
         let seconds = (now - Moment::START).clamp(Duration::from_secs(1), RECENT).as_secs_f64();
         let collected = self.collected.lock();
         let samples: Vec<_> = collected.samples.iter().collect();
@@ -152,7 +152,7 @@ impl Telemetry {
     }
 
     /// The flags of `limit` whose values in `matcher` fit nothing that the proxy has seen lately.
-    pub fn unseen(&self, matcher: &RuleMatcher, tenants: &[TenantReport]) -> Vec<&'static str> {
+    pub(crate) fn unseen(&self, matcher: &RuleMatcher, tenants: &[TenantReport]) -> Vec<&'static str> {
         // Listed tenants and the proxy's own exist before any client has come.
         let came = tenants.iter().filter(|tenant| {
             tenant.connections > 0 || tenant.counters.admitted > 0 || !tenant.counters.decisions.is_empty()
@@ -161,7 +161,7 @@ impl Telemetry {
     }
 
     /// The status of the tenants, and that of the nodes.
-    pub fn rows(&self, snapshot: &Snapshot, now: Moment) -> (Vec<Row>, Vec<Row>) {
+    pub(crate) fn rows(&self, snapshot: &Snapshot, now: Moment) -> (Vec<Row>, Vec<Row>) {
         let Snapshot { tenants, nodes, statuses, .. } = snapshot;
         let collected = self.collected.lock();
         let tenants = tenants.iter().map(|report| Row {

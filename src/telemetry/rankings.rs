@@ -18,7 +18,7 @@ const MAX_ROWS: usize = 50;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Rankings {
+pub(crate) struct Rankings {
     pub tenants: Vec<Ranked>,
     pub customers: Vec<Ranked>,
     pub addresses: Vec<Ranked>,
@@ -29,7 +29,7 @@ pub struct Rankings {
 /// Amounts are for one second.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Ranked {
+pub(crate) struct Ranked {
     /// What `limit` knows it by.
     pub id: String,
     /// A statement's outline, a partition's table, or a customer's tenant.
@@ -48,7 +48,7 @@ pub struct Ranked {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-pub enum Measure {
+pub(crate) enum Measure {
     /// Time at the nodes
     #[default]
     Time,
@@ -57,7 +57,7 @@ pub enum Measure {
 }
 
 impl Measure {
-    pub fn sort(self, rows: &mut [Ranked]) {
+    pub(crate) fn sort(self, rows: &mut [Ranked]) {
         let of = |row: &Ranked| match self {
             Self::Time => row.node_seconds,
             Self::Requests => row.requests,
@@ -102,7 +102,7 @@ impl<'a> Member<'a> {
 
 impl Ranked {
     /// Adds the same thing's row from another proxy.
-    pub fn add(&mut self, other: Self) {
+    pub(crate) fn add(&mut self, other: Self) {
         self.latency_us.add(&other.latency_us);
         self.p99_ms = self.latency_us.p99_ms();
         if other.requests > self.requests {
@@ -140,7 +140,7 @@ impl Ranked {
 
 /// How much of partitions and customers the one who asks may learn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Disclosure {
+pub(crate) enum Disclosure {
     /// A key could be guessed from its id, so ids are replaced by ones that say nothing.
     Nothing,
     Ids,
@@ -148,7 +148,7 @@ pub enum Disclosure {
 }
 
 impl Rankings {
-    pub fn all_mut(&mut self) -> [&mut Vec<Ranked>; 5] {
+    pub(crate) fn all_mut(&mut self) -> [&mut Vec<Ranked>; 5] {
         [
             &mut self.tenants,
             &mut self.statements,

@@ -15,7 +15,7 @@ const MAX_LINES: usize = 100;
 pub(super) struct Refusals(BTreeMap<(Arc<str>, Limit, Option<Outcome>), u64>);
 
 impl Refusals {
-    pub fn add(&mut self, activity: &Activity) {
+    pub(super) fn add(&mut self, activity: &Activity) {
         let real = activity.refusals.iter().flat_map(|(tenant, limits)| {
             limits.iter().map(move |(limit, count)| (tenant, *limit, None, count))
         });
@@ -31,7 +31,7 @@ impl Refusals {
         }
     }
 
-    pub fn log(&mut self) {
+    pub(super) fn log(&mut self) {
         for ((tenant, limit, observed), count) in mem::take(&mut self.0) {
             match observed {
                 None => tracing::warn!(tenant = &*tenant, %limit, count, "refused"),

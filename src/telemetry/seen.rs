@@ -33,7 +33,7 @@ impl Default for Seen {
 }
 
 impl Seen {
-    pub fn add(&mut self, sample: &Sample) {
+    pub(super) fn add(&mut self, sample: &Sample) {
         self.addresses.insert(sample.client, ());
         let touched = &sample.partitions.kept;
         touched.iter().for_each(|partition| self.partitions.insert(partition.key.id, ()));
@@ -47,7 +47,7 @@ impl Seen {
     }
 
     /// The flags of `limit` whose values in `matcher` fit nothing that has been seen, and none of the `tenants`.
-    pub fn unmatched_flags<'a>(
+    pub(super) fn unmatched_flags<'a>(
         &self,
         matcher: &RuleMatcher,
         mut tenants: impl Iterator<Item = &'a str>,

@@ -9,7 +9,7 @@ use crate::{
 
 /// What admission and the ring say of themselves.
 #[derive(Debug)]
-pub struct Snapshot {
+pub(crate) struct Snapshot {
     pub tenants: Vec<TenantReport>,
     pub nodes: Vec<NodeReport>,
     pub statuses: Vec<NodeStatus>,
@@ -122,7 +122,7 @@ fn add_node(page: &mut Page, report: &NodeReport, logins: usize) {
 }
 
 impl About {
-    pub fn add_to(&self, page: &mut Page) {
+    pub(crate) fn add_to(&self, page: &mut Page) {
         let config = &self.config;
         for (outcome, count) in &config.reloads {
             let help = "Changes of the settings, by how they ended.";

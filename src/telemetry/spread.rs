@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 /// Counts by microseconds, which are kept to their five highest bits.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Spread(BTreeMap<u64, u64>);
+pub(crate) struct Spread(BTreeMap<u64, u64>);
 
 /// The middle of each bin that has samples, and how many it has.
 pub(super) fn bins(micros: &Histogram<u32>) -> impl Iterator<Item = (Duration, u64)> {
@@ -18,25 +18,25 @@ pub(super) fn bins(micros: &Histogram<u32>) -> impl Iterator<Item = (Duration, u
 }
 
 impl Spread {
-    pub fn record(&mut self, time: Duration, count: u64) {
+    pub(crate) fn record(&mut self, time: Duration, count: u64) {
         let micros = u64::try_from(time.as_micros()).unwrap_or(u64::MAX);
         let dropped = (u64::BITS - micros.leading_zeros()).saturating_sub(5);
         let middle = (micros >> dropped << dropped) | (1 << dropped >> 1);
         *self.0.entry(middle).or_default() += count;
     }
 
-    pub fn record_all(&mut self, micros: &Histogram<u32>) {
+    pub(crate) fn record_all(&mut self, micros: &Histogram<u32>) {
         bins(micros).for_each(|(time, count)| self.record(time, count));
     }
 
-    pub fn add(&mut self, other: &Self) {
+    pub(crate) fn add(&mut self, other: &Self) {
         for (micros, count) in &other.0 {
             let sum = self.0.entry(*micros).or_default();
             *sum = sum.saturating_add(*count);
         }
     }
 
-    pub fn p99_ms(&self) -> Option<f64> {
+    pub(crate) fn p99_ms(&self) -> Option<f64> {
         let mut above = self.0.values().fold(0u64, |sum, count| sum.saturating_add(*count)) / 100;
         let mut from_the_top = self.0.iter().rev();
         let (micros, _) =

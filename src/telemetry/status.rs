@@ -9,7 +9,7 @@ use crate::policy::TemporaryLimit;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Status {
+pub(crate) struct Status {
     #[serde(flatten)]
     pub proxy: About,
     pub limits: Vec<TemporaryLimit>,
@@ -20,7 +20,7 @@ pub struct Status {
 /// What is not added up across proxies.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct About {
+pub(crate) struct About {
     pub version: String,
     pub uptime_seconds: u64,
     pub observing: bool,
@@ -44,7 +44,7 @@ pub struct FleetStatus {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct ConfigStatus {
+pub(crate) struct ConfigStatus {
     /// Why the last change is not in force.
     pub error: Option<String>,
     pub rolled_back: Option<String>,
@@ -58,7 +58,7 @@ pub struct ConfigStatus {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct CanaryStatus {
+pub(crate) struct CanaryStatus {
     pub connections_percent: u8,
     pub seconds_left: u64,
     pub refused_percent: f64,
@@ -68,7 +68,7 @@ pub struct CanaryStatus {
 /// A tenant or a node.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Row {
+pub(crate) struct Row {
     pub name: String,
     /// Answers a second.
     pub rate: f64,
@@ -84,7 +84,7 @@ pub struct Row {
 
 impl Row {
     /// Adds the same tenant's or node's row from another proxy.
-    pub fn add(&mut self, other: Self) {
+    pub(crate) fn add(&mut self, other: Self) {
         self.rate += other.rate;
         for (sum, more) in [
             (&mut self.queued, other.queued),

@@ -57,7 +57,7 @@ fn utf16(password: &str) -> Vec<u8> {
 
 impl Keystore {
     /// Like Java, it goes by the contents and not by the file's name.
-    pub fn parse(bytes: &[u8], password: &str) -> Result<Self, Problem> {
+    pub(super) fn parse(bytes: &[u8], password: &str) -> Result<Self, Problem> {
         if bytes.starts_with(&MAGIC.to_be_bytes()) {
             return Self::parse_jks(bytes, password).map_err(|error| match error {
                 KeyStoreError::InvalidDigest => Problem::Password,
@@ -120,7 +120,7 @@ impl Keystore {
     }
 
     /// The key with this alias, in any case of letters, or else the only key.
-    pub fn identity(self, alias: Option<&str>, key_password: &str) -> Result<Identity, Problem> {
+    pub(super) fn identity(self, alias: Option<&str>, key_password: &str) -> Result<Identity, Problem> {
         let mut aliases: Vec<_> = self.keys.iter().map(|entry| entry.alias.clone()).collect();
         aliases.sort();
         let mut keys = self.keys.into_iter();
@@ -140,7 +140,7 @@ impl Keystore {
     }
 
     /// What Java trusts in such a file: that includes each key's own certificate, but not its issuers.
-    pub fn authorities(self) -> Result<Vec<CertificateDer<'static>>, Problem> {
+    pub(super) fn authorities(self) -> Result<Vec<CertificateDer<'static>>, Problem> {
         let own = self.keys.into_iter().filter_map(|entry| entry.chain.into_iter().next());
         let all: Vec<_> = self.trusted.into_iter().chain(own).collect();
         if all.is_empty() { Err(Problem::NoCertificate) } else { Ok(all) }

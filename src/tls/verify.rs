@@ -147,7 +147,7 @@ pub(super) struct Servers {
 }
 
 impl Servers {
-    pub fn load(authorities: Option<&Authorities>, verify: Verify) -> Result<Self, String> {
+    pub(super) fn load(authorities: Option<&Authorities>, verify: Verify) -> Result<Self, String> {
         Ok(Self { trust: Trust::load(authorities)?, verify })
     }
 }
@@ -185,7 +185,7 @@ pub(super) struct Clients {
 }
 
 impl Clients {
-    pub fn load(authorities: &Authorities) -> Result<Self, String> {
+    pub(super) fn load(authorities: &Authorities) -> Result<Self, String> {
         let trust = Trust::load(Some(authorities))?;
         let web = WebPkiClientVerifier::builder_with_provider(Arc::clone(&trust.roots), provider()).build();
         Ok(Self { trust, web: web.map_err(|error| error.to_string())? })

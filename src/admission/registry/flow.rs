@@ -65,11 +65,11 @@ impl Flow {
     }
 
     /// Among its own tenant's flows, only its priority sets it apart.
-    pub fn weight_at(&self, stage: Stage) -> Weight {
+    pub(crate) fn weight_at(&self, stage: Stage) -> Weight {
         if stage == Stage::Tenant { Weight::new(self.priority.weight()) } else { self.weight }
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.head.is_none() && self.backlog.is_empty()
     }
 }

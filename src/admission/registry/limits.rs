@@ -25,7 +25,7 @@ pub(in crate::admission) struct LimitSet {
 }
 
 impl LimitSet {
-    pub fn new(scope: Scope, limits: &Limits) -> Self {
+    pub(crate) fn new(scope: Scope, limits: &Limits) -> Self {
         Self {
             limiter: Limiter::new(scope, limits),
             queue: QueueBound {
@@ -39,7 +39,7 @@ impl LimitSet {
         }
     }
 
-    pub fn update(&mut self, limits: &Limits, now: Moment) {
+    pub(crate) fn update(&mut self, limits: &Limits, now: Moment) {
         self.limiter.update(limits, now);
         self.queue.requests.set_max(limits.max_queue);
         self.queue.bytes.set_max(limits.max_queue_bytes);
@@ -47,18 +47,18 @@ impl LimitSet {
     }
 
     /// How much of its fullest budget is used, from 0 to 1.
-    pub fn load(&self) -> f64 {
+    pub(crate) fn load(&self) -> f64 {
         self.limiter.load().max(self.queue.load())
     }
 
     /// Whether `count` requests that come to `total` would pass one by one.
     #[inline]
-    pub fn has_room(&mut self, count: u32, total: Charge, now: Moment) -> bool {
+    pub(crate) fn has_room(&mut self, count: u32, total: Charge, now: Moment) -> bool {
         self.waiting.is_empty() && self.limiter.has_room(count, total, now)
     }
 
     /// Whether a new request may pass, which it may not ahead of those that wait.
-    pub fn check(&mut self, charge: Charge, now: Moment) -> Result<(), Exceeded> {
+    pub(crate) fn check(&mut self, charge: Charge, now: Moment) -> Result<(), Exceeded> {
         self.limiter.check(charge, now)?;
         self.waiting.cause().map_or(Ok(()), Err)
     }
@@ -75,7 +75,7 @@ pub(in crate::admission) struct QueueBound {
 
 impl QueueBound {
     /// With no limit on bytes.
-    pub fn of_requests(limit: Limit, max: Option<u64>) -> Self {
+    pub(crate) fn of_requests(limit: Limit, max: Option<u64>) -> Self {
         Self {
             requests: Budget::count(limit, max),
             bytes: Budget::bytes(limit, None),
@@ -83,28 +83,28 @@ impl QueueBound {
         }
     }
 
-    pub fn check(&self, bytes: u64) -> Result<(), Exceeded> {
+    pub(crate) fn check(&self, bytes: u64) -> Result<(), Exceeded> {
         self.requests.check(1)?;
         self.bytes.check(bytes)
     }
 
     /// How full it is, from 0 to 1.
-    pub fn load(&self) -> f64 {
+    pub(crate) fn load(&self) -> f64 {
         self.requests.load().max(self.bytes.load())
     }
 
-    pub fn add(&mut self, bytes: u64) {
+    pub(crate) fn add(&mut self, bytes: u64) {
         self.requests.take(1);
         self.bytes.take(bytes);
     }
 
-    pub fn remove(&mut self, bytes: u64) {
+    pub(crate) fn remove(&mut self, bytes: u64) {
         self.requests.give_back(1);
         self.bytes.give_back(bytes);
     }
 
     /// The paused connection whose turn has come.
-    pub fn resume(&mut self) -> Option<ConnectionId> {
+    pub(crate) fn resume(&mut self) -> Option<ConnectionId> {
         let (connection, bytes) = *self.paused.front()?;
         self.check(bytes).ok()?;
         self.paused.pop_front();

@@ -75,7 +75,7 @@ pub(super) struct Registry {
 }
 
 impl Registry {
-    pub fn new(stable: Arc<PolicyVersion>, profile: Profile, seed: u64) -> Self {
+    pub(super) fn new(stable: Arc<PolicyVersion>, profile: Profile, seed: u64) -> Self {
         Self {
             global: LimitSet::new(Scope::Global, &Limits::NONE),
             tenants: Arena::default(),
@@ -101,16 +101,16 @@ impl Registry {
         }
     }
 
-    pub fn policy(&self) -> &Policy {
+    pub(super) fn policy(&self) -> &Policy {
         self.stable.policy()
     }
 
     /// How much of the fullest global budget is used, from 0 to 1.
-    pub fn load(&self) -> f64 {
+    pub(super) fn load(&self) -> f64 {
         self.global.load().max(self.memory.load())
     }
 
-    pub fn tenant_named(&mut self, name: &str) -> TenantId {
+    pub(super) fn tenant_named(&mut self, name: &str) -> TenantId {
         match self.tenant_ids.get(name) {
             Some(id) => *id,
             None if self.is_full(&self.tenant_ids) && !self.is_permanent(name) => self.tenant_named(OTHERS),
@@ -119,7 +119,7 @@ impl Registry {
     }
 
     /// The tenant that serves a canary's connections, when its settings there differ from the stable ones.
-    pub fn twin_named(&mut self, name: &str, policy: &TenantPolicy) -> TenantId {
+    pub(super) fn twin_named(&mut self, name: &str, policy: &TenantPolicy) -> TenantId {
         match self.twin_ids.get(name) {
             Some(id) => *id,
             None if self.is_full(&self.twin_ids) => self.tenant_named(OTHERS),
@@ -128,7 +128,7 @@ impl Registry {
     }
 
     /// The other tenant of the same name.
-    pub fn twin_of(&self, tenant: &Tenant) -> Option<TenantId> {
+    pub(super) fn twin_of(&self, tenant: &Tenant) -> Option<TenantId> {
         if tenant.is_twin { &self.tenant_ids } else { &self.twin_ids }.get(&tenant.name).copied()
     }
 
@@ -157,11 +157,11 @@ impl Registry {
         self.tenants.insert(tenant)
     }
 
-    pub fn find_node(&mut self, name: &str) -> Option<&mut Node> {
+    pub(super) fn find_node(&mut self, name: &str) -> Option<&mut Node> {
         self.nodes.find(*self.node_ids.get(name)?)
     }
 
-    pub fn node_named(&mut self, name: &str) -> NodeId {
+    pub(super) fn node_named(&mut self, name: &str) -> NodeId {
         *self.node_ids.entry(name.into()).or_insert_with_key(|name| {
             self.nodes.insert(Node::new(
                 Arc::clone(name),
@@ -172,7 +172,7 @@ impl Registry {
         })
     }
 
-    pub fn flow(&mut self, id: RouteId, priority: Priority) -> FlowId {
+    pub(super) fn flow(&mut self, id: RouteId, priority: Priority) -> FlowId {
         let route = &mut self.routes[id];
         *route.flows[priority].get_or_insert_with(|| {
             let weight = self.tenants[route.key.tenant].weight(priority);
@@ -180,7 +180,7 @@ impl Registry {
         })
     }
 
-    pub fn fair_queue(&mut self, key: RouteKey, stage: Stage) -> &mut FlowQueue {
+    pub(super) fn fair_queue(&mut self, key: RouteKey, stage: Stage) -> &mut FlowQueue {
         match stage {
             Stage::Tenant => &mut self.tenants[key.tenant].limits.waiting,
             Stage::Node => &mut self.nodes[key.node].waiting,
@@ -188,7 +188,7 @@ impl Registry {
         }
     }
 
-    pub fn enter_fair_queue(&mut self, id: FlowId, stage: Stage, tag: VirtualTime, cause: Exceeded) {
+    pub(super) fn enter_fair_queue(&mut self, id: FlowId, stage: Stage, tag: VirtualTime, cause: Exceeded) {
         let flow = &mut self.flows[id];
         flow.place = Some((stage, tag));
         flow.cause = Some(cause);
@@ -197,14 +197,14 @@ impl Registry {
     }
 
     /// Gives the stage at which the flow waited.
-    pub fn leave_fair_queue(&mut self, id: FlowId) -> Option<Stage> {
+    pub(super) fn leave_fair_queue(&mut self, id: FlowId) -> Option<Stage> {
         let (stage, tag) = self.flows[id].place.take()?;
         self.fair_queue(self.flows[id].key, stage).remove(tag, id);
         Some(stage)
     }
 
     /// For a flow's head that has a seat in the window, and will not be sent.
-    pub fn free_seat(&mut self, flow: FlowId, charge: Charge) {
+    pub(super) fn free_seat(&mut self, flow: FlowId, charge: Charge) {
         let node = self.flows[flow].key.node;
         self.nodes[node].free_seat(charge);
         self.rechecks.push(Recheck::Node(node));
@@ -212,21 +212,21 @@ impl Registry {
 
     /// What a request is expected to take.
     #[inline]
-    pub fn charge(&mut self, key: RouteKey, request: &Request) -> Charge {
+    pub(super) fn charge(&mut self, key: RouteKey, request: &Request) -> Charge {
         self.nodes[key.node].charge(self.tenants[key.tenant].serial, request)
     }
 
-    pub fn route_of(&self, connection: ConnectionId) -> (RouteId, RouteKey) {
+    pub(super) fn route_of(&self, connection: ConnectionId) -> (RouteId, RouteKey) {
         let route = self.connections[connection].route;
         (route, self.routes[route].key)
     }
 
-    pub fn add_connection(&mut self, route: RouteId, in_canary: bool) -> ConnectionId {
+    pub(super) fn add_connection(&mut self, route: RouteId, in_canary: bool) -> ConnectionId {
         self.connections.insert(Connection::new(route, in_canary))
     }
 
     /// Counts one more connection in the tenant, and on the route that it is to take.
-    pub fn enter_route(&mut self, id: TenantId, node: NodeId, options: ClientOptions) -> RouteId {
+    pub(super) fn enter_route(&mut self, id: TenantId, node: NodeId, options: ClientOptions) -> RouteId {
         let tenant = &mut self.tenants[id];
         tenant.limits.connections.take(1);
         let on_limit = if options.reject { OnLimit::Reject } else { tenant.policy.on_limit };
@@ -244,42 +244,47 @@ impl Registry {
         route
     }
 
-    pub fn leave_route(&mut self, route: RouteId, now: Moment) {
+    pub(super) fn leave_route(&mut self, route: RouteId, now: Moment) {
         self.routes[route].connections -= 1;
         self.forget_route_if_idle(route, now);
     }
 
-    pub fn record_refusals(&mut self, key: RouteKey, limit: Limit, count: u64) {
+    pub(super) fn record_refusals(&mut self, key: RouteKey, limit: Limit, count: u64) {
         self.tenants[key.tenant].stats.record_decisions(Outcome::Refused, Some(limit), count);
         self.nodes[key.node].stats.record_refusals(count);
     }
 
     /// Leaves a decision for the connection's next exchange.
-    pub fn notify(&mut self, connection: ConnectionId, stream: i16, event: Event) {
+    pub(super) fn notify(&mut self, connection: ConnectionId, stream: i16, event: Event) {
         self.connections[connection].events.push((stream, event));
         self.wake(connection);
     }
 
-    pub fn wake(&mut self, connection: ConnectionId) {
+    pub(super) fn wake(&mut self, connection: ConnectionId) {
         if !mem::replace(&mut self.connections[connection].is_woken, true) {
             self.woken.push(connection);
         }
     }
 
     /// The connections to wake. One that has had an exchange since it was noted needs no waking.
-    pub fn take_woken(&mut self) -> impl Iterator<Item = ConnectionId> {
+    pub(super) fn take_woken(&mut self) -> impl Iterator<Item = ConnectionId> {
         let connections = &mut self.connections;
         self.woken.drain(..).filter(|id| connections.find(*id).is_some_and(|connection| connection.is_woken))
     }
 
     /// Takes on a stable policy. What exists for each tenant or node follows with the `update_` methods.
-    pub fn set_policy(&mut self, stable: Arc<PolicyVersion>, now: Moment) {
+    pub(super) fn set_policy(&mut self, stable: Arc<PolicyVersion>, now: Moment) {
         self.global.update(&stable.policy().enforced_limits(), now);
         self.stable = stable;
     }
 
     /// Limits change in place, and keep their levels. `on_trial` is the policy of a canary.
-    pub fn update_tenants(&mut self, on_trial: Option<&Arc<PolicyVersion>>, slice: &mut Slice, now: Moment) {
+    pub(super) fn update_tenants(
+        &mut self,
+        on_trial: Option<&Arc<PolicyVersion>>,
+        slice: &mut Slice,
+        now: Moment,
+    ) {
         for id in self.tenants.ids(slice) {
             let tenant = &mut self.tenants[id];
             let version = on_trial.filter(|_| tenant.is_twin).unwrap_or(&self.stable);
@@ -288,14 +293,14 @@ impl Registry {
     }
 
     /// Listed tenants and the proxy's own have metrics before their first connection.
-    pub fn add_permanent_tenants(&mut self, slice: &mut Slice) {
+    pub(super) fn add_permanent_tenants(&mut self, slice: &mut Slice) {
         let stable = Arc::clone(&self.stable);
         let listed = &stable.policy().tenants;
         let names = listed.get(slice.of(listed.len())).unwrap_or_default().iter().map(|tenant| &*tenant.name);
         names.chain(OWN_TENANTS).for_each(|name| _ = self.tenant_named(name));
     }
 
-    pub fn update_nodes_and_routes(&mut self, slice: &mut Slice, now: Moment) {
+    pub(super) fn update_nodes_and_routes(&mut self, slice: &mut Slice, now: Moment) {
         let policy = self.stable.policy();
         for id in self.nodes.ids(slice) {
             self.nodes[id].update(policy, now);
@@ -313,7 +318,7 @@ impl Registry {
     }
 
     /// Moves on the breakers that no request asks, and forgets what has long been idle.
-    pub fn tidy(&mut self, slice: &mut Slice, now: Moment) {
+    pub(super) fn tidy(&mut self, slice: &mut Slice, now: Moment) {
         for id in self.routes.ids(slice) {
             self.routes[id].breakers.tick(now);
             self.forget_route_if_idle(id, now);

@@ -72,7 +72,7 @@ pub(in crate::admission) struct Node {
 }
 
 impl Node {
-    pub fn new(name: Arc<str>, policy: &Policy, profile: Profile, rng: fastrand::Rng) -> Self {
+    pub(crate) fn new(name: Arc<str>, policy: &Policy, profile: Profile, rng: fastrand::Rng) -> Self {
         Self {
             name,
             routes: 0,
@@ -97,7 +97,7 @@ impl Node {
     }
 
     /// A window whose settings have changed starts open again.
-    pub fn update(&mut self, policy: &Policy, now: Moment) {
+    pub(crate) fn update(&mut self, policy: &Policy, now: Moment) {
         self.controller.update(policy.enforced_adaptive());
         self.costs.update(policy.adaptive.allowed_delay);
         self.breaker.update(policy.enforced_breaker(), now);
@@ -107,7 +107,7 @@ impl Node {
     }
 
     #[inline]
-    pub fn charge(&mut self, serial: u64, request: &Request) -> Charge {
+    pub(crate) fn charge(&mut self, serial: u64, request: &Request) -> Charge {
         let estimate = self.costs.estimate(serial, request.shape, request.statements);
         Charge {
             tokens: request.statements,
@@ -117,47 +117,47 @@ impl Node {
         }
     }
 
-    pub fn flight(&self) -> Flight {
+    pub(crate) fn flight(&self) -> Flight {
         self.flight
     }
 
-    pub fn in_flight(&self) -> u64 {
+    pub(crate) fn in_flight(&self) -> u64 {
         self.in_flight
     }
 
     /// How many it has been sent in all.
-    pub fn requests(&self) -> u64 {
+    pub(crate) fn requests(&self) -> u64 {
         self.requests
     }
 
-    pub fn allowed_delay(&self) -> Duration {
+    pub(crate) fn allowed_delay(&self) -> Duration {
         self.allowed_delay
     }
 
-    pub fn take_seats(&mut self, count: u32, total: Charge, now: Moment) {
+    pub(crate) fn take_seats(&mut self, count: u32, total: Charge, now: Moment) {
         let sent = Flight { requests: count, size: total.size };
         self.flight = self.flight.plus(sent);
         self.controller.on_sent(now, sent);
     }
 
     /// `charge` must be the one with which the seat was taken.
-    pub fn free_seat(&mut self, charge: Charge) {
+    pub(crate) fn free_seat(&mut self, charge: Charge) {
         self.flight = self.flight.minus(Flight::one(charge.size));
     }
 
     /// Requests that have seats have passed the global limits too.
-    pub fn on_sent(&mut self, count: u32) {
+    pub(crate) fn on_sent(&mut self, count: u32) {
         self.in_flight += u64::from(count);
         self.requests += u64::from(count);
     }
 
-    pub fn on_ended(&mut self, charge: Charge, was_past_window: bool) {
+    pub(crate) fn on_ended(&mut self, charge: Charge, was_past_window: bool) {
         self.free_seat(charge);
         self.in_flight -= 1;
         self.past_window -= u32::from(was_past_window);
     }
 
-    pub fn on_dial(&mut self, connected: bool, now: Moment) {
+    pub(crate) fn on_dial(&mut self, connected: bool, now: Moment) {
         if !connected {
             self.last_left = now;
         }
@@ -169,25 +169,25 @@ impl Node {
         }
     }
 
-    pub fn on_offered(&mut self, count: u64, sender: Sender, now: Moment) {
+    pub(crate) fn on_offered(&mut self, count: u64, sender: Sender, now: Moment) {
         self.offered += count;
         self.senders.record(sender, now);
     }
 
-    pub fn on_served(&mut self, serial: u64, now: Moment) {
+    pub(crate) fn on_served(&mut self, serial: u64, now: Moment) {
         self.served.record(serial, now);
     }
 
-    pub fn has_served_since(&self, time: Moment) -> bool {
+    pub(crate) fn has_served_since(&self, time: Moment) -> bool {
         self.served.latest.is_some_and(|(_, at)| at > time)
     }
 
-    pub fn serves_others_than(&self, serial: u64, now: Moment) -> bool {
+    pub(crate) fn serves_others_than(&self, serial: u64, now: Moment) -> bool {
         let latest = self.served.latest.filter(|(served, _)| *served != serial).map(|(_, at)| at);
         latest.or(self.served.other).is_some_and(|at| now - at < SERVED_FOR)
     }
 
-    pub fn on_answer(&mut self, sample: &Sample, epoch: Duration, now: Moment) {
+    pub(crate) fn on_answer(&mut self, sample: &Sample, epoch: Duration, now: Moment) {
         let shared = self.senders.other.is_some_and(|at| now - at < ACTIVE_FOR);
         let usage = Usage {
             flight: self.flight,
@@ -200,7 +200,7 @@ impl Node {
         self.controller.on_answer(now, sample, &usage);
     }
 
-    pub fn recover(&mut self, now: Moment) {
+    pub(crate) fn recover(&mut self, now: Moment) {
         self.recovered = Some(now);
     }
 
@@ -219,14 +219,14 @@ impl Node {
 
     /// Whether so many may have seats at once.
     #[inline]
-    pub fn has_room(&self, count: u32, total: Charge, now: Moment) -> bool {
+    pub(crate) fn has_room(&self, count: u32, total: Charge, now: Moment) -> bool {
         self.recovered.is_none()
             && self.waiting.is_empty()
             && self.controller.has_room(now, self.flight.plus(Flight { requests: count, size: total.size }))
     }
 
     /// Whether the first flow that waits may have a seat.
-    pub fn check_seat(&mut self, now: Moment) -> Result<(), Exceeded> {
+    pub(crate) fn check_seat(&mut self, now: Moment) -> Result<(), Exceeded> {
         self.check_recovery(now)?;
         self.controller.check(now, self.flight).map_err(|Wait { window, retry_after }| Exceeded {
             limit: Limit::NodeWindow,
@@ -236,17 +236,17 @@ impl Node {
     }
 
     /// Whether a new request may have a seat, which it may not ahead of those that wait.
-    pub fn check_in_turn(&mut self, now: Moment) -> Result<(), Exceeded> {
+    pub(crate) fn check_in_turn(&mut self, now: Moment) -> Result<(), Exceeded> {
         self.check_seat(now)?;
         self.waiting.cause().map_or(Ok(()), Err)
     }
 
     /// Whether one more request may be let past a full window.
-    pub fn has_room_past_window(&mut self, now: Moment) -> bool {
+    pub(crate) fn has_room_past_window(&mut self, now: Moment) -> bool {
         self.past_window < PAST_WINDOW.max(self.flight.requests / 4) && self.check_recovery(now).is_ok()
     }
 
-    pub fn on_past_window(&mut self) {
+    pub(crate) fn on_past_window(&mut self) {
         self.past_window += 1;
     }
 }

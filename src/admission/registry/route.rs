@@ -84,7 +84,7 @@ impl Drain {
         clippy::cast_sign_loss,
         reason = "positive; the cast saturates"
     )]
-    pub fn update(&mut self, sent: u32, now: Moment) {
+    pub(crate) fn update(&mut self, sent: u32, now: Moment) {
         self.drained = self.drained * (-(now - self.at).div_duration_f64(self.span)).exp() + f64::from(sent);
         self.at = now;
         self.queue.requests.set_max(Some(self.drained as u64 + 1));

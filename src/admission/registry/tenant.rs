@@ -66,7 +66,7 @@ pub(in crate::admission) struct Tenant {
 }
 
 impl Tenant {
-    pub fn new(
+    pub(crate) fn new(
         name: Arc<str>,
         serial: u64,
         policy: TenantPolicy,
@@ -91,7 +91,7 @@ impl Tenant {
         }
     }
 
-    pub fn update(&mut self, policy: &TenantPolicy, prepared: &prepared::Total, now: Moment) {
+    pub(crate) fn update(&mut self, policy: &TenantPolicy, prepared: &prepared::Total, now: Moment) {
         if *policy == self.policy {
             return;
         }
@@ -104,7 +104,7 @@ impl Tenant {
     }
 
     /// How long the requests of a connection may wait.
-    pub fn max_wait(&self, options: ClientOptions) -> Duration {
+    pub(crate) fn max_wait(&self, options: ClientOptions) -> Duration {
         let by_default = match self.policy.on_limit {
             OnLimit::Backpressure if self.policy.pause_early => PAUSE_EARLY_WAIT,
             OnLimit::Backpressure => options.max_wait,
@@ -117,7 +117,7 @@ impl Tenant {
 
     /// Moves its ramp on, since it has a request to send. A rest as long as the ramp starts that anew.
     #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "from 10 to 100")]
-    pub fn ramp(&mut self, now: Moment) {
+    pub(crate) fn ramp(&mut self, now: Moment) {
         let (Some(length), Enforcement::Enforce) = (self.policy.ramp_up, self.policy.mode) else { return };
         let began = self.sending.filter(|(_, last)| now - *last < length).map_or(now, |(began, _)| began);
         self.sending = Some((began, now));
@@ -125,12 +125,12 @@ impl Tenant {
         self.limits.limiter.scale(percent as u8, length / 90);
     }
 
-    pub fn weight(&self, priority: Priority) -> Weight {
+    pub(crate) fn weight(&self, priority: Priority) -> Weight {
         Weight::new(u64::from(self.policy.weight.get()) * priority.weight())
     }
 
     /// Whether it has room for one more connection.
-    pub fn check_connection(&mut self) -> Result<(), Exceeded> {
+    pub(crate) fn check_connection(&mut self) -> Result<(), Exceeded> {
         let connections = &self.limits.connections;
         connections.check(1).inspect_err(|exceeded| self.stats.record_refused_connection(exceeded.limit))?;
         let is_observed = self.policy.mode == Enforcement::Observe;

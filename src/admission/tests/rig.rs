@@ -36,29 +36,29 @@ impl Controller for FixedWindow {
     }
 }
 
-pub fn policy(text: &str) -> Policy {
+pub(super) fn policy(text: &str) -> Policy {
     Config::parse(&format!("cassandra.nodes = 'db'\n{text}"), "test").unwrap().policy
 }
 
-pub fn request(stream: i16) -> Request {
+pub(super) fn request(stream: i16) -> Request {
     Request::new(stream, 1, 100, Digest(1))
 }
 
-pub struct Client {
+pub(super) struct Client {
     pub handle: ConnectionHandle,
     pub exchange: Exchange,
     pub wakeup: Wakeup,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Decision {
+pub(super) struct Decision {
     pub client: usize,
     pub stream: i16,
     pub millis: u64,
     pub refused_by: Option<Limit>,
 }
 
-pub struct Rig {
+pub(super) struct Rig {
     pub admission: Arc<SharedAdmission>,
     pub clients: Vec<Client>,
     pub now: Moment,
@@ -69,7 +69,7 @@ pub struct Rig {
 
 impl Rig {
     /// There is a connection for each of `users`.
-    pub fn new(config: &str, users: &[&str]) -> Self {
+    pub(super) fn new(config: &str, users: &[&str]) -> Self {
         let profile = Profile::SHARED.with_controller(|settings, _, _| {
             Box::new(FixedWindow(settings.min_in_flight.map_or(u32::MAX, |size| size.get())))
         });
@@ -95,7 +95,7 @@ impl Rig {
         rig
     }
 
-    pub fn exchange(&mut self, at: usize) {
+    pub(super) fn exchange(&mut self, at: usize) {
         let Client { handle, exchange, wakeup } = &mut self.clients[at];
         if handle.is_stale() {
             self.admission.rejoin(handle, self.now);
@@ -117,7 +117,7 @@ impl Rig {
         }
     }
 
-    pub fn run_woken(&mut self) {
+    pub(super) fn run_woken(&mut self) {
         loop {
             if self.timer.take(self.now) {
                 self.timer.timer = self.admission.handle_timeout(self.now, &self.timer.waker());
@@ -129,21 +129,21 @@ impl Rig {
         }
     }
 
-    pub fn submit(&mut self, at: usize, requests: impl IntoIterator<Item = Request>) {
+    pub(super) fn submit(&mut self, at: usize, requests: impl IntoIterator<Item = Request>) {
         self.clients[at].exchange.requests.extend(requests);
         self.exchange(at);
         self.run_woken();
     }
 
     /// The node answers its oldest request, if it has one.
-    pub fn answer(&mut self) {
+    pub(super) fn answer(&mut self) {
         let Some((at, permit)) = self.in_flight.pop_front() else { return };
         self.clients[at].exchange.released.push((permit, Answer { bytes: 200, signal: Signal::Result }));
         self.exchange(at);
         self.run_woken();
     }
 
-    pub fn wait(&mut self, millis: u64) {
+    pub(super) fn wait(&mut self, millis: u64) {
         for _ in 0..millis {
             self.now = self.now + Duration::from_millis(1);
             self.run_woken();
@@ -151,7 +151,7 @@ impl Rig {
     }
 
     /// The node answers one request each millisecond.
-    pub fn serve(&mut self, count: usize) {
+    pub(super) fn serve(&mut self, count: usize) {
         for _ in 0..count {
             self.wait(1);
             self.answer();
@@ -159,13 +159,13 @@ impl Rig {
     }
 
     /// How many requests of each connection have been forwarded.
-    pub fn forwarded(&self) -> Vec<usize> {
+    pub(super) fn forwarded(&self) -> Vec<usize> {
         let of =
             |at| self.decisions.iter().filter(|each| each.client == at && each.refused_by.is_none()).count();
         (0..self.clients.len()).map(of).collect()
     }
 
-    pub fn refusals(&self) -> Vec<(i16, Limit)> {
+    pub(super) fn refusals(&self) -> Vec<(i16, Limit)> {
         self.decisions.iter().filter_map(|each| Some((each.stream, each.refused_by?))).collect()
     }
 }

@@ -25,7 +25,7 @@ pub(super) enum Command {
 }
 
 impl Command {
-    pub fn run(self) -> Result<(), Failure> {
+    pub(super) fn run(self) -> Result<(), Failure> {
         match self {
             Self::QuotaServer(command) => command.run(),
             Self::Usage(command) => command.run(),

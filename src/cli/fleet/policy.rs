@@ -54,7 +54,7 @@ fn pick(history: Vec<Version>, number: Option<u64>, back: usize) -> Result<Versi
 }
 
 impl Policy {
-    pub fn run(self) -> Result<(), Failure> {
+    pub(crate) fn run(self) -> Result<(), Failure> {
         block_on(self.act())?
     }
 

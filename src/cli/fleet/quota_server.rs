@@ -84,7 +84,7 @@ impl QuotaServer {
         Ok(Settings { config, acceptor, admin_acceptor })
     }
 
-    pub fn run(self) -> Result<(), Failure> {
+    pub(crate) fn run(self) -> Result<(), Failure> {
         let settings = self.load()?;
         if self.check {
             return Ok(());

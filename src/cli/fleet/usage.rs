@@ -65,7 +65,7 @@ fn print(hours: &[Hour], as_json: bool) -> io::Result<()> {
 }
 
 impl Usage {
-    pub fn run(self) -> Result<(), Failure> {
+    pub(crate) fn run(self) -> Result<(), Failure> {
         let (_, fleet) = self.file.load("fleet", |config| config.fleet.clone())?;
         let since = hour_now().saturating_sub(self.since.as_secs().div_ceil(3600));
         let ask = async {
@@ -84,7 +84,7 @@ impl Usage {
 }
 
 impl Spool {
-    pub fn run(self) -> Result<(), Failure> {
+    pub(crate) fn run(self) -> Result<(), Failure> {
         let (config, fleet) = self.file.load("fleet", |config| config.fleet.clone())?;
         let mut sums = BTreeMap::<_, u64>::new();
         for path in spool::files(&spool::folder(&config, &fleet))? {

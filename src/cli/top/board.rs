@@ -25,7 +25,7 @@ pub(super) struct Snapshot {
 }
 
 impl Snapshot {
-    pub fn of(Answers { answered, unanswered }: Answers<Rankings>) -> Self {
+    pub(super) fn of(Answers { answered, unanswered }: Answers<Rankings>) -> Self {
         let mut snapshot = Self { rankings: Rankings::default(), proxies: answered.len(), unanswered };
         for (_, mut theirs) in answered {
             snapshot
@@ -56,11 +56,11 @@ pub(super) struct Board {
 }
 
 impl Board {
-    pub fn new(measure: Measure, keys: bool) -> Self {
+    pub(super) fn new(measure: Measure, keys: bool) -> Self {
         Self { snapshot: Snapshot::default(), trends: HashMap::new(), measure, keys, focus: None }
     }
 
-    pub fn show(&mut self, snapshot: Snapshot) {
+    pub(super) fn show(&mut self, snapshot: Snapshot) {
         self.snapshot = snapshot;
         self.trends.retain(|_, trend| {
             trend.rotate_left(1);
@@ -77,7 +77,7 @@ impl Board {
         self.sort();
     }
 
-    pub fn press(&mut self, key: char) {
+    pub(super) fn press(&mut self, key: char) {
         match key {
             's' => {
                 self.measure = match self.measure {
@@ -96,14 +96,14 @@ impl Board {
     }
 
     /// Each ranking that has rows and is to be shown, with its number and title.
-    pub fn shown(&self) -> Vec<(usize, &'static str, &[Ranked])> {
+    pub(super) fn shown(&self) -> Vec<(usize, &'static str, &[Ranked])> {
         let Rankings { tenants, statements, partitions, customers, addresses } = &self.snapshot.rankings;
         let all = TITLES.into_iter().zip([tenants, statements, partitions, customers, addresses]).enumerate();
         let all = all.map(|(at, (title, rows))| (at, title, rows.as_slice()));
         all.filter(|(at, _, rows)| self.focus.map_or(!rows.is_empty(), |focus| focus == *at)).collect()
     }
 
-    pub fn trend(&self, ranking: usize, row: &Ranked) -> Vec<f64> {
+    pub(super) fn trend(&self, ranking: usize, row: &Ranked) -> Vec<f64> {
         self.trends.get(&(ranking, row.id.clone())).into_iter().flatten().copied().collect()
     }
 

@@ -57,7 +57,7 @@ fn snapshot(proxies: &Proxies, keys: bool) -> Snapshot {
 }
 
 impl Top {
-    pub fn run(self) -> Result<(), Failure> {
+    pub(super) fn run(self) -> Result<(), Failure> {
         let proxies = self.proxies.open()?;
         let mut board = Board::new(self.sort, self.keys);
         if io::stdout().is_terminal() && !(self.once || self.json) {

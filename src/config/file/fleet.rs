@@ -58,7 +58,7 @@ struct Login {
 
 impl Table<Fleet> {
     /// `None` if there is no fleet.
-    pub fn terms(&mut self) -> Option<QuotaTerms> {
+    pub(crate) fn terms(&mut self) -> Option<QuotaTerms> {
         let default = QuotaTerms::default();
         self.is_written().then(|| QuotaTerms {
             on_failure: self.on_failure.or(default.on_failure),
@@ -67,7 +67,7 @@ impl Table<Fleet> {
         })
     }
 
-    pub fn resolve(&mut self) -> Result<Option<fleet::Fleet>> {
+    pub(crate) fn resolve(&mut self) -> Result<Option<fleet::Fleet>> {
         let Some(terms) = self.terms() else { return Ok(None) };
         let keys = &mut **self;
         Ok(Some(fleet::Fleet {
@@ -80,7 +80,7 @@ impl Table<Fleet> {
 }
 
 impl Etcd {
-    pub fn resolve(&mut self) -> Result<fleet::Etcd> {
+    pub(super) fn resolve(&mut self) -> Result<fleet::Etcd> {
         let Some(remote) = self.login.remote(&self.endpoints)? else {
             return Err(self
                 .endpoints

@@ -42,7 +42,7 @@ pub(in crate::config) struct Global {
 }
 
 impl Global {
-    pub fn resolve_limits(&mut self, fleet: Option<QuotaTerms>) -> Result<policy::Limits> {
+    pub(crate) fn resolve_limits(&mut self, fleet: Option<QuotaTerms>) -> Result<policy::Limits> {
         let built_in = policy::Limits {
             max_bytes_in_flight: Some(128 * MIB),
             max_connections: Some(10_000),
@@ -51,7 +51,7 @@ impl Global {
         self.limits.resolve_alone(&built_in, fleet)
     }
 
-    pub fn resolve_request_size(&mut self, max_memory: u64) -> Result<u64> {
+    pub(crate) fn resolve_request_size(&mut self, max_memory: u64) -> Result<u64> {
         let quarter = max_memory / 4;
         let bytes = self.max_request_size.or(DEFAULT_MAX_REQUEST_SIZE.min(quarter));
         if bytes > quarter {
@@ -111,7 +111,7 @@ pub(in crate::config) struct Limits {
 
 impl Limits {
     /// `base`, `strategy` and `fleet` are for the keys that are left out. `fleet` is `None` if there is none.
-    pub fn resolve(
+    pub(crate) fn resolve(
         &mut self,
         base: &policy::Limits,
         strategy: StrategyName,
@@ -130,7 +130,7 @@ impl Limits {
     }
 
     /// For a table that inherits only from `base`, and from which nothing inherits.
-    pub fn resolve_alone(
+    pub(crate) fn resolve_alone(
         &mut self,
         base: &policy::Limits,
         fleet: Option<QuotaTerms>,
@@ -183,7 +183,7 @@ impl Limits {
     }
 
     /// Not for `[defaults]`, whose `strategy` and `on_failure` also serve the tenants that set a rate of their own.
-    pub fn refuse_unused_keys(&self, limits: &policy::Limits) -> Result<()> {
+    pub(crate) fn refuse_unused_keys(&self, limits: &policy::Limits) -> Result<()> {
         if limits.rate.is_none() {
             self.strategy.refuse(NEEDS_RATE)?;
         }
@@ -194,13 +194,13 @@ impl Limits {
     }
 
     /// Gives whether there was a `fleet_rate`.
-    pub fn drop_quota(&mut self) -> bool {
+    pub(crate) fn drop_quota(&mut self) -> bool {
         self.on_failure.take();
         self.fleet_rate.take().flatten().is_some()
     }
 
     /// Prints only the limits that are set, for a table that inherits none.
-    pub fn serialize_set<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+    pub(crate) fn serialize_set<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut keys = toml::Table::try_from(self).map_err(Error::custom)?;
         keys.retain(|_, value| value.as_str() != Some(UNLIMITED));
         keys.serialize(serializer)

@@ -147,7 +147,7 @@ impl Table<Canary> {
 }
 
 impl File {
-    pub fn read(own: &Document<'_>, published: Option<&Published>) -> Result<Self> {
+    pub(super) fn read(own: &Document<'_>, published: Option<&Published>) -> Result<Self> {
         let Some(Published { name, text }) = published else { return Self::deserialize(own.top()) };
         let policy = Document::parse(Origin::Published(name), text)?;
         policy.allow_only(PUBLISHED, "a published policy cannot set this")?;
@@ -161,13 +161,13 @@ impl File {
         Self::deserialize(MapDeserializer::new(TOP.children().map(|(key, _)| (key, source(key).child(key)))))
     }
 
-    pub fn resolve(mut self) -> Result<Config> {
+    pub(super) fn resolve(mut self) -> Result<Config> {
         let terms = self.fleet.terms();
         self.resolve_in_fleet(terms)
     }
 
     /// `terms` are those of the fleet that the process is in, which after a reload may not be the file's.
-    pub fn resolve_in_fleet(mut self, terms: Option<QuotaTerms>) -> Result<Config> {
+    pub(super) fn resolve_in_fleet(mut self, terms: Option<QuotaTerms>) -> Result<Config> {
         self.quota_server
             .refuse("this is a quota server's file; give it to `cql-throttle quota-server [--check]`")?;
         if self.fleet.is_written() {
@@ -209,7 +209,7 @@ impl File {
         })
     }
 
-    pub fn resolve_policy(&mut self, fleet: Option<QuotaTerms>) -> Result<Policy> {
+    pub(super) fn resolve_policy(&mut self, fleet: Option<QuotaTerms>) -> Result<Policy> {
         let mode = self.mode.or(Enforcement::Enforce);
         let max_memory = self.global.max_memory.or(256 << 20);
         let (defaults, tenants) = tenants::resolve(&mut self.defaults, &mut self.tenants, mode, fleet)?;
@@ -236,7 +236,7 @@ impl File {
     }
 
     /// Takes out every `fleet_rate`, and gives whether there was any.
-    pub fn drop_quotas(&mut self) -> bool {
+    pub(super) fn drop_quotas(&mut self) -> bool {
         let mut found = self.global.limits.drop_quota() | self.defaults.limits.drop_quota();
         self.tenants.iter_mut().for_each(|tenant| found |= tenant.settings.limits.drop_quota());
         self.rules.iter_mut().for_each(|rule| found |= rule.drop_quota());

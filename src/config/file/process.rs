@@ -28,7 +28,7 @@ pub(in crate::config) struct Admin {
 
 impl Admin {
     /// It asks for no client certificate: the token says who may do what, and probes have neither.
-    pub fn resolve_tls(&self) -> Result<Option<tls::Server>> {
+    pub(crate) fn resolve_tls(&self) -> Result<Option<tls::Server>> {
         self.tls.server(&self.tls)
     }
 }
@@ -41,7 +41,7 @@ pub(in crate::config) struct QuotaServer {
 
 impl Key<String> {
     /// Reads an address whose usual port depends on the kind of process.
-    pub fn listener(&mut self, usual_port: u16) -> Result<SocketAddr> {
+    pub(crate) fn listener(&mut self, usual_port: u16) -> Result<SocketAddr> {
         let address = match self.get() {
             Some(text) => addresses::listener(&text, usual_port).map_err(|problem| self.error(problem))?,
             None => (Ipv4Addr::LOCALHOST, usual_port).into(),
@@ -63,7 +63,7 @@ pub(in crate::config) struct Log {
 }
 
 impl Log {
-    pub fn resolve(&mut self) -> config::Log {
+    pub(crate) fn resolve(&mut self) -> config::Log {
         config::Log {
             level: self.level.or(Level::INFO),
             format: self.format.or(LogFormat::Auto),
@@ -81,7 +81,7 @@ pub(in crate::config) struct Traces {
 }
 
 impl Traces {
-    pub fn resolve(&mut self) -> Result<config::Traces> {
+    pub(crate) fn resolve(&mut self) -> Result<config::Traces> {
         let problem = "traces need a collector; add one such as endpoint = \"http://127.0.0.1:4317\"";
         Ok(config::Traces { endpoint: self.endpoint.require(problem)?, sample: self.sample.or(0.1) })
     }
@@ -97,7 +97,7 @@ pub(super) struct Shutdown {
 
 impl Shutdown {
     /// Together the defaults stay under the 30 s that Kubernetes allows.
-    pub fn resolve(&mut self) -> config::Shutdown {
+    pub(super) fn resolve(&mut self) -> config::Shutdown {
         config::Shutdown {
             grace: self.grace.or(Duration::from_secs(5)),
             drain: self.drain.or(Duration::from_secs(20)),
@@ -118,7 +118,7 @@ pub(super) struct Timeouts {
 }
 
 impl Timeouts {
-    pub fn resolve(&mut self) -> timeouts::Timeouts {
+    pub(super) fn resolve(&mut self) -> timeouts::Timeouts {
         let default = timeouts::Timeouts::default();
         timeouts::Timeouts {
             connect: self.connect.or(default.connect),

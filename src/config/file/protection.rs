@@ -21,7 +21,7 @@ pub(super) struct Adaptive {
 }
 
 impl Adaptive {
-    pub fn resolve(&mut self) -> policy::Adaptive {
+    pub(super) fn resolve(&mut self) -> policy::Adaptive {
         let default = policy::Adaptive::default();
         policy::Adaptive {
             enabled: self.enabled.or(default.enabled),
@@ -47,7 +47,7 @@ pub(super) struct Breaker {
 }
 
 impl Breaker {
-    pub fn resolve(&mut self) -> policy::Breaker {
+    pub(super) fn resolve(&mut self) -> policy::Breaker {
         let default = policy::Breaker::default();
         policy::Breaker {
             enabled: self.enabled.or(default.enabled),
@@ -84,7 +84,7 @@ impl<T> PerPriority<T> {
 }
 
 impl Shedding {
-    pub fn resolve(&mut self) -> Result<policy::Shedding> {
+    pub(super) fn resolve(&mut self) -> Result<policy::Shedding> {
         let default = policy::Shedding::default();
         let mut keys = self.above.each();
         if !self.enabled.is_written() {
@@ -118,7 +118,7 @@ pub(super) struct Class {
 }
 
 impl PerPriority<Table<Class>> {
-    pub fn max_queues(&mut self) -> ByPriority<Option<u64>> {
+    pub(super) fn max_queues(&mut self) -> ByPriority<Option<u64>> {
         self.each().map(|class| class.max_queue.or(None))
     }
 }

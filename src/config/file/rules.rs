@@ -133,7 +133,7 @@ impl Rule {
     }
 
     /// Gives whether it had a `fleet_rate`. If that was its only limit, it stays as a rule that does nothing.
-    pub fn drop_quota(&mut self) -> bool {
+    pub(super) fn drop_quota(&mut self) -> bool {
         let had_quota = self.limits.drop_quota();
         if had_quota
             && self

@@ -97,7 +97,7 @@ impl Identity {
     }
 
     /// For a listener that asks for no client certificate. `table` is where these keys are.
-    pub fn server<T>(&self, table: &Table<T>) -> Result<Option<tls::Server>> {
+    pub(super) fn server<T>(&self, table: &Table<T>) -> Result<Option<tls::Server>> {
         match self.resolve()? {
             None if table.is_written() => Err(self.cert_file.error(format!(
                 "TLS needs a certificate; add cert_file and key_file or keystore, or remove [{}]",
@@ -120,7 +120,7 @@ impl TruststorePassword {
 }
 
 impl Table<ServerTls> {
-    pub fn resolve(&mut self) -> Result<Option<tls::Server>> {
+    pub(crate) fn resolve(&mut self) -> Result<Option<tls::Server>> {
         let Some(server) = self.identity.server(self)? else { return Ok(None) };
         let client_authorities = self.password.authorities(&self.client_ca_file, &self.client_truststore)?;
         Ok(Some(tls::Server { client_authorities, optional: self.optional.or(false), ..server }))
@@ -128,14 +128,14 @@ impl Table<ServerTls> {
 }
 
 impl ClientTls {
-    pub fn resolve(&self) -> Result<tls::Client> {
+    pub(super) fn resolve(&self) -> Result<tls::Client> {
         let authorities = self.password.authorities(&self.ca_file, &self.truststore)?;
         Ok(tls::Client { authorities, keys: self.identity.resolve()?, ..tls::Client::default() })
     }
 }
 
 impl NodeTls {
-    pub fn resolve(&mut self) -> Result<tls::Client> {
+    pub(super) fn resolve(&mut self) -> Result<tls::Client> {
         let verify = self.verify.or(Verify::default());
         let client = tls::Client { server_name: self.server_name.get(), verify, ..self.client.resolve()? };
         if verify == Verify::Ca && client.authorities.is_none() {

@@ -43,7 +43,14 @@ pub(super) struct Appetite {
 impl Appetite {
     /// Ends a round in which a modest sidecar would have had this `headroom`, and says whether this one is.
     /// `allowed` is the allowed delay in seconds.
-    pub fn judge(&mut self, usage: Usage, round: &Means, headroom: f64, allowed: f64, now: Moment) -> bool {
+    pub(super) fn judge(
+        &mut self,
+        usage: Usage,
+        round: &Means,
+        headroom: f64,
+        allowed: f64,
+        now: Moment,
+    ) -> bool {
         let Some((then, before)) = self.counted.replace((now, usage)) else { return false };
         let time = now - then;
         for (mean, count, earlier) in [

@@ -165,7 +165,7 @@ impl Controller for Window {
 }
 
 impl Window {
-    pub fn new(settings: Adaptive, has_peers: bool, rng: fastrand::Rng) -> Self {
+    pub(super) fn new(settings: Adaptive, has_peers: bool, rng: fastrand::Rng) -> Self {
         Self {
             settings,
             has_peers,

@@ -51,7 +51,7 @@ pub(super) struct Reason {
 impl Probe {
     /// The next probe that can begin, for a `load` of requests like the `last`. `epoch` is the wall clock at
     /// [`Moment::START`], and `chance` keeps proxies from sending in step.
-    pub fn plan(
+    pub(super) fn plan(
         reason: Reason,
         load: f64,
         last: &Means,
@@ -90,35 +90,35 @@ impl Probe {
         })
     }
 
-    pub fn has_begun(&self, now: Moment) -> bool {
+    pub(super) fn has_begun(&self, now: Moment) -> bool {
         now >= self.start
     }
 
-    pub fn covers(&self, time: Moment) -> bool {
+    pub(super) fn covers(&self, time: Moment) -> bool {
         (self.start..self.end).contains(&time)
     }
 
-    pub fn is_over(&self, now: Moment) -> bool {
+    pub(super) fn is_over(&self, now: Moment) -> bool {
         now >= self.verdict
     }
 
     /// How long the next request has to wait, if it does.
-    pub fn delay(&self, now: Moment) -> Option<Duration> {
+    pub(super) fn delay(&self, now: Moment) -> Option<Duration> {
         (self.covers(now) && now < self.next).then(|| self.next.min(self.end) - now)
     }
 
-    pub fn on_sent(&mut self, now: Moment) {
+    pub(super) fn on_sent(&mut self, now: Moment) {
         if self.covers(now) {
             self.next = self.next.max(now.earlier_by(CATCH_UP)) + self.gap;
         }
     }
 
     /// `None` if it had no answer, or was slower than the full load, as it is when the node pauses.
-    pub fn finding(&self) -> Option<&Means> {
+    pub(super) fn finding(&self) -> Option<&Means> {
         Some(&self.means).filter(|found| found.count > 0.0 && found.unclipped < self.latency_before * 2.0)
     }
 
-    pub fn add(&mut self, sent: Moment, one: &Means) {
+    pub(super) fn add(&mut self, sent: Moment, one: &Means) {
         if (self.measures.0..self.measures.1).contains(&sent) {
             self.means.add(one);
         }

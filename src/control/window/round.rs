@@ -41,7 +41,7 @@ pub(super) struct Means {
 impl Means {
     /// One answer, which was expected to take up to `excess` more than its statement's least. Up to `negligible`
     /// more is no queue.
-    pub fn of(sample: &Sample, usual_least: f64, excess: f64, negligible: f64) -> Self {
+    pub(super) fn of(sample: &Sample, usual_least: f64, excess: f64, negligible: f64) -> Self {
         let unclipped = sample.latency.as_secs_f64();
         let least = sample.baseline.map_or(usual_least.min(unclipped), |least| least.as_secs_f64());
         let latency = unclipped.min(CLIP * (least + excess));
@@ -61,7 +61,7 @@ impl Means {
         }
     }
 
-    pub fn add(&mut self, one: &Self) {
+    pub(super) fn add(&mut self, one: &Self) {
         self.count += one.count;
         let part = one.count / self.count;
         for (mean, value) in [
@@ -79,7 +79,7 @@ impl Means {
         self.span += (one.latency - self.span) * one.latency * part / self.latency.max(f64::EPSILON);
     }
 
-    pub fn excess(&self) -> f64 {
+    pub(super) fn excess(&self) -> f64 {
         (self.latency - self.least).max(0.0)
     }
 
@@ -88,17 +88,17 @@ impl Means {
     }
 
     /// How far chance may have moved the mean latency.
-    pub fn error(&self) -> f64 {
+    pub(super) fn error(&self) -> f64 {
         (self.variance() / self.count.max(1.0)).sqrt()
     }
 
     /// How many such answers it takes to know their mean latency.
-    pub fn needed(&self) -> f64 {
+    pub(super) fn needed(&self) -> f64 {
         MIN_SAMPLES + self.variance() / (self.latency * PRECISION).powi(2).max(f64::MIN_POSITIVE)
     }
 
     /// How far so few answers can be trusted, from 0 to 1, if they vary at least as much as `usual` ones.
-    pub fn confidence(&self, usual: &Self) -> f64 {
+    pub(super) fn confidence(&self, usual: &Self) -> f64 {
         self.count / (self.count + MIN_SAMPLES.max(self.needed().max(usual.needed()) / 4.0))
     }
 }
@@ -122,7 +122,7 @@ pub(super) struct Round {
 
 impl Round {
     /// It lasts for `span` seconds at least, or it would hear only from the quick statements.
-    pub fn new(sent_from: Moment, span: f64, obvious: f64, last: &Means) -> Self {
+    pub(super) fn new(sent_from: Moment, span: f64, obvious: f64, last: &Means) -> Self {
         let length = Duration::try_from_secs_f64(span).unwrap_or_default().clamp(MIN_LENGTH, MAX_LENGTH);
         Self {
             sent_from,
@@ -138,7 +138,7 @@ impl Round {
     }
 
     /// True if that has completed it.
-    pub fn add(&mut self, sample: &Sample, one: &Means, now: Moment) -> bool {
+    pub(super) fn add(&mut self, sample: &Sample, one: &Means, now: Moment) -> bool {
         if sample.sent < self.sent_from {
             self.earlier.add(one);
             return false;
@@ -158,12 +158,12 @@ impl Round {
                 || count >= self.needed.max(self.means.needed()))
     }
 
-    pub fn lasted(&self, now: Moment) -> Duration {
+    pub(super) fn lasted(&self, now: Moment) -> Duration {
         now - self.first_answer.unwrap_or(now)
     }
 
     /// The load at which the node was in distress, if it was.
-    pub fn distress(&self) -> Option<f64> {
+    pub(super) fn distress(&self) -> Option<f64> {
         (self.distressed > self.means.count * DISTRESS).then_some(self.distress_depth.into())
     }
 }

@@ -56,7 +56,7 @@ pub(super) struct Target {
 }
 
 impl Target {
-    pub fn new(settings: &Adaptive, has_peers: bool) -> Self {
+    pub(super) fn new(settings: &Adaptive, has_peers: bool) -> Self {
         let allowed = settings
             .target_p99
             .map_or(settings.allowed_delay, |p99| settings.allowed_delay.min(p99 / 4))
@@ -72,30 +72,30 @@ impl Target {
         }
     }
 
-    pub fn allowed(&self) -> f64 {
+    pub(super) fn allowed(&self) -> f64 {
         self.allowed
     }
 
     /// An excess that is too small to be called a queue.
-    pub fn negligible(&self) -> f64 {
+    pub(super) fn negligible(&self) -> f64 {
         self.allowed * self.slack / 2.0
     }
 
     /// A little ambient excess is left out, since sidecars that measured it differently would share unfairly.
-    pub fn counted_ambient(&self) -> f64 {
+    pub(super) fn counted_ambient(&self) -> f64 {
         (self.ambient - self.negligible()).max(0.0)
     }
 
-    pub fn unloaded(&self, round: &Means) -> f64 {
+    pub(super) fn unloaded(&self, round: &Means) -> f64 {
         round.least + self.counted_ambient()
     }
 
     /// The target over the round's latency, at this load. Below one, the round was slow.
-    pub fn headroom(&self, round: &Means, load: f64) -> f64 {
+    pub(super) fn headroom(&self, round: &Means, load: f64) -> f64 {
         self.headroom_if(self.is_modest, round, load)
     }
 
-    pub fn headroom_if(&self, is_modest: bool, round: &Means, load: f64) -> f64 {
+    pub(super) fn headroom_if(&self, is_modest: bool, round: &Means, load: f64) -> f64 {
         let rate = load / round.latency.max(f64::EPSILON);
         let scale = if self.has_peers {
             let want = round.weight.min(MAX_WEIGHT) / load;
@@ -113,7 +113,7 @@ impl Target {
         (unloaded + delay * self.slack) / round.latency.max(f64::EPSILON)
     }
 
-    pub fn record_latency(&mut self, latency: Duration, count: u32) {
+    pub(super) fn record_latency(&mut self, latency: Duration, count: u32) {
         if let Some(p99) = self.p99 {
             self.tail = (
                 self.tail.0.saturating_add(count),
@@ -123,7 +123,7 @@ impl Target {
     }
 
     /// Ends a round. It takes many rounds that were in time to undo one that was not.
-    pub fn follow_tail(&mut self) {
+    pub(super) fn follow_tail(&mut self) {
         let (all, late) = self.tail;
         if all >= TAIL_SAMPLES || late > TAIL_SAMPLES / 100 {
             self.slack = (self.slack * if late > all / 100 { 0.85 } else { 1.01 }).clamp(TIGHTEST, 1.0);

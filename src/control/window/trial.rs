@@ -30,13 +30,13 @@ pub(super) struct Trial {
 }
 
 impl Trial {
-    pub fn new(load: f64, round: &Means, unproven: bool) -> Self {
+    pub(super) fn new(load: f64, round: &Means, unproven: bool) -> Self {
         Self { load, latency: round.unclipped, excess: round.unclipped - round.least, failures: 0, unproven }
     }
 
     /// A growing queue is at its longest for the requests that were still in it at the cut. If they took less
     /// than a round, they are only the slowest of theirs.
-    pub fn record_earlier(&mut self, earlier: &Means) {
+    pub(super) fn record_earlier(&mut self, earlier: &Means) {
         if self.failures == 0
             && earlier.unclipped > MIN_LENGTH.as_secs_f64()
             && earlier.depth > self.load * HALVED
@@ -46,7 +46,7 @@ impl Trial {
     }
 
     /// Learns from a round at this load.
-    pub fn judge(&mut self, load: f64, at_floor: bool, round: &Means) -> Finding {
+    pub(super) fn judge(&mut self, load: f64, at_floor: bool, round: &Means) -> Finding {
         self.excess = self.excess.min(round.unclipped - round.least);
         if load > self.load * HALVED && !at_floor {
             if round.unclipped - round.error() > self.latency {

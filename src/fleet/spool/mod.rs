@@ -61,12 +61,12 @@ pub(super) struct Spool {
 }
 
 impl Spool {
-    pub fn new(folder: &Path, run: u64, max_size: u64) -> Self {
+    pub(super) fn new(folder: &Path, run: u64, max_size: u64) -> Self {
         Self { path: folder.join(format!("{run:016x}.{SPOOL}")), max_size, ..Self::default() }
     }
 
     /// The counts are kept in memory even if this fails.
-    pub fn add(&mut self, counts: Vec<(Key, Count)>, hour: u64) -> io::Result<()> {
+    pub(super) fn add(&mut self, counts: Vec<(Key, Count)>, hour: u64) -> io::Result<()> {
         let lines: String = counts.iter().map(|(key, count)| line(key, count)).collect();
         counts.into_iter().for_each(|(key, count)| merge(&mut self.counts, key, count));
         let is_old = self.counts.first_key_value().is_some_and(|(key, _)| is_too_old(key, hour));
@@ -86,12 +86,12 @@ impl Spool {
         file.sync_data().map(|()| self.is_stale = false)
     }
 
-    pub fn oldest(&self, most: usize) -> Vec<(Key, Count)> {
+    pub(super) fn oldest(&self, most: usize) -> Vec<(Key, Count)> {
         self.counts.iter().take(most).map(|(key, count)| (key.clone(), *count)).collect()
     }
 
     /// Forgets counts that the store has taken, unless they have grown since.
-    pub fn remove(&mut self, delivered: &[(Key, Count)]) {
+    pub(super) fn remove(&mut self, delivered: &[(Key, Count)]) {
         for (key, count) in delivered {
             if self.counts.get(key).is_some_and(|held| held.total <= count.total) {
                 self.counts.remove(key);
@@ -101,7 +101,7 @@ impl Spool {
     }
 
     /// Takes over the files of runs that have ended. One that cannot be read is left as it is.
-    pub fn adopt(&mut self, hour: u64) -> io::Result<()> {
+    pub(super) fn adopt(&mut self, hour: u64) -> io::Result<()> {
         let mut outcome = Ok(());
         for path in files(self.path.parent().unwrap_or(&self.path))? {
             let lock = File::create(path.with_extension(LOCK))?;

@@ -64,14 +64,14 @@ pub(in crate::fleet) fn entry_from_wire(wire::Entry { name, lease, used }: wire:
 pub(super) struct Grpc(Link<QuotasClient<Channel>>);
 
 impl Grpc {
-    pub fn open(remote: Remote, timeout: Duration) -> Self {
+    pub(super) fn open(remote: Remote, timeout: Duration) -> Self {
         Self(Link::start(remote, timeout, |remote, attempt| async move {
             let channel = channel::open(&remote, attempt).await?;
             Ok(QuotasClient::new(channel).max_decoding_message_size(MAX_ANSWER))
         }))
     }
 
-    pub async fn report(
+    pub(super) async fn report(
         &self,
         fleet: &str,
         entries: &[Entry],
@@ -100,7 +100,11 @@ impl Grpc {
         }
     }
 
-    pub async fn limits(&self, fleet: &str, change: Option<Change>) -> Result<Vec<TemporaryLimit>, String> {
+    pub(super) async fn limits(
+        &self,
+        fleet: &str,
+        change: Option<Change>,
+    ) -> Result<Vec<TemporaryLimit>, String> {
         let change = change.map(|change| match change {
             Change::Put(limit) => limits_request::Change::Put(serde_json::json!(limit).to_string()),
             Change::Remove(id) => limits_request::Change::RemoveId(id),
@@ -112,7 +116,7 @@ impl Grpc {
         Ok(response.get_ref().limits.iter().filter_map(|text| serde_json::from_str(text).ok()).collect())
     }
 
-    pub async fn usage(
+    pub(super) async fn usage(
         &self,
         fleet: &str,
         since_hour: u64,

@@ -21,18 +21,18 @@ pub(super) struct Limits {
 }
 
 impl Limits {
-    pub fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.stored.is_empty() && self.known.is_empty()
     }
 
-    pub fn expire(&mut self, now: f64) {
+    pub(super) fn expire(&mut self, now: f64) {
         self.stored.retain(|one| one.ends > now);
         while self.known.pop_front_if(|(_, at)| now - *at > KNOWN_FOR.into()).is_some() {}
     }
 
     /// Gives the limits after the change.
     #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "positive, and under a day")]
-    pub fn change(&mut self, change: Option<Change>, now: f64) -> Result<Vec<TemporaryLimit>, String> {
+    pub(super) fn change(&mut self, change: Option<Change>, now: f64) -> Result<Vec<TemporaryLimit>, String> {
         self.expire(now);
         match change {
             Some(Change::Put(limit)) => {

@@ -103,7 +103,7 @@ impl Memory {
         Ok(fleet)
     }
 
-    pub fn report(&mut self, fleet: &str, entry: &Entry, now: f64) -> Result<Grant, String> {
+    pub(super) fn report(&mut self, fleet: &str, entry: &Entry, now: f64) -> Result<Grant, String> {
         let fleet = self.fleet(fleet, now)?;
         if let Some((tenant, used)) = entry.name.strip_prefix(TENANT_QUOTA).zip(entry.used) {
             fleet.count(tenant, used, now);
@@ -111,7 +111,7 @@ impl Memory {
         Ok(entry.report.map(|report| fleet.pool(&entry.name).report(&report, now)).unwrap_or_default())
     }
 
-    pub fn draw(
+    pub(super) fn draw(
         &mut self,
         fleet: &str,
         name: &str,
@@ -130,7 +130,7 @@ impl Memory {
         Ok(drawn)
     }
 
-    pub fn limits(
+    pub(super) fn limits(
         &mut self,
         fleet: &str,
         change: Option<Change>,
@@ -139,7 +139,7 @@ impl Memory {
         self.fleet(fleet, now)?.limits.change(change, now)
     }
 
-    pub fn usage(&self, fleet: &str, since_hour: u64, wanted: Option<&str>) -> Vec<Hour> {
+    pub(super) fn usage(&self, fleet: &str, since_hour: u64, wanted: Option<&str>) -> Vec<Hour> {
         let totals = self.0.get(fleet).into_iter().flat_map(|fleet| &fleet.totals);
         let totals = totals.filter(|((tenant, hour), _)| {
             *hour >= since_hour && wanted.is_none_or(|wanted| wanted == tenant)

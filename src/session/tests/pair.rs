@@ -27,7 +27,7 @@ use crate::{
 const UNPREPARED: u32 = 0x2500;
 
 /// Each request ends in a number of its own, which its answer repeats. The number is odd if limits apply to it.
-pub struct Pair {
+pub(super) struct Pair {
     pub session: Session,
     version: u8,
     framing: Framing,
@@ -66,7 +66,7 @@ fn prepared(id: u8, version: u8) -> Vec<u8> {
 }
 
 impl Pair {
-    pub fn new(context: &Arc<Context>, rng: &mut Rng, now: Moment) -> Self {
+    pub(super) fn new(context: &Arc<Context>, rng: &mut Rng, now: Moment) -> Self {
         let (version, framing) = match rng.u8(..10) {
             0 => (5, Framing::Lz4Segments),
             1..5 => (5, Framing::Segments),
@@ -76,7 +76,7 @@ impl Pair {
     }
 
     /// It sends only what it is told to, and its node does not fail.
-    pub fn reliable(context: &Arc<Context>, version: u8, rng: &mut Rng, now: Moment) -> Self {
+    pub(super) fn reliable(context: &Arc<Context>, version: u8, rng: &mut Rng, now: Moment) -> Self {
         let framing = if version == 5 { Framing::Segments } else { Framing::Bare };
         Self { to_send: 0, failing: 0, ..Self::speaking(context, version, framing, rng, now) }
     }
@@ -118,7 +118,7 @@ impl Pair {
     }
 
     /// Requests under limits that the node has read and not answered, until the proxy may have given up on them.
-    pub fn work_at_node(&self, now: Moment) -> usize {
+    pub(super) fn work_at_node(&self, now: Moment) -> usize {
         if self.frozen.is_some_and(|since| now - since > Duration::from_millis(300)) {
             return 0;
         }
@@ -127,12 +127,12 @@ impl Pair {
     }
 
     /// A statement's id is the digit that ends its keyspace's name.
-    pub fn prepare(&mut self, stream: i16, digit: u8, number: u64) {
+    pub(super) fn prepare(&mut self, stream: i16, digit: u8, number: u64) {
         let text = format!("SELECT v FROM ks{digit}.t WHERE k = ?");
         self.send(stream, Opcode::Prepare, long_string(&text), number & !1);
     }
 
-    pub fn execute(&mut self, stream: i16, digit: u8, number: u64) {
+    pub(super) fn execute(&mut self, stream: i16, digit: u8, number: u64) {
         let ids = [0, 1, b'0' + digit].repeat(1 + usize::from(self.version == 5));
         self.send(stream, Opcode::Execute, ids, number | 1);
     }
@@ -238,12 +238,12 @@ impl Pair {
         self.on_moved(count.unwrap_or(0));
     }
 
-    pub fn is_done(&self) -> bool {
+    pub(super) fn is_done(&self) -> bool {
         self.ready && self.to_send == 0 && self.unanswered.is_empty()
     }
 
     /// One turn for each party, with no new fault.
-    pub fn exchange(&mut self, rng: &mut Rng, now: Moment) {
+    pub(super) fn exchange(&mut self, rng: &mut Rng, now: Moment) {
         if self.session.is_node_open() {
             self.play_node(rng, now);
         }
@@ -267,7 +267,7 @@ impl Pair {
     }
 
     /// False once the session has ended.
-    pub fn play(&mut self, rng: &mut Rng, now: Moment) -> bool {
+    pub(super) fn play(&mut self, rng: &mut Rng, now: Moment) -> bool {
         let before = self.session.ending;
         match rng.u16(..1500) {
             0 => self.session.handle_client_closed(),

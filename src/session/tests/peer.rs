@@ -13,17 +13,17 @@ use crate::protocol::{
 };
 
 #[derive(Default)]
-pub struct Peer {
+pub(super) struct Peer {
     input: Decoder,
     pub output: Encoder,
 }
 
 impl Peer {
-    pub fn send(&mut self, version: u8, stream: i16, opcode: Opcode, body: &[u8]) {
+    pub(super) fn send(&mut self, version: u8, stream: i16, opcode: Opcode, body: &[u8]) {
         self.output.push(&Envelope::new(Header::new(version, stream, opcode), body).bytes);
     }
 
-    pub fn write_some(&mut self, buffer: &mut BytesMut, rng: &mut Rng) -> usize {
+    pub(super) fn write_some(&mut self, buffer: &mut BytesMut, rng: &mut Rng) -> usize {
         let chunk = self.output.chunk();
         let count = some_of(chunk.len().min(buffer.capacity() - buffer.len()), rng);
         buffer.extend_from_slice(&chunk[..count]);
@@ -31,7 +31,7 @@ impl Peer {
         count
     }
 
-    pub fn read_some(&mut self, from: &mut Encoder, rng: &mut Rng) -> usize {
+    pub(super) fn read_some(&mut self, from: &mut Encoder, rng: &mut Rng) -> usize {
         let mut chunks = [IoSlice::new(&[]); 3];
         from.chunks(&mut chunks);
         let bytes = chunks.iter().map(|chunk| &**chunk).collect::<Vec<_>>().concat();
@@ -40,7 +40,7 @@ impl Peer {
         count
     }
 
-    pub fn next(&mut self) -> Option<Envelope> {
+    pub(super) fn next(&mut self) -> Option<Envelope> {
         match self.input.next_frame().unwrap()? {
             Frame::Whole(envelope) => Some(envelope),
             _ => {
@@ -50,7 +50,7 @@ impl Peer {
         }
     }
 
-    pub fn set_framing(&mut self, framing: Framing) {
+    pub(super) fn set_framing(&mut self, framing: Framing) {
         self.input.set_framing(framing);
         self.output.set_framing(framing);
     }

@@ -7,12 +7,12 @@ use crate::{
     policy::{QuotaTerms, Rule, Subject, TemporaryLimit},
 };
 
-pub const RATE: f64 = 700.0;
-pub const TENANT_IN_FLIGHT: u64 = 3;
+pub(super) const RATE: f64 = 700.0;
+pub(super) const TENANT_IN_FLIGHT: u64 = 3;
 
 /// The limits that stay through a run's reloads, so that it can be held to them.
 #[derive(Clone, Copy, Debug)]
-pub struct Promises {
+pub(super) struct Promises {
     pub in_flight: u64,
     pub has_rate: bool,
     pub limits_tenants: bool,
@@ -21,13 +21,13 @@ pub struct Promises {
 }
 
 impl Promises {
-    pub fn new(rng: &mut Rng) -> Self {
+    pub(super) fn new(rng: &mut Rng) -> Self {
         let is_roomy = rng.u8(..4) == 0;
         let in_flight = rng.u64(1..30) * if is_roomy { 5 } else { 1 };
         Self { in_flight, has_rate: rng.bool(), limits_tenants: !is_roomy && rng.bool(), is_roomy }
     }
 
-    pub fn config(self, rng: &mut Rng) -> Config {
+    pub(super) fn config(self, rng: &mut Rng) -> Config {
         let on_limit = rng.choice(["backpressure", "queue", "reject"]).unwrap();
         let mut some = |lines: &[&'static str]| {
             let odds = if self.is_roomy { 12 } else { 2 };
@@ -74,7 +74,7 @@ impl Promises {
 }
 
 /// One of three, so that some are set twice.
-pub fn temporary_limit(rng: &mut Rng) -> (TemporaryLimit, Rule) {
+pub(super) fn temporary_limit(rng: &mut Rng) -> (TemporaryLimit, Rule) {
     let digit = rng.u8(..3);
     let limit = TemporaryLimit {
         id: format!("0000000{digit}"),
