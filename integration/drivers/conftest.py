@@ -1,5 +1,6 @@
 """Fixtures, and the choice of tests that the cluster allows."""
 
+import gc
 import signal
 import socket
 from collections.abc import Iterator
@@ -36,6 +37,8 @@ def pytest_configure() -> None:
     # Like Ctrl-C, these then unwind the fixtures, which stop the servers.
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
+    # The driver makes many objects for each request, and by default the collector takes much of a load's time.
+    gc.set_threshold(100_000)
 
 
 def pytest_report_header() -> list[str]:

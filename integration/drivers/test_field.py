@@ -23,7 +23,11 @@ def limit(driver: str, settings: str) -> str:
     return f'[[tenants]]\nname = "{USERS[driver]}"\n{settings}\n'
 
 
-def test_50_000_requests_over_the_limit_each_get_one_reply_on_the_same_connection(stage: Stage) -> None:
+def test_50_000_requests_over_the_limit_each_get_one_reply_on_the_same_connection(
+    stage: Stage, caplog: pytest.LogCaptureFixture
+) -> None:
+    # The driver warns of each refusal, and pytest would format and keep every warning.
+    caplog.set_level("ERROR", "cassandra")
     proxy = stage.proxy(topology="gateway", settings=limit("python", 'rate = "100/s"\non_limit = "reject"'))
     session = stage.session(proxy)
     read, closed = session.prepare(READ), proxy.metric("connections_closed_total")

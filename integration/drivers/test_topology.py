@@ -125,7 +125,7 @@ def test_a_ring_works_while_only_some_nodes_have_their_colocated_proxy(stage: St
     first = stage.colocated(ring.nodes[0])
     port = first.address.port
     proxies = [first, stage.colocated(ring.nodes[1], port)]
-    clients = stage.all_clients(first)
+    clients = stage.all_clients(first, reconnect="1s")
     users = {client.user for client in clients}
 
     for client in clients:

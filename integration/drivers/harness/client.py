@@ -9,12 +9,12 @@ from typing import Any
 
 from . import CACHE, CHECKOUT
 from .address import Address
-from .ring import PASSWORD, USERS
+from .ring import PASSWORD, QUICK_START, USERS
 
 CLIENTS = CHECKOUT / "integration/drivers/clients"
 COMMANDS = {
     "python": [sys.executable, f"{CLIENTS}/python/client.py"],
-    "java": ["java", "-XX:TieredStopAtLevel=1", "-cp", f"{CACHE}/java:{CACHE}/java/lib/*", "Client"],
+    "java": ["java", *QUICK_START, "-cp", f"{CACHE}/java:{CACHE}/java/lib/*", "Client"],
     "node": ["node", f"{CLIENTS}/node/client.js"],
     "gocql": [f"{CACHE}/gocql-client"],
     "scylla": [f"{CACHE}/scylla/debug/examples/scylla-client"],

@@ -33,9 +33,11 @@ VERSION = os.environ.get("CASSANDRA_VERSION", NEWEST_VERSION)
 IS_BEFORE_4 = VERSION == "3.11"
 
 SCRIPT = CHECKOUT / "integration/cluster/cassandra.sh"
-JVM_OPTIONS = (
-    # The nodes live for minutes, so starting quickly matters more than peak speed.
-    "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+# The tests' JVMs live for minutes at most, so starting quickly matters more than peak speed.
+QUICK_START = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xverify:none"]
+JVM_OPTIONS = " ".join(QUICK_START) + (
+    # A starting node would take seconds to measure the size of a row in its memtables.
+    " -Dcassandra.memtable_row_overhead_computation_step=1000"
     # Returns a request's custom payload with its answer.
     " -Dcassandra.custom_query_handler_class=org.apache.cassandra.cql3.CustomPayloadMirroringQueryHandler"
 )

@@ -46,8 +46,8 @@ class Stage(ExitStack):
         client.await_connected()
         return client
 
-    def all_clients(self, proxy: Proxy) -> list[Client]:
-        return [self.client(driver, proxy) for driver in DRIVERS]
+    def all_clients(self, proxy: Proxy, **options: object) -> list[Client]:
+        return [self.client(driver, proxy, **options) for driver in DRIVERS]
 
     def cqlsh(self, proxy: Proxy) -> Cqlsh:
         shell = Cqlsh(proxy.address, self._directory)

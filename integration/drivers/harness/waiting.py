@@ -13,11 +13,12 @@ def eventually(
     retry_on: type[Exception] | tuple[type[Exception], ...] = AssertionError,
 ) -> T:
     """Calls `check` until it stops raising; past the deadline, its last failure is raised."""
-    deadline = time.monotonic() + seconds
+    started = time.monotonic()
     while True:
         try:
             return check()
         except retry_on:
-            if time.monotonic() > deadline:
+            if time.monotonic() - started > seconds:
                 raise
-        time.sleep(0.2)
+        # Most conditions come true within milliseconds.
+        time.sleep(min(0.2, 0.01 + (time.monotonic() - started) / 4))

@@ -111,6 +111,11 @@ func run(session *gocql.Session, c command) (answer, error) {
 
 func serve(host, port, user, password string) (err error) {
 	cluster := gocql.NewCluster(host)
+	if interval := os.Getenv("CQL_RECONNECT"); interval != "" {
+		if cluster.ReconnectInterval, err = time.ParseDuration(interval); err != nil {
+			return err
+		}
+	}
 	if cluster.Port, err = strconv.Atoi(port); err != nil {
 		return err
 	}
