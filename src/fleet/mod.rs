@@ -12,7 +12,7 @@ pub mod spool;
 pub mod store;
 mod usage;
 
-#[allow(clippy::all, clippy::pedantic, clippy::restriction, reason = "generated")]
+#[allow(unreachable_pub, clippy::all, clippy::pedantic, clippy::restriction, reason = "generated")]
 mod wire {
     pub(super) mod quota {
         tonic::include_proto!("cql_throttle.quota.v1");
