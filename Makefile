@@ -10,8 +10,10 @@ export CQL_THROTTLE_CACHE := $(CACHE)
 export NODE_PATH := $(CACHE)/node/node_modules
 export PATH := $(CACHE)/conda-python/bin:$(CACHE)/conda-nodejs/bin:$(CACHE)/conda-go-nocgo/bin:$(PATH)
 
-# The proxy's own code optimised, with its overflow checks. The dependencies need no second build.
-CHECKED := --locked $(addprefix --config profile.dev.package.cql-throttle.,opt-level=2 debug=false incremental=false)
+# Our own code optimised, with its overflow checks: the proxy, and the test kit for the simulator's node. The
+# dependencies need no second build.
+optimised = $(addprefix --config profile.dev.package.$(1).,opt-level=2 debug=false incremental=false)
+CHECKED := --locked $(call optimised,cql-throttle) $(call optimised,testkit)
 OLDER_VERSIONS := 3.11 4.0 4.1
 SEEDS := 0..100000
 PARSERS := envelopes segments decompression bodies rows cql spool
