@@ -25,9 +25,8 @@ async function paced(client, { cql, count, per_second: perSecond }) {
   const start = Date.now();
   for (let number = 0; number < count; number += 1) {
     const early = start + (number * 1000) / perSecond - Date.now();
-    if (early > 0) {
-      await timers.setTimeout(early);
-    }
+    // Even when it is late, the loop must let the driver read its answers, or the driver runs out of stream ids.
+    await (early > 0 ? timers.setTimeout(early) : timers.setImmediate());
     const end = (failure) => {
       answer.millis[number] = Date.now() - start;
       answer.failures[number] = failure;
