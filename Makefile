@@ -14,6 +14,7 @@ export PATH := $(CACHE)/conda-python/bin:$(CACHE)/conda-nodejs/bin:$(CACHE)/cond
 # dependencies need no second build.
 optimised = $(addprefix --config profile.dev.package.$(1).,opt-level=2 debug=false incremental=false)
 CHECKED := --locked $(call optimised,cql-throttle) $(call optimised,testkit)
+QUICK_SIM := cargo test $(CHECKED) --bench sim -- --quick --servers 16 --seeds 1
 OLDER_VERSIONS := 3.11 4.0 4.1
 SEEDS := 0..100000
 PARSERS := envelopes segments decompression bodies rows cql spool
@@ -26,13 +27,13 @@ conda = integration/cluster/conda-install.sh $(CACHE)/conda-$(1) $(1)=$(2) "put 
 
 .PHONY: test test-rust test-sim test-drivers test-long lint demo bench-fleet bench-limits bench-neighbours bench-speed
 .PHONY: drop-in bench-speed-shotover sim seeds fuzz exhaustion soak clients lint-proxy lint-clients
-.PHONY: dist test-shipped test-versions check test-unit test-proxy lint-no-fleet downloads
+.PHONY: dist test-shipped test-versions check test-unit test-proxy test-sim-one lint-no-fleet downloads
 .DELETE_ON_ERROR:
 .PRECIOUS: $(CACHE)/%/lib
 .NOTPARALLEL:
 
 # The quick checks, which start no server.
-check: lint-proxy test-unit test-sim
+check: lint-proxy test-unit test-sim-one
 
 test: test-rust test-sim test-drivers
 
@@ -45,8 +46,11 @@ test-unit:
 test-proxy:
 	cargo test --locked --test '*' -- --test-threads $$(($$(nproc) + 2))
 
-test-sim:
-	cargo test $(CHECKED) --bench sim -- --quick --servers 16 --proxies 1,100 --seeds 1
+test-sim: test-sim-one
+	$(QUICK_SIM) --proxies 100
+
+test-sim-one:
+	$(QUICK_SIM) --proxies 1
 
 test-drivers: clients
 	cargo build --locked

@@ -4,7 +4,8 @@
 //! Each module may use only those that are declared before it. `docs/architecture.md` says what each is for.
 
 #![doc(hidden)]
-#![warn(unreachable_pub)]
+// Some items are public only because the fleet's are.
+#![cfg_attr(feature = "fleet", warn(unreachable_pub))]
 #![cfg_attr(
     not(test),
     warn(

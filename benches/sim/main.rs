@@ -122,7 +122,7 @@ fn main() -> ExitCode {
             );
         }
     }
-    for (scenario, sizes) in scenarios::OF_FLEETS {
+    for (scenario, sizes) in scenarios::OF_FLEETS.into_iter().filter(|_| options.proxies != [1]) {
         rows.extend(sizes.iter().filter_map(|proxies| options.row(scenario, USUAL_SERVERS, *proxies)));
     }
     if rows.is_empty() {
