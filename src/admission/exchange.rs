@@ -18,6 +18,8 @@ pub struct Exchange {
     pub all_or_none: bool,
     /// For the counters: the limits by which the connection has refused requests itself.
     pub refused: Vec<Limit>,
+    /// For the counters: how many requests have had another's answer.
+    pub merged: u64,
     /// For the counters: why the client was not read since the last exchange, and for how long.
     pub paused: Option<(Limit, Duration)>,
     /// Whether the client has gone, so that its waiting requests are to be dropped.
@@ -35,7 +37,7 @@ impl Exchange {
     /// Whether admission has anything to hear or to tell.
     pub fn is_due(&self) -> bool {
         let has_news = !(self.released.is_empty() && self.requests.is_empty() && self.refused.is_empty());
-        has_news || self.paused.is_some() || self.abandoned || self.queued > 0
+        has_news || self.merged > 0 || self.paused.is_some() || self.abandoned || self.queued > 0
     }
 
     /// Bytes of memory held.

@@ -79,6 +79,7 @@ impl ConnectionPolicy {
                 tenant.serial,
                 &tenant.policy,
                 identity.address,
+                &registry.nodes[route.node].name,
             ),
             memory: tenant.memory.clone(),
             allowance: Arc::clone(&tenant.allowance),

@@ -9,11 +9,11 @@ use std::sync::Arc;
 use super::{
     ids::WaiterId,
     rechecks::{Recheck, Rechecks},
-    registry::Tenant,
+    registry::{Registry, RouteKey, Tenant},
 };
 use crate::{
     hashing::HashMap,
-    limit::{Charge, InUse, KeyState, KeyedLimiter},
+    limit::{Charge, InUse, KeyState, KeyedLimiter, Price},
     moment::Moment,
     policy::{
         Claim, Claims, Exceeded, KeyId, Limits, OnLimit, Request, Rule, Scope, TenantPolicy, overflow_key,
@@ -27,6 +27,8 @@ const CUSTOMER_KEYS: usize = 65_536;
 
 /// How many table numbers each value of `per` has. Far fewer rules than this exist at a time.
 const NUMBERS: u16 = 8192;
+
+const ONE_IN_FLIGHT: Limits = Limits { max_in_flight: Some(1), ..Limits::NONE };
 
 pub(super) type Key = KeyState<KeyQueue>;
 
@@ -69,6 +71,10 @@ pub(super) enum Purpose {
     /// These two are for limits that are only observed.
     Tenants,
     Global(Box<Limits>),
+    /// Each key is one statement of one tenant at one node.
+    Runaways,
+    /// Each key is one tenant at one node.
+    Shares,
     /// With the time at which it ends, if it is temporary.
     Rule(Box<Rule>, Option<Moment>),
     /// Its rule is gone. It limits nothing, and stays until its requests have ended.
@@ -82,6 +88,8 @@ impl Purpose {
             Self::Customers => (Scope::Each, &tenant.each),
             Self::Tenants => (Scope::Tenant, &tenant.limits),
             Self::Global(limits) => (Scope::Global, limits),
+            Self::Runaways => (Scope::Runaway, &ONE_IN_FLIGHT),
+            Self::Shares => (Scope::Tenant, &tenant.per_node),
             Self::Rule(rule, _) => (rule.id.scope(), &rule.limits),
             Self::Retired => (Scope::Temporary, &Limits::NONE),
         }
@@ -108,9 +116,32 @@ pub(super) struct KeyedLimits {
     overflows: u64,
 }
 
-/// What a claim takes from its key's limits.
-pub(super) fn charge(claim: Claim, bytes: u64) -> Charge {
+/// What a request takes from each of its keys, beside its claim's tokens.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Demand {
+    pub bytes: u64,
+    pub price: Price,
+}
+
+fn charge(claim: Claim, bytes: u64) -> Charge {
     Charge { tokens: claim.tokens, bytes, ..Charge::NONE }
+}
+
+/// Whether the key's limits have room for the claim, whoever else waits.
+pub(super) fn check_key(key: &mut Key, claim: Claim, demand: Demand, now: Moment) -> Result<(), Exceeded> {
+    key.check(charge(claim, demand.bytes), demand.price, now)
+}
+
+impl Demand {
+    /// By what is known now, which is more than when the request arrived.
+    #[inline]
+    pub(super) fn of(request: &Request, route: RouteKey, registry: &mut Registry) -> Self {
+        let price = match request.claims.is_empty() {
+            true => Price::default(),
+            false => registry.nodes[route.node].price(registry.tenants[route.tenant].serial, request),
+        };
+        Self { bytes: request.bytes, price }
+    }
 }
 
 impl KeyedLimits {
@@ -119,6 +150,8 @@ impl KeyedLimits {
             (KeyId::CUSTOMERS, Purpose::Customers, CUSTOMER_KEYS),
             (KeyId::TENANTS, Purpose::Tenants, RULE_KEYS),
             (KeyId::GLOBAL, Purpose::Global(Box::default()), RULE_KEYS),
+            (KeyId::RUNAWAYS, Purpose::Runaways, RULE_KEYS),
+            (KeyId::SHARES, Purpose::Shares, CUSTOMER_KEYS),
         ];
         let tables =
             fixed.map(|(number, purpose, size)| (number, Table { purpose, keys: KeyedLimiter::new(size) }));
@@ -182,6 +215,7 @@ impl KeyedLimits {
     pub(super) fn check_arrival(
         &mut self,
         request: &mut Request,
+        demand: Demand,
         tenant: &Tenant,
         at_tenant: OnLimit,
         now: Moment,
@@ -194,7 +228,7 @@ impl KeyedLimits {
         for claim in &request.claims {
             let Some(key) = self.open(claim.id(), claim.observed, tenant, now) else { continue };
             key.limiter.record_demand(claim.tokens);
-            let Err(exceeded) = check_in_turn(key, *claim, request.bytes, now) else { continue };
+            let Err(exceeded) = check_in_turn(key, *claim, demand, now) else { continue };
             if self.on_limit(claim.id(), at_tenant) == OnLimit::Reject {
                 return Err(exceeded);
             }
@@ -206,27 +240,34 @@ impl KeyedLimits {
     pub(super) fn check(
         &mut self,
         claim: Claim,
-        bytes: u64,
+        demand: Demand,
         tenant: &Tenant,
         now: Moment,
     ) -> Result<(), Exceeded> {
         if claim.observed {
             return Ok(());
         }
-        self.open(claim.id(), false, tenant, now).map_or(Ok(()), |key| check_in_turn(key, claim, bytes, now))
+        self.open(claim.id(), false, tenant, now).map_or(Ok(()), |key| check_in_turn(key, claim, demand, now))
     }
 
     /// Spends from the key's limits, unless they are only observed: those are spent from on the request's arrival.
-    pub(super) fn take(&mut self, claim: &mut Claim, bytes: u64, tenant: &Tenant, now: Moment) {
+    pub(super) fn take(&mut self, claim: &mut Claim, demand: Demand, tenant: &Tenant, now: Moment) {
         if !claim.observed {
-            self.spend(claim, bytes, tenant, now);
+            self.spend(claim, demand, tenant, now);
         }
     }
 
-    pub(super) fn spend(&mut self, claim: &mut Claim, bytes: u64, tenant: &Tenant, now: Moment) {
+    pub(super) fn spend(
+        &mut self,
+        claim: &mut Claim,
+        Demand { bytes, price }: Demand,
+        tenant: &Tenant,
+        now: Moment,
+    ) {
         let Some(key) = self.open(claim.id(), claim.observed, tenant, now) else { return };
         *claim = claim.with_key(key.key());
         key.limiter.take(1, charge(*claim, bytes), now);
+        key.limiter.take_share(price, now);
         // A key that limits only a rate need not hear of the request again, so nothing keeps it in its table.
         claim.held = key.limiter.needs_answers();
         if !claim.held {
@@ -326,10 +367,10 @@ impl KeyedLimits {
 }
 
 /// Whether a request that does not yet wait for the key may pass, which it may not ahead of those that do.
-fn check_in_turn(key: &mut Key, claim: Claim, bytes: u64, now: Moment) -> Result<(), Exceeded> {
+fn check_in_turn(key: &mut Key, claim: Claim, demand: Demand, now: Moment) -> Result<(), Exceeded> {
     if claim.observed {
         return Ok(());
     }
-    key.check(charge(claim, bytes), now)?;
+    check_key(key, claim, demand, now)?;
     key.value.cause.filter(|_| !key.value.backlog.is_empty()).map_or(Ok(()), Err)
 }

@@ -61,7 +61,7 @@ pub(super) fn visit(
     let has_quota = |purpose: &Purpose| match purpose {
         Purpose::Tenants | Purpose::Global(_) => true,
         Purpose::Rule(rule, _) => rule.limits.fleet_rate.is_some(),
-        Purpose::Customers | Purpose::Retired => false,
+        Purpose::Customers | Purpose::Runaways | Purpose::Shares | Purpose::Retired => false,
     };
     keyed.visit(slice, has_quota, |id, purpose, key| {
         if let Some(lease) = key.limiter.lease_mut() {

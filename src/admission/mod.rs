@@ -54,10 +54,10 @@ pub use self::{
     leases::{Outgoing, RULE_QUOTA, TENANT_QUOTA},
     permit::{Answer, Permit, Signal},
     registry::ClientOptions,
-    reports::{NodeReport, Overflow, TenantReport},
+    reports::{NodeReport, Overflow, Runaway, TenantReport},
     rollout::{CanaryEnd, CanaryReport},
     shared::{Reloaded, SharedAdmission},
-    stats::{Activity, Counters, Outcome},
+    stats::{Activity, Counters, Hold, Outcome, Use},
 };
 use self::{
     ids::{ConnectionId, RouteId, TenantId},
@@ -122,6 +122,9 @@ impl Admission {
         exchange.released.clear();
         let refused = exchange.refused.len();
         exchange.refused.drain(..).for_each(|limit| self.registry.record_refusals(key, limit, 1));
+        if let merged @ 1.. = mem::take(&mut exchange.merged) {
+            self.registry.tenants[key.tenant].stats.record_decisions(Outcome::Merged, None, merged);
+        }
         if let Some((limit, time)) = exchange.paused.take() {
             self.registry.tenants[key.tenant].stats.record_pause(limit, time);
         }
@@ -181,7 +184,7 @@ impl Admission {
             match self.scheduler(now).check(id, &mut request) {
                 Ok(Some(plan)) => {
                     let tenant = &mut self.registry.tenants[key.tenant];
-                    let shadow = shadow::decide(&mut self.keyed, tenant, key, &mut request, now);
+                    let shadow = shadow::decide(&mut self.keyed, tenant, key, &mut request, plan.demand, now);
                     events.extend(shadow.map(|decision| (stream, Event::Shadow(decision))));
                     events.push((stream, self.scheduler(now).commit(id, request, plan)));
                 }

@@ -8,6 +8,7 @@ use crate::{limit::Charge, moment::Moment, policy::Claims, statement::Digest};
 #[must_use]
 pub struct Permit {
     pub(super) shape: Digest,
+    pub(super) statement: Digest,
     pub(super) bytes: u64,
     pub(super) claims: Claims,
     pub(super) charge: Charge,
@@ -60,6 +61,10 @@ pub enum Signal {
     Result,
     /// A result, with a warning that the node has stopped reading.
     Backpressure,
+    /// A result, with a warning that it took many tombstones to read.
+    Tombstones,
+    /// The node gave a read up, as it does for too many tombstones.
+    ReadFailure,
     Overloaded,
     Timeout,
     Unavailable,

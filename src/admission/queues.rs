@@ -139,6 +139,16 @@ pub(super) fn check_keys(
         let bound = KeyBound { scope: rule.id.scope(), max_queue: rule.limits.max_queue, shares };
         bound.check(registry, keyed, key, request.bytes)?;
     }
+    if let Some(key) = key.filter(|key| key.table == KeyId::RUNAWAYS) {
+        // The tenant's other statements need room in its queue.
+        let shares = (!route_key.pauses_early).then_some(route_key.tenant);
+        KeyBound { scope: Scope::Runaway, max_queue: None, shares }.check(
+            registry,
+            keyed,
+            key,
+            request.bytes,
+        )?;
+    }
     let pauses =
         policy.pauses_under(key.map_or(route_key.on_limit, |key| keyed.on_limit(key, route_key.on_limit)));
     registry.routes[route].drain.iter_mut().for_each(|drain| drain.update(0, now));

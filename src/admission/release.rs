@@ -1,5 +1,5 @@
 //! The end of a forwarded request. Its permit goes back to the limits, and its answer is shown to the node's
-//! controller, its cost model and the breakers.
+//! controller, its cost model and the breakers, and counted as its tenant's use.
 
 use super::{
     ids::RouteId,
@@ -7,11 +7,12 @@ use super::{
     permit::{Answer, Permit, Signal},
     rechecks::Recheck,
     registry::{Flow, Registry},
+    stats::Use,
     waiters::Waiters,
 };
 use crate::{
     control::{Sample, Timing},
-    limit::{BreakerState, Guarded},
+    limit::{BreakerState, Guarded, Trouble},
     moment::Moment,
     policy::{Exceeded, Priority},
 };
@@ -43,6 +44,8 @@ pub(super) fn release(
             if let Some(opened) = learn(registry, alike, now) {
                 waiters.refuse_statement(registry, keyed, (admitted_on, first.shape), opened, now);
             }
+            count_use(registry, alike, now);
+            follow_runaways(registry, alike, now);
         }
     }
 }
@@ -64,7 +67,13 @@ fn give_back(registry: &mut Registry, keyed: &mut KeyedLimits, permit: &Permit, 
 fn learn(registry: &mut Registry, ended: &[(Permit, Answer)], now: Moment) -> Option<Exceeded> {
     let (permit, Answer { signal, .. }) = ended.first()?;
     let (last, _) = ended.last()?;
-    let (signal, count) = (*signal, u32::try_from(ended.len()).ok()?);
+    let count = u32::try_from(ended.len()).ok()?;
+    // Tombstones say something of the statement, and nothing of the node.
+    let signal = match signal {
+        Signal::Tombstones => Signal::Result,
+        Signal::ReadFailure => Signal::Error,
+        other => *other,
+    };
     let flow = &registry.flows[permit.flow];
     let tenant = &mut registry.tenants[flow.key.tenant];
     let node = &mut registry.nodes[flow.key.node];
@@ -125,4 +134,46 @@ fn learn(registry: &mut Registry, ended: &[(Permit, Answer)], now: Moment) -> Op
         node.recover(now);
     }
     (changed.state() == BreakerState::Open).then(|| changed.exceeded(Guarded::Statement, now))
+}
+
+/// Charges the tenant for the node's time. It comes after learning, which prices a statement's first answer.
+fn count_use(registry: &mut Registry, ended: &[(Permit, Answer)], now: Moment) {
+    let Some((permit, Answer { signal, .. })) = ended.first() else { return };
+    if matches!(signal, Signal::Unsent | Signal::Overloaded) {
+        return;
+    }
+    let flow = &registry.flows[permit.flow];
+    let tenant = &mut registry.tenants[flow.key.tenant];
+    let node = &mut registry.nodes[flow.key.node];
+    let count = u32::try_from(ended.len()).unwrap_or(u32::MAX);
+    let is_behind_others = u64::from(flow.in_flight + count) * 2 < node.in_flight();
+    let statement = (tenant.serial, permit.shape.0);
+    let each = node.costs.node_time(statement, permit.sent, now - permit.sent, is_behind_others);
+    if matches!(signal, Signal::Result | Signal::Tombstones) {
+        node.measured_capacity.on_results(count, each, permit.sent, now);
+    }
+    let mut used = Use { node_time: each * count, ..Use::default() };
+    for (permit, answer) in ended {
+        used.requests += u64::from(permit.charge.tokens);
+        used.bytes += permit.bytes + answer.bytes;
+    }
+    tenant.stats.record_use(permit.statement, used);
+}
+
+fn follow_runaways(registry: &mut Registry, ended: &[(Permit, Answer)], now: Moment) {
+    let Some((permit, Answer { signal, .. })) = ended.first() else { return };
+    let Flow { key, share, .. } = registry.flows[permit.flow];
+    let trouble = match signal {
+        Signal::Result => {
+            let count = u32::try_from(ended.len()).unwrap_or(u32::MAX);
+            return registry.shares[share].runaways.on_results(permit.statement, count);
+        }
+        Signal::Tombstones => Trouble::TombstoneWarnings,
+        Signal::ReadFailure => Trouble::ReadFailures,
+        // If the node has served nothing meanwhile, it is the node that fails.
+        Signal::Timeout if registry.nodes[key.node].has_served_since(permit.sent) => Trouble::Timeouts,
+        _ => return,
+    };
+    let settings = registry.policy().breaker;
+    registry.shares[share].runaways.on_trouble(permit.statement, trouble, &settings, now);
 }

@@ -7,7 +7,11 @@ use super::{
     registry::Registry,
     stats::{Activity, Counters},
 };
-use crate::{limit::BreakerState, queue::Slice};
+use crate::{
+    limit::{BreakerState, Trouble},
+    queue::Slice,
+    statement::Digest,
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct TenantReport {
@@ -28,9 +32,20 @@ pub struct NodeReport {
     pub queued: u64,
     /// `None` while it is open.
     pub window: Option<f64>,
+    /// The seconds of node time that it can give in a second.
+    pub capacity: f64,
     /// The worst of the node's own and its tenants'.
     pub breaker: BreakerState,
     pub signals: BTreeMap<Signal, u64>,
+}
+
+/// A tenant's statement that keeps failing at a node.
+#[derive(Clone, Debug)]
+pub struct Runaway {
+    pub tenant: Arc<str>,
+    pub node: Arc<str>,
+    pub statement: Digest,
+    pub trouble: Trouble,
 }
 
 /// How often the proxy has given up precision at one of its bounds, and how near it is to another.
@@ -71,6 +86,7 @@ pub(super) fn nodes(registry: &Registry, slice: &mut Slice) -> Vec<NodeReport> {
         in_flight: node.in_flight(),
         queued: node.queued,
         window: node.controller.window(),
+        capacity: node.capacity(),
         breaker: node.breaker.state(),
         signals: node.stats.signals().clone(),
     });
@@ -85,10 +101,27 @@ pub(super) fn statement_breakers(registry: &Registry, slice: &mut Slice) -> Vec<
     failing.map(|(node, state)| (Arc::clone(&registry.nodes[node].name), state)).collect()
 }
 
+pub(super) fn runaways(registry: &Registry, slice: &mut Slice) -> Vec<Runaway> {
+    let of_share = |id| {
+        let share = &registry.shares[id];
+        share.runaways.iter().map(|(statement, trouble)| Runaway {
+            tenant: Arc::clone(&registry.tenants[share.tenant].name),
+            node: Arc::clone(&registry.nodes[share.node].name),
+            statement,
+            trouble,
+        })
+    };
+    registry.shares.ids(slice).into_iter().flat_map(of_share).collect()
+}
+
 pub(super) fn take_activity(registry: &mut Registry, slice: &mut Slice, activity: &mut Activity) {
     for id in registry.tenants.ids(slice) {
         let tenant = &mut registry.tenants[id];
         tenant.stats.take_activity(&tenant.name, activity);
+        for ((node, limit), hold) in tenant.stats.take_holds() {
+            let node = registry.nodes.find(node).map(|node| Arc::clone(&node.name)).unwrap_or_default();
+            activity.holds.push((Arc::clone(&tenant.name), node, limit, hold));
+        }
     }
     for id in registry.nodes.ids(slice) {
         let node = &mut registry.nodes[id];

@@ -14,7 +14,7 @@ use super::{
     deadline,
     exchange::Event,
     ids::{ConnectionId, FlowId, RouteId, WaiterId},
-    keyed::{self, KeyedLimits},
+    keyed::{self, Demand, KeyedLimits},
     permit::Permit,
     queues,
     rechecks::Recheck,
@@ -44,6 +44,7 @@ const LIGHT: u32 = 6;
 pub(super) struct Plan {
     flow: FlowId,
     charge: Charge,
+    pub demand: Demand,
     entry: Option<Entry>,
 }
 
@@ -142,10 +143,15 @@ impl<'a> Scheduler<'a> {
         }
         let priority = request.priority.unwrap_or(self.registry.tenants[key.tenant].policy.priority);
         self.check_health(route, priority, request)?;
+        self.registry.claim_if_runaway(route, request);
 
+        let demand = Demand::of(request, key, self.registry);
         let tenant = &mut self.registry.tenants[key.tenant];
-        let full_key = self.keyed.check_arrival(request, tenant, key.on_limit, now);
-        let full_key = full_key.inspect_err(|_| tenant.limits.limiter.record_demand(request.statements))?;
+        let full_key = self.keyed.check_arrival(request, demand, tenant, key.on_limit, now);
+        let full_key = full_key.inspect_err(|exceeded| {
+            tenant.limits.limiter.record_demand(request.statements);
+            self.registry.nodes[key.node].on_exceeded(*exceeded, demand.price, now);
+        })?;
         tenant.ramp(now);
         let charge = self.registry.charge(key, request);
         let flow = self.registry.flow(route, priority);
@@ -171,12 +177,12 @@ impl<'a> Scheduler<'a> {
                 return Ok(None);
             }
         }
-        Ok(Some(Plan { flow, charge, entry }))
+        Ok(Some(Plan { flow, charge, demand, entry }))
     }
 
     /// Forwards the request, or queues it.
     pub(super) fn commit(&mut self, connection: ConnectionId, mut request: Request, plan: Plan) -> Event {
-        let Plan { flow, charge, entry } = plan;
+        let Plan { flow, charge, demand, entry } = plan;
         let Some(entry) = entry else {
             let id = self.waiters.insert(
                 self.registry,
@@ -191,7 +197,7 @@ impl<'a> Scheduler<'a> {
         };
         let key = self.registry.flows[flow].key;
         for claim in &mut request.claims {
-            self.keyed.take(claim, request.bytes, &self.registry.tenants[key.tenant], self.now);
+            self.keyed.take(claim, demand, &self.registry.tenants[key.tenant], self.now);
         }
         self.take_all_stages(flow, Load::one(charge));
         let node = &mut self.registry.nodes[key.node];
@@ -202,12 +208,13 @@ impl<'a> Scheduler<'a> {
         Event::Forward { permit: Some(self.permit(flow, request, charge, depth, entry)), waited_for: None }
     }
 
-    /// Whether [`Self::check_health`] would pass every request of the route.
+    /// Whether [`Self::check_health`] would pass every request of the route, and none is a runaway.
     fn is_undisturbed(&self, route: RouteId) -> bool {
         let route = &self.registry.routes[route];
         !self.registry.policy().sheds()
             && self.registry.nodes[route.key.node].breaker.state() == BreakerState::Closed
             && route.breakers.worst_state() == BreakerState::Closed
+            && self.registry.shares[route.share].runaways.iter().next().is_none()
     }
 
     /// Load shedding and the breakers, which refuse a request however much room its limits have.
@@ -373,6 +380,7 @@ impl<'a> Scheduler<'a> {
         };
         Permit {
             shape: request.shape,
+            statement: request.statement,
             bytes: request.bytes,
             claims: request.claims,
             charge,
@@ -440,23 +448,24 @@ impl<'a> Scheduler<'a> {
     fn pass_keys(&mut self, id: WaiterId) {
         let waiter = &mut self.waiters[id];
         let route = self.registry.flows[waiter.flow].key;
+        let demand = Demand::of(&waiter.request, route, self.registry);
         let tenant = &self.registry.tenants[route.tenant];
-        let Request { claims, bytes, .. } = &mut waiter.request;
+        let claims = &mut waiter.request.claims;
         loop {
             // Its table may have filled up since the request arrived.
             self.keyed.place(claims, waiter.claims_met, tenant.serial, self.now);
             let Some(claim) = claims.get_mut(waiter.claims_met) else { return self.join_flow(id) };
-            if let Err(cause) = self.keyed.check(*claim, *bytes, tenant, self.now) {
+            if let Err(cause) = self.keyed.check(*claim, demand, tenant, self.now) {
                 let key_id = claim.id();
                 if self.keyed.on_limit(key_id, route.on_limit) == OnLimit::Reject {
                     self.waiters.refuse(self.registry, self.keyed, id, cause.into(), self.now);
                 } else if let Some(key) = self.keyed.find(key_id) {
                     waiter.enter_key(self.registry, id, key_id, key, cause, self.now);
-                    self.registry.rechecks.set_timer_for(Recheck::Key(key_id), cause, self.now);
+                    self.wait_at_key(key_id, route, cause, demand);
                 }
                 return;
             }
-            self.keyed.take(claim, *bytes, tenant, self.now);
+            self.keyed.take(claim, demand, tenant, self.now);
             waiter.claims_met += 1;
         }
     }
@@ -467,10 +476,11 @@ impl<'a> Scheduler<'a> {
             && let Some(id) = key.value.backlog.first()
             && let Some(claim) = self.waiters[id].request.claims.get(self.waiters[id].claims_met)
         {
-            let charge = keyed::charge(*claim, self.waiters[id].request.bytes);
-            if let Err(cause) = key.limiter.check(charge, self.now) {
+            let route = self.registry.flows[self.waiters[id].flow].key;
+            let demand = Demand::of(&self.waiters[id].request, route, self.registry);
+            if let Err(cause) = keyed::check_key(key, *claim, demand, self.now) {
                 key.value.cause = Some(cause);
-                return self.registry.rechecks.set_timer_for(Recheck::Key(key_id), cause, self.now);
+                return self.wait_at_key(key_id, route, cause, demand);
             }
             let flows = &self.registry.flows;
             key.value
@@ -478,12 +488,19 @@ impl<'a> Scheduler<'a> {
                 .pop(|next| flows[self.waiters[next].flow].weight.stride(self.waiters[next].tokens()));
             let waiter = &mut self.waiters[id];
             waiter.leave_key(key);
-            let tenant = &self.registry.tenants[flows[waiter.flow].key.tenant];
             if let Some(claim) = waiter.request.claims.get_mut(waiter.claims_met) {
-                self.keyed.take(claim, waiter.request.bytes, tenant, self.now);
+                self.keyed.take(claim, demand, &self.registry.tenants[route.tenant], self.now);
             }
             waiter.claims_met += 1;
             self.pass_keys(id);
+        }
+    }
+
+    /// Has the key looked at again once `cause` may have lifted.
+    fn wait_at_key(&mut self, key_id: KeyId, route: RouteKey, cause: Exceeded, demand: Demand) {
+        self.registry.rechecks.set_timer_for(Recheck::Key(key_id), cause, self.now);
+        if self.registry.nodes[route.node].on_exceeded(cause, demand.price, self.now) {
+            self.registry.rechecks.push(Recheck::Key(key_id));
         }
     }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::{
     exchange::ShadowDecision,
-    keyed::{KeyedLimits, charge},
+    keyed::{Demand, KeyedLimits, check_key},
     registry::{RouteKey, Tenant},
     stats::Outcome,
 };
@@ -23,15 +23,16 @@ pub(super) fn decide(
     tenant: &mut Tenant,
     route: RouteKey,
     request: &mut Request,
+    demand: Demand,
     now: Moment,
 ) -> Option<ShadowDecision> {
     let observed = request.claims.iter().filter(|claim| claim.observed);
     let worst = observed
-        .filter_map(|claim| decide_claim(keyed, tenant, route, *claim, request.bytes, now))
+        .filter_map(|claim| decide_claim(keyed, tenant, route, *claim, demand, now))
         .min_by_key(|decision| decision.outcome != Outcome::Refused);
     if worst.is_none_or(|decision| decision.outcome != Outcome::Refused) {
         for claim in request.claims.iter_mut().filter(|claim| claim.observed) {
-            keyed.spend(claim, request.bytes, tenant, now);
+            keyed.spend(claim, demand, tenant, now);
         }
     }
     worst.inspect(|decision| tenant.stats.record_observed(decision.outcome, decision.exceeded.limit))
@@ -42,7 +43,7 @@ fn decide_claim(
     tenant: &Tenant,
     route: RouteKey,
     claim: Claim,
-    bytes: u64,
+    demand: Demand,
     now: Moment,
 ) -> Option<ShadowDecision> {
     let refused = |exceeded| Some(ShadowDecision { outcome: Outcome::Refused, exceeded });
@@ -53,7 +54,7 @@ fn decide_claim(
     if key.limiter.lease().is_some() {
         key.value.observed_for.get_or_insert_with(|| Arc::clone(&tenant.name));
     }
-    let exceeded = key.limiter.check(charge(claim, bytes), now).err()?;
+    let exceeded = check_key(key, claim, demand, now).err()?;
     let wait = exceeded.retry_after.unwrap_or_default();
     let waiting = match exceeded.setting {
         Setting::Rate(rate) => (wait.as_secs_f64() * rate.per_second()).floor(),

@@ -11,7 +11,7 @@ use super::{
     leases::{self, Outgoing},
     lock::{Lock, Locked},
     registry::ClientOptions,
-    reports::{self, NodeReport, TenantReport},
+    reports::{self, NodeReport, Runaway, TenantReport},
     rollout::{CanaryEnd, TooManyLimits},
     stats::Activity,
 };
@@ -255,6 +255,10 @@ impl SharedAdmission {
             report.into_iter().for_each(|report| report.breaker = report.breaker.max(state));
         }
         reports
+    }
+
+    pub fn runaways(&self) -> Vec<Runaway> {
+        self.gather(|admission, slice| reports::runaways(&admission.registry, slice))
     }
 
     pub fn take_activity(&self) -> Activity {

@@ -4,8 +4,11 @@ use std::{collections::BTreeMap, mem, ops::AddAssign, sync::Arc, time::Duration}
 
 use hdrhistogram::Histogram;
 
-use super::permit::Signal;
-use crate::policy::Limit;
+use super::{ids::NodeId, permit::Signal};
+use crate::{hashing::HashMap, policy::Limit, statement::Digest};
+
+/// How many of a tenant's statements are told apart between two collections. The rest count as [`Digest::EMPTY`].
+const MAX_STATEMENTS: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Outcome {
@@ -15,6 +18,8 @@ pub enum Outcome {
     Exempt,
     /// Its client left while it waited.
     Abandoned,
+    /// It had the answer to another request that was the same.
+    Merged,
 }
 
 impl Outcome {
@@ -24,6 +29,7 @@ impl Outcome {
             Self::Refused => "refused",
             Self::Exempt => "exempt",
             Self::Abandoned => "abandoned",
+            Self::Merged => "merged",
         }
     }
 }
@@ -58,6 +64,23 @@ impl Counters {
     }
 }
 
+/// What the answered requests of one statement took.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Use {
+    /// A batch counts each of its statements, as it does for a `rate`.
+    pub requests: u64,
+    pub node_time: Duration,
+    pub bytes: u64,
+}
+
+/// The requests that one limit has held back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Hold {
+    pub delayed: u64,
+    pub refused: u64,
+    pub waited: Duration,
+}
+
 /// What has happened since it was last asked for, by tenant or node. Times are in microseconds.
 #[derive(Debug, Default)]
 pub struct Activity {
@@ -68,6 +91,9 @@ pub struct Activity {
     pub refusals: Vec<(Arc<str>, BTreeMap<Limit, u64>)>,
     pub observed: Vec<(Arc<str>, Outcome, Limit, u64)>,
     pub node_refusals: Vec<(Arc<str>, u64)>,
+    pub uses: Vec<(Arc<str>, HashMap<Digest, Use>)>,
+    /// By tenant and node.
+    pub holds: Vec<(Arc<str>, Arc<str>, Limit, Hold)>,
 }
 
 /// Durations in microseconds, to so many digits. It holds no memory between being collected and the next sample.
@@ -99,6 +125,8 @@ pub(super) struct TenantStats {
     observed: BTreeMap<(Outcome, Limit), u64>,
     waits: Samples<2>,
     times: Samples<1>,
+    uses: HashMap<Digest, Use>,
+    holds: BTreeMap<(NodeId, Limit), Hold>,
 }
 
 impl TenantStats {
@@ -155,7 +183,27 @@ impl TenantStats {
         self.times.record(time, count);
     }
 
+    #[inline]
+    pub(super) fn record_use(&mut self, statement: Digest, more: Use) {
+        let has_room = self.uses.len() < MAX_STATEMENTS || self.uses.contains_key(&statement);
+        let sum = self.uses.entry(if has_room { statement } else { Digest::EMPTY }).or_default();
+        sum.requests += more.requests;
+        sum.node_time += more.node_time;
+        sum.bytes += more.bytes;
+    }
+
+    pub(super) fn hold(&mut self, node: NodeId, limit: Limit) -> &mut Hold {
+        self.holds.entry((node, limit)).or_default()
+    }
+
+    pub(super) fn take_holds(&mut self) -> BTreeMap<(NodeId, Limit), Hold> {
+        mem::take(&mut self.holds)
+    }
+
     pub(super) fn take_activity(&mut self, name: &Arc<str>, activity: &mut Activity) {
+        if !self.uses.is_empty() {
+            activity.uses.push((Arc::clone(name), mem::take(&mut self.uses)));
+        }
         activity.waits.extend(self.waits.take(name));
         activity.times.extend(self.times.take(name));
         for ((outcome, limit), count) in mem::take(&mut self.observed) {

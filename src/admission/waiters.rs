@@ -267,6 +267,11 @@ impl Waiters {
         tenant.stats.record_decisions(outcome, cause, 1);
         tenant.stats.record_wait(now - waiter.arrived);
         let is_sent = outcome == Outcome::Delayed;
+        if let Some(hold) = cause.map(|limit| tenant.stats.hold(key.node, limit)) {
+            hold.delayed += u64::from(outcome != Outcome::Refused);
+            hold.refused += u64::from(outcome == Outcome::Refused);
+            hold.waited += now - waiter.arrived;
+        }
         if !is_sent {
             waiter.paid.into_iter().for_each(|charge| tenant.limits.limiter.refund(charge, now));
             keyed.settle(&waiter.request.claims, bytes, 0, &mut registry.rechecks, now);

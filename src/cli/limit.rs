@@ -61,6 +61,9 @@ struct New {
     /// In each proxy
     #[arg(long, value_name = "COUNT", help_heading = HOW)]
     max_in_flight: Option<u64>,
+    /// The part of each node's time, such as 25%
+    #[arg(long, value_name = "PERCENT", help_heading = HOW)]
+    max_share: Option<String>,
     /// backpressure, queue or reject [default: the tenant's]
     #[arg(long, value_name = "MODE", help_heading = HOW, conflicts_with = "deny")]
     on_limit: Option<String>,
@@ -157,6 +160,7 @@ impl New {
             rate: self.rate,
             fleet_rate: self.fleet_rate,
             max_in_flight: self.max_in_flight,
+            max_share: self.max_share,
             on_limit: self.on_limit,
             deny: self.deny,
             seconds: self.seconds,

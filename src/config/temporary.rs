@@ -65,7 +65,7 @@ pub fn rule(limit: &TemporaryLimit, terms: QuotaTerms) -> Result<Rule, String> {
     };
     let rate = read("rate", limit.rate.as_deref(), units::rate)?;
     let in_flight = limit.max_in_flight.map(|count| count.to_string());
-    let limits = Limits {
+    let mut limits = Limits {
         rate: rate
             .map(|rate| RateLimit { rate, strategy: Strategy::TokenBucket { burst: rate.default_burst() } }),
         fleet_rate: read("fleet-rate", limit.fleet_rate.as_deref(), units::rate)?
@@ -73,6 +73,10 @@ pub fn rule(limit: &TemporaryLimit, terms: QuotaTerms) -> Result<Rule, String> {
         max_in_flight: read("max-in-flight", in_flight.as_deref(), units::count)?.map(NonZeroU64::get),
         ..Limits::NONE
     };
+    if limits.restrict_sending() && limit.max_share.is_some() {
+        return Err("--max-share counts for each node, and the other limits do not; set it by itself".into());
+    }
+    limits.max_share = read("max-share", limit.max_share.as_deref(), units::percent)?;
     read("for", Some(&format!("{}s", limit.seconds)), units::duration)?;
     if matcher == RuleMatcher::default() {
         return Err("say what to limit, with --tenant, --address, --table, --statement or --partition".into());
@@ -90,5 +94,6 @@ pub fn rule(limit: &TemporaryLimit, terms: QuotaTerms) -> Result<Rule, String> {
         on_limit: read("on-limit", limit.on_limit.as_deref(), OnLimit::parse)?,
         priority: None,
         deny: limit.deny,
+        coalesce: false,
     })
 }

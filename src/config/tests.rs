@@ -126,6 +126,7 @@ enabled = false
 min_in_flight = 7
 allowed_delay = "500us"
 target_p99 = "20ms"
+node_capacity = 16
 
 [breaker]
 enabled = false
@@ -133,6 +134,7 @@ min_failures = 9
 failing_for = "3s"
 open_for = "4s"
 ramp_up = "1m"
+hold_runaways = false
 
 [shedding]
 enabled = true
@@ -176,6 +178,7 @@ max_bytes_in_flight = "14KiB"
 max_connections = 15
 max_queue = 16
 max_queue_bytes = "17B"
+max_share = "25%"
 split_by = "column:customer"
 each = { rate = "5/s", strategy = "leaky-bucket", max_queue = 3 }
 
@@ -196,6 +199,7 @@ max_bytes_in_flight = "unlimited"
 max_connections = "unlimited"
 max_queue = "unlimited"
 max_queue_bytes = "unlimited"
+max_share = "unlimited"
 split_by = "none"
 
 [[rules]]
@@ -211,6 +215,13 @@ max_in_flight = 4
 max_queue = 5
 on_limit = "reject"
 priority = "background"
+deny = false
+coalesce = true
+
+[[rules]]
+name = "share"
+per = "rule"
+max_share = "5%"
 deny = false
 "#;
     assert_eq!(Config::parse(text, "p.toml").unwrap().to_string(), text);

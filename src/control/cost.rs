@@ -22,6 +22,9 @@ const MIN_COST: Nanos = 10_000;
 /// A statement's baseline is at most so many times its least latency.
 const MOST_UNEVEN: u64 = 6;
 
+/// Any node serves so many requests at once.
+const NO_QUEUE: u32 = 2;
+
 /// Arithmetic on a `Duration` would take a third of the time of a decision.
 type Nanos = u64;
 
@@ -42,6 +45,8 @@ struct Shape {
     /// Its mean latency when it has met no long queue.
     usual: Nanos,
     alone: Option<Alone>,
+    /// Its mean latency over its least, with so few in flight that there was no queue at all.
+    unevenness: f32,
 }
 
 /// What a slow statement takes with nothing else of ours in flight.
@@ -84,6 +89,16 @@ impl Shape {
             least
                 .max(Duration::from_nanos(mean.min(self.least + deviation * 4).min(self.least * MOST_UNEVEN)))
         })
+    }
+
+    /// Unlike its cost, this holds none of the queue that the window allows.
+    #[expect(
+        clippy::cast_possible_truncation,
+        clippy::cast_sign_loss,
+        reason = "positive; the cast saturates"
+    )]
+    fn node_time(&self, least: Nanos) -> Nanos {
+        (least as f64 * f64::from(self.unevenness)) as Nanos
     }
 
     fn move_usual(&mut self, latency: Nanos) {
@@ -176,6 +191,31 @@ impl CostModel {
         Estimate { answer_bytes, cost }
     }
 
+    /// The node time of a statement, if it has been answered before.
+    pub fn known_node_time(&mut self, key: ShapeKey) -> Option<u64> {
+        self.shapes.get(&key).map(|shape| shape.node_time(shape.least))
+    }
+
+    /// The node time that an answered request is charged. If other tenants fill the node, a statement that has only
+    /// been seen beside them may have spent most of even its least latency in their queue.
+    #[inline]
+    pub fn node_time(
+        &mut self,
+        key: ShapeKey,
+        sent: Moment,
+        latency: Duration,
+        is_behind_others: bool,
+    ) -> Duration {
+        let has_queued = is_behind_others && !self.was_overtaken(sent);
+        let own = match self.shapes.get(&key) {
+            Some(shape) if has_queued => shape.node_time(nanos(shape.least_if_unloaded(self.doubt))),
+            Some(shape) => shape.node_time(shape.least),
+            None if has_queued => self.doubt.above,
+            None => return latency,
+        };
+        latency.min(Duration::from_nanos(own))
+    }
+
     /// The least latency would do, but for statements that are quick for some values and slow for others.
     fn cost(&self, shape: Shape) -> Nanos {
         shape.least.max(shape.usual.saturating_sub(self.queueing))
@@ -200,6 +240,7 @@ impl CostModel {
                 lightest: timing.depth,
                 usual: 0,
                 alone: None,
+                unevenness: 1.0,
             };
             self.shapes.insert(key, first(sizes.next()?));
             self.refine(key, sizes, timing, phase);
@@ -231,6 +272,10 @@ impl CostModel {
         // Under other sidecars' queue, one request in flight is no light load, and is not alone.
         if calm || self.doubt.light > 1 {
             shape.lightest = shape.lightest.min(depth);
+        }
+        if depth <= NO_QUEUE {
+            let uneven = latency.min(shape.least * MOST_UNEVEN).max(1) as f32 / shape.least.max(1) as f32;
+            shape.unevenness += (uneven - shape.unevenness) / 16.0;
         }
         let least = shape.least_if_unloaded(self.doubt);
         let is_prompt = latency <= nanos(least) + self.queueing.max(nanos(least));
@@ -267,7 +312,14 @@ impl CostModel {
         let Some(shape) = self.shapes.get(&key) else {
             self.shapes.insert(
                 key,
-                Shape { usual_answer: 0, least: latency, lightest: u32::MAX, usual: latency, alone: None },
+                Shape {
+                    usual_answer: 0,
+                    least: latency,
+                    lightest: u32::MAX,
+                    usual: latency,
+                    alone: None,
+                    unevenness: 1.0,
+                },
             );
             return None;
         };

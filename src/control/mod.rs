@@ -3,6 +3,7 @@
 //! [`CostModel`] learns what each statement takes on an unloaded node, and a [`Controller`] compares each answer
 //! with that. `docs/scheduling.md` explains both.
 
+mod capacity;
 mod cost;
 mod profile;
 mod window;
@@ -10,6 +11,7 @@ mod window;
 use std::{fmt::Debug, time::Duration};
 
 pub use self::{
+    capacity::Capacity,
     cost::{CostModel, Estimate, Timing},
     profile::Profile,
 };

@@ -6,7 +6,10 @@
 
 use slab::Slab;
 
-use super::limiter::{Charge, Limiter};
+use super::{
+    limiter::{Charge, Limiter},
+    share::Price,
+};
 use crate::{
     hashing::HashMap,
     moment::Moment,
@@ -42,8 +45,9 @@ impl<V: InUse> KeyState<V> {
     }
 
     /// A key that has met its limit keeps its place in a full table.
-    pub fn check(&mut self, charge: Charge, now: Moment) -> Result<(), Exceeded> {
-        self.limiter.check(charge, now).inspect_err(|_| self.has_met_limit = true)
+    pub fn check(&mut self, charge: Charge, price: Price, now: Moment) -> Result<(), Exceeded> {
+        let checked = self.limiter.check(charge, now).and_then(|()| self.limiter.check_share(price, now));
+        checked.inspect_err(|_| self.has_met_limit = true)
     }
 
     fn is_in_use(&self) -> bool {
@@ -180,7 +184,7 @@ mod tests {
     fn passes(table: &mut KeyedLimiter<()>, key: u64, limits: &Limits, now: Moment) -> bool {
         let charge = Charge { tokens: 1, ..Charge::NONE };
         let state = table.open(key, overflow_key(1, false), (Scope::Each, limits), 0, now).unwrap();
-        let passes = state.check(charge, now).is_ok();
+        let passes = state.check(charge, Price::default(), now).is_ok();
         if passes {
             state.limiter.take(1, charge, now);
             state.limiter.settle(charge, 0, now);

@@ -2,7 +2,13 @@
 
 use std::time::Duration;
 
-use super::{budget::Budget, gcra::Gcra, lease::Lease, rate::RateLimiter};
+use super::{
+    budget::Budget,
+    gcra::Gcra,
+    lease::Lease,
+    rate::RateLimiter,
+    share::{Price, ShareBucket},
+};
 use crate::{
     moment::Moment,
     policy::{Exceeded, Limit, Limits, Rate, RateLimit, Scope, Setting},
@@ -43,6 +49,7 @@ pub struct Limiter {
     lease: Option<Box<Lease>>,
     in_flight: Budget,
     bytes: Budget,
+    share: Option<Box<ShareBucket>>,
     /// How much of each limit is in force, and how soon that will be more.
     percent: u8,
     rises_in: Duration,
@@ -57,6 +64,7 @@ impl Limiter {
             lease: limits.fleet_rate.map(|quota| Lease::new(Some(quota)).into()),
             in_flight: Budget::count(Limit::InFlight(scope), limits.max_in_flight),
             bytes: Budget::bytes(Limit::BytesInFlight(scope), limits.max_bytes_in_flight),
+            share: limits.max_share.map(|percent| ShareBucket::new(percent).into()),
             percent: 100,
             rises_in: Duration::ZERO,
         }
@@ -105,6 +113,11 @@ impl Limiter {
         }
         self.in_flight.set_max(limits.max_in_flight);
         self.bytes.set_max(limits.max_bytes_in_flight);
+        self.share = limits.max_share.map(|percent| {
+            let mut bucket = self.share.take().unwrap_or_else(|| ShareBucket::new(percent).into());
+            bucket.percent = percent;
+            bucket
+        });
     }
 
     /// Counts a request that has arrived, whatever becomes of it.
@@ -134,7 +147,10 @@ impl Limiter {
 
     /// Whether its limits depend on when requests end, or on their answers.
     pub fn needs_answers(&self) -> bool {
-        self.bandwidth.is_some() || self.in_flight.is_limited() || self.bytes.is_limited()
+        self.bandwidth.is_some()
+            || self.in_flight.is_limited()
+            || self.bytes.is_limited()
+            || self.share.is_some()
     }
 
     #[inline]
@@ -166,6 +182,20 @@ impl Limiter {
         self.in_flight.check(1)?;
         self.bytes.check(charge.bytes)?;
         self.lease.as_mut().map_or(Ok(()), |lease| lease.check(self.scope, charge.tokens, now))
+    }
+
+    /// Only a limiter that stands for one node has a `max_share`, so this is no part of [`Self::check`].
+    pub fn check_share(&mut self, price: Price, now: Moment) -> Result<(), Exceeded> {
+        let Some(bucket) = &mut self.share else { return Ok(()) };
+        bucket.check(price, self.in_flight.used(), now).map_err(|retry_after| Exceeded {
+            limit: Limit::Share(self.scope),
+            setting: Setting::Percent(bucket.percent),
+            retry_after,
+        })
+    }
+
+    pub fn take_share(&mut self, price: Price, now: Moment) {
+        self.share.iter_mut().for_each(|bucket| bucket.take(price, now));
     }
 
     /// Its rate, with how long that will hold `tokens` back behind `ahead` others. A ramp makes that unknown.
@@ -226,6 +256,7 @@ impl Limiter {
             && self.lease.as_ref().is_none_or(|lease| lease.is_idle())
             && self.rate.as_ref().is_none_or(|(limiter, _)| limiter.is_full(now))
             && self.bandwidth.as_ref().is_none_or(|(bucket, _)| bucket.is_full(now))
+            && self.share.as_ref().is_none_or(|bucket| bucket.is_empty(now))
     }
 }
 

@@ -10,6 +10,8 @@ mod lease_tests;
 mod limiter;
 pub mod pool;
 mod rate;
+mod runaway;
+mod share;
 mod sliding_window;
 
 pub use self::{
@@ -19,4 +21,6 @@ pub use self::{
     keyed::{InUse, KeyState, KeyedLimiter},
     lease::{Lease, LeaseReport, REPORT_PERIOD},
     limiter::{Charge, Limiter},
+    runaway::{Runaways, Trouble},
+    share::Price,
 };

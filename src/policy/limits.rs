@@ -18,6 +18,8 @@ pub struct Limits {
     pub max_connections: Option<u64>,
     pub max_queue: Option<u64>,
     pub max_queue_bytes: Option<u64>,
+    /// In percent of one node's time. It is kept for each node, so it never stands beside another limit on sending.
+    pub max_share: Option<u8>,
 }
 
 impl Limits {
@@ -30,6 +32,7 @@ impl Limits {
         max_connections: None,
         max_queue: None,
         max_queue_bytes: None,
+        max_share: None,
     };
 
     /// A tenant's, unless it is given others. The queue holds one connection's worth of stream ids, so that a

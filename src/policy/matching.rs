@@ -56,23 +56,35 @@ pub struct Rules {
     /// The place in the set of each rule that names the connection's tenant and address, or none.
     applying: Vec<usize>,
     serial: u64,
+    /// Stands for the connection's node in the keys of limits that hold for each node.
+    node: u64,
     mode: Enforcement,
     /// Whether the tenant has limits that are only observed.
     observes_tenant: bool,
+    has_max_share: bool,
     pub split_by: Option<SplitBy>,
 }
 
 impl Rules {
-    pub fn new(set: Arc<RuleSet>, name: &str, serial: u64, policy: &TenantPolicy, address: IpAddr) -> Self {
+    pub fn new(
+        set: Arc<RuleSet>,
+        name: &str,
+        serial: u64,
+        policy: &TenantPolicy,
+        address: IpAddr,
+        node: &str,
+    ) -> Self {
         let applies = |matcher: &RuleMatcher| matcher.fits_tenant(name) && matcher.fits_address(address);
-        let TenantPolicy { mode, limits, split_by, .. } = policy;
+        let TenantPolicy { mode, limits, split_by, per_node, .. } = policy;
         let applying = set.rules.iter().enumerate().filter(|(_, (_, rule))| applies(&rule.matcher));
         Self {
             applying: applying.map(|(at, _)| at).collect(),
+            node: set.hasher.hash_one(node),
             set,
             serial,
             mode: *mode,
             observes_tenant: *mode == Enforcement::Observe && limits.restrict_sending(),
+            has_max_share: per_node.max_share.is_some(),
             split_by: split_by.clone(),
         }
     }
@@ -105,7 +117,12 @@ impl Rules {
 
     /// Whether they leave every request as it is, but for one with a custom payload.
     pub fn are_idle(&self) -> bool {
-        !(self.read_statements() || self.observes_tenant || self.set.observes_global)
+        !(self.read_statements() || self.claims_all())
+    }
+
+    /// Whether [`Self::finish`] gives every request a claim.
+    fn claims_all(&self) -> bool {
+        self.observes_tenant || self.set.observes_global || self.has_max_share
     }
 
     pub fn customer_column(&self) -> Option<&str> {
@@ -146,7 +163,7 @@ impl Rules {
         // Nothing is known of the statement, so only the rules for all statements apply.
         for (table, rule, mode) in self.each().filter(|(_, rule, _)| !rule.reads_statements()) {
             if meet(rule, mode, request)? {
-                self.claim(KeyId { table, key: self.key(rule.per, None) }, mode, request);
+                self.claim(rule, KeyId { table, key: self.key(rule.per, None) }, mode, request);
             }
         }
         Ok(())
@@ -183,7 +200,7 @@ impl Rules {
                 let located = located.get_or_insert_with(|| Located::new(piece, locator));
                 self.apply_per_partition(table, rule, mode, located, request)?;
             } else if meet(rule, mode, request)? {
-                self.claim(KeyId { table, key: self.key(rule.per, Some(part)) }, mode, request);
+                self.claim(rule, KeyId { table, key: self.key(rule.per, Some(part)) }, mode, request);
             }
         }
         Ok(())
@@ -206,17 +223,20 @@ impl Rules {
             return Ok(());
         }
         if let Some(wanted) = wanted {
-            self.claim(key_id(&wanted), mode, request);
+            self.claim(rule, key_id(&wanted), mode, request);
             return Ok(());
         }
-        partitions.iter().for_each(|id| self.claim(key_id(id), mode, request));
+        partitions.iter().for_each(|id| self.claim(rule, key_id(id), mode, request));
         if is_cut_short {
             request.claims.push(Claim::new(KeyId { table, key: 0 }, 1, mode).on_overflow_key(self.serial));
         }
         Ok(())
     }
 
-    fn claim(&self, key_id: KeyId, mode: Enforcement, request: &mut Request) {
+    fn claim(&self, rule: &Rule, mut key_id: KeyId, mode: Enforcement, request: &mut Request) {
+        if rule.limits.max_share.is_some() {
+            key_id.key ^= self.node;
+        }
         request.claims.push(Claim::new(key_id, 1, mode));
         if request.claims.len() > MAX_CLAIMS * 2 {
             request.overflow_beyond(MAX_CLAIMS / self.applying.len(), self.serial);
@@ -232,7 +252,7 @@ impl Rules {
                     .is_some_and(|wanted| call.bound_partition().is_some_and(|id| id != wanted))
         };
         let only = call.statement.first.as_ref().filter(|_| !call.statement.is_batch);
-        !(self.observes_tenant || self.set.observes_global)
+        !self.claims_all()
             && self.customer(call).is_none_or(<[u8]>::is_empty)
             && self.each().all(|(_, rule, _)| only.is_some_and(|part| passes_by(&rule.matcher, part)))
     }
@@ -247,6 +267,10 @@ impl Rules {
         }
         if self.set.observes_global {
             request.claims.push(observed(KeyId::GLOBAL, Per::Rule));
+        }
+        if self.has_max_share {
+            let key = self.key(Per::Tenant, None) ^ self.node;
+            request.claims.push(Claim::new(KeyId { table: KeyId::SHARES, key }, 1, self.mode));
         }
         request.finish();
     }
@@ -271,6 +295,7 @@ fn meet(rule: &Rule, mode: Enforcement, request: &mut Request) -> Result<bool, D
             return Err(Denied(rule.id.scope()));
         }
         request.priority = request.priority.max(rule.priority);
+        request.may_merge |= rule.coalesce;
     }
     Ok(rule.deny || rule.has_limits())
 }

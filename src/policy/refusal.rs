@@ -17,6 +17,8 @@ pub enum Scope {
     Rule(&'static str),
     /// A limit that an operator has set for a while.
     Temporary,
+    /// A statement that keeps failing at a node.
+    Runaway,
 }
 
 impl fmt::Display for Scope {
@@ -29,6 +31,7 @@ impl fmt::Display for Scope {
             Self::Each => f.write_str("each."),
             Self::Rule(name) => write!(f, "rules.{name}."),
             Self::Temporary => f.write_str("temporary."),
+            Self::Runaway => f.write_str("runaway."),
         }
     }
 }
@@ -41,6 +44,7 @@ pub enum Limit {
     Bandwidth(Scope),
     InFlight(Scope),
     BytesInFlight(Scope),
+    Share(Scope),
     Queue(Scope),
     QueueBytes(Scope),
     Connections(Scope),
@@ -65,28 +69,23 @@ pub enum Limit {
 impl Limit {
     /// The name of the rule that it belongs to.
     pub fn rule(self) -> Option<&'static str> {
-        let (Self::Rate(scope)
-        | Self::FleetRate(scope)
-        | Self::Bandwidth(scope)
-        | Self::InFlight(scope)
-        | Self::Queue(scope)
-        | Self::QueueBytes(scope)
-        | Self::Deny(scope)) = self
-        else {
-            return None;
-        };
-        if let Scope::Rule(name) = scope { Some(name) } else { None }
+        if let (Scope::Rule(name), _) = self.scope_and_name() { Some(name) } else { None }
     }
-}
 
-impl fmt::Display for Limit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (scope, name) = match *self {
+    /// Whether one tenant's load can make another meet it.
+    pub fn is_shared(self) -> bool {
+        matches!(self, Self::NodeWindow | Self::Shedding(_))
+            || matches!(self.scope_and_name(), (Scope::Global | Scope::Priority(_), _))
+    }
+
+    fn scope_and_name(self) -> (Scope, &'static str) {
+        match self {
             Self::Rate(scope) => (scope, "rate"),
             Self::FleetRate(scope) => (scope, "fleet_rate"),
             Self::Bandwidth(scope) => (scope, "bandwidth"),
             Self::InFlight(scope) => (scope, "max_in_flight"),
             Self::BytesInFlight(scope) => (scope, "max_bytes_in_flight"),
+            Self::Share(scope) => (scope, "max_share"),
             Self::Queue(scope) => (scope, "max_queue"),
             Self::QueueBytes(scope) => (scope, "max_queue_bytes"),
             Self::Connections(scope) => (scope, "max_connections"),
@@ -94,7 +93,7 @@ impl fmt::Display for Limit {
             Self::RequestSize => (Scope::Global, "max_request_size"),
             Self::NodeWindow => (Scope::Tenant, "node_window"),
             Self::Deny(scope) => (scope, "deny"),
-            Self::Shedding(priority) => return write!(f, "shedding.{}", priority.name()),
+            Self::Shedding(_) => (Scope::Tenant, "shedding"),
             Self::Evicted => (Scope::Tenant, "evicted"),
             Self::PauseEarly => (Scope::Tenant, "pause_early"),
             Self::MaxWait => (Scope::Tenant, "max_wait"),
@@ -102,8 +101,17 @@ impl fmt::Display for Limit {
             Self::Breaker => (Scope::Tenant, "breaker"),
             Self::Recovery => (Scope::Tenant, "breaker.ramp_up"),
             Self::UnreadAnswers => (Scope::Tenant, "unread_answers"),
-        };
-        write!(f, "{scope}{name}")
+        }
+    }
+}
+
+impl fmt::Display for Limit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (scope, name) = self.scope_and_name();
+        match self {
+            Self::Shedding(priority) => write!(f, "{name}.{}", priority.name()),
+            _ => write!(f, "{scope}{name}"),
+        }
     }
 }
 

@@ -27,6 +27,8 @@ pub struct Request {
     pub bytes: u64,
     /// The same for requests that take about as long as each other.
     pub shape: Digest,
+    /// What rules and `limit` know its statement by; of a batch, the first.
+    pub statement: Digest,
     /// Given by a rule, in place of the tenant's.
     pub priority: Option<Priority>,
     /// When its driver's timeout began to run, unless the operator has chosen how long it may wait.
@@ -35,6 +37,8 @@ pub struct Request {
     pub is_exempt: bool,
     /// Whether it is taken as a sample, which tells how near it came to a limit.
     pub is_sampled: bool,
+    /// Whether a rule lets one answer serve it and others like it.
+    pub may_merge: bool,
     /// In order, with no key twice. All requests meet keys in this one order, which rules out deadlock.
     pub claims: Claims,
 }
@@ -48,10 +52,12 @@ impl Request {
             statements,
             bytes,
             shape,
+            statement: shape,
             priority: None,
             arrived: None,
             is_exempt: false,
             is_sampled: false,
+            may_merge: false,
             claims: Claims::new(),
         }
     }
@@ -100,6 +106,13 @@ impl Request {
         self.claims.shrink_to_fit();
     }
 
+    /// Adds a claim to a request that is finished, unless it has one in that table.
+    pub fn add_claim(&mut self, claim: Claim) {
+        if let Err(at) = self.claims.binary_search_by_key(&claim.table, |other| other.table) {
+            self.claims.insert(at, claim);
+        }
+    }
+
     /// Leaves each table no more than `most` claims, and one on the overflow key.
     pub fn overflow_beyond(&mut self, most: usize, serial: u64) {
         self.finish();
@@ -127,8 +140,11 @@ impl KeyId {
     /// For the limits of tenants that are only observed, and the global ones if those are.
     pub const TENANTS: u16 = 1;
     pub const GLOBAL: u16 = 2;
+    pub const RUNAWAYS: u16 = 3;
     /// The first table that a rule can have.
-    pub const RULES: u16 = 3;
+    pub const RULES: u16 = 4;
+    /// For the tenants' `max_share`, with a key for each tenant and node.
+    pub const SHARES: u16 = u16::MAX;
 
     pub fn is_overflow(self) -> bool {
         is_overflow_key(self.key)

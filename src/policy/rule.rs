@@ -53,6 +53,8 @@ pub struct Rule {
     pub on_limit: Option<OnLimit>,
     pub priority: Option<Priority>,
     pub deny: bool,
+    /// Whether reads that are the same may share an answer.
+    pub coalesce: bool,
 }
 
 /// What a rule counts by, ordered from the narrowest. Requests pass rules in this order, so that those that

@@ -90,6 +90,8 @@ pub struct TenantPolicy {
     pub split_by: Option<SplitBy>,
     /// The limits of each customer.
     pub each: Limits,
+    /// Its limits at each node, which are only `max_share`.
+    pub per_node: Limits,
 }
 
 impl TenantPolicy {
@@ -190,11 +192,19 @@ pub struct Adaptive {
     /// Queueing at the node below this never narrows its window, unless `target_p99` is missed.
     pub allowed_delay: Duration,
     pub target_p99: Option<Duration>,
+    /// How many requests a node works on at once. `None` has it measured.
+    pub node_capacity: Option<NonZeroU32>,
 }
 
 impl Default for Adaptive {
     fn default() -> Self {
-        Self { enabled: true, min_in_flight: None, allowed_delay: Duration::from_millis(2), target_p99: None }
+        Self {
+            enabled: true,
+            min_in_flight: None,
+            allowed_delay: Duration::from_millis(2),
+            target_p99: None,
+            node_capacity: None,
+        }
     }
 }
 
@@ -207,6 +217,8 @@ pub struct Breaker {
     pub open_for: Duration,
     /// How long a node that has recovered takes to get its full load back.
     pub ramp_up: Duration,
+    /// Whether a statement that keeps failing is held to one in flight.
+    pub hold_runaways: bool,
 }
 
 impl Default for Breaker {
@@ -217,6 +229,7 @@ impl Default for Breaker {
             failing_for: Duration::from_secs(1),
             open_for: Duration::from_secs(2),
             ramp_up: Duration::from_secs(5),
+            hold_runaways: true,
         }
     }
 }

@@ -26,6 +26,9 @@ pub struct TemporaryLimit {
     pub rate: Option<String>,
     pub fleet_rate: Option<String>,
     pub max_in_flight: Option<u64>,
+    /// It is left out when it is not set, so that a proxy that does not know it takes the other limits.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_share: Option<String>,
     pub on_limit: Option<String>,
     pub deny: bool,
     /// How long it has left.
@@ -43,6 +46,7 @@ impl fmt::Display for TemporaryLimit {
             named("rate", &self.rate),
             named("fleet_rate", &self.fleet_rate),
             self.max_in_flight.map(|count| format!("max_in_flight {count}")),
+            named("max_share", &self.max_share),
             named("on_limit", &self.on_limit),
             self.deny.then(|| "deny".into()),
         ];

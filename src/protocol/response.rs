@@ -26,6 +26,7 @@ pub mod code {
     pub const OVERLOADED: u32 = 0x1001;
     pub const WRITE_TIMEOUT: u32 = 0x1100;
     pub const READ_TIMEOUT: u32 = 0x1200;
+    pub const READ_FAILURE: u32 = 0x1300;
     pub const UNAUTHORIZED: u32 = 0x2100;
 }
 
@@ -52,21 +53,41 @@ pub fn message<'a>(header: &Header, body: &'a [u8]) -> Result<Reader<'a>, Malfor
     Ok(reader)
 }
 
-/// Whether a warning says that the node has stopped reading the connection.
-pub fn warns_of_backpressure(header: &Header, body: &[u8]) -> Result<bool, Malformed> {
-    const WORD: &[u8] = b"backpressure";
+/// The warnings that the proxy acts on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Warning {
+    /// The node has stopped reading the connection.
+    Backpressure,
+    Tombstones,
+}
+
+impl Warning {
+    /// Warnings quote tables and keys, which clients name. So each is known by the words that it starts with.
+    fn of(text: &[u8]) -> Option<Self> {
+        let mut words = text.split(|byte| *byte == b' ');
+        match std::array::from_fn::<_, 7, _>(|_| words.next().unwrap_or_default()) {
+            [b"Request", ..] if text.windows(12).any(|word| word == b"backpressure") => {
+                Some(Self::Backpressure)
+            }
+            [b"Read", _, b"live", b"rows", b"and", _, b"tombstone"]
+            | [_, b"nodes", b"scanned", b"up", b"to", _, b"tombstones"] => Some(Self::Tombstones),
+            _ => None,
+        }
+    }
+}
+
+/// The first such warning of an answer.
+pub fn warning(header: &Header, body: &[u8]) -> Result<Option<Warning>, Malformed> {
     let mut reader = Reader::new(body);
     if header.has(flag::TRACING) {
         reader.take(16)?;
     }
     for _ in 0..if header.has(flag::WARNING) { reader.short()? } else { 0 } {
-        // Other warnings quote tables and keys, which clients name.
-        let text = reader.string()?;
-        if text.starts_with(b"Request ") && text.windows(WORD.len()).any(|word| word == WORD) {
-            return Ok(true);
+        if let Some(warning) = Warning::of(reader.string()?) {
+            return Ok(Some(warning));
         }
     }
-    Ok(false)
+    Ok(None)
 }
 
 /// The answer with one more warning. `body` is its own, decompressed.

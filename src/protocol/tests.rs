@@ -175,7 +175,7 @@ _ = request::batch(reader, version).map(|(entries, _)| entries.flat_map(|(_, val
 _ = super::response::Markers::parse(reader, version);
         }
         _ = (request::payload(&envelope.header, &body, b"k"), Event::parse(&envelope.header, &body));
-_ = super::response::warns_of_backpressure(&envelope.header, &body);
+_ = super::response::warning(&envelope.header, &body);
         _ = (handshake::user_name(reader), handshake::offered_options(reader));
         if let Ok(Some(rows)) = Rows::parse(reader) {
             let mut out = Vec::new();

@@ -15,7 +15,7 @@ use crate::{
         Broken, Opcode,
         decoder::Frame,
         envelope::{CONNECTION_STREAM, Envelope, Header, flag},
-        response::{self, Event, code, kind},
+        response::{self, Event, Warning, code, kind},
     },
     topology::{
         rewrite::{Asked, Link},
@@ -218,11 +218,15 @@ fn read_signal(answer: &Envelope, wires: &Wires, cap: usize) -> Option<Signal> {
     }
     let body = wires.answer_body(answer, cap).ok()?;
     if !is_error {
-        return response::warns_of_backpressure(header, &body).ok()?.then_some(Signal::Backpressure);
+        return response::warning(header, &body).ok()?.map(|warning| match warning {
+            Warning::Backpressure => Signal::Backpressure,
+            Warning::Tombstones => Signal::Tombstones,
+        });
     }
     match response::message(header, &body).ok()?.bits().ok()? {
         code::OVERLOADED => Some(Signal::Overloaded),
         code::READ_TIMEOUT | code::WRITE_TIMEOUT => Some(Signal::Timeout),
+        code::READ_FAILURE => Some(Signal::ReadFailure),
         code::UNAVAILABLE => Some(Signal::Unavailable),
         _ => None,
     }

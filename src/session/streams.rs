@@ -90,6 +90,7 @@ impl Streams {
 
     /// For a plain request that is sent at once. `Err` if the stream is in use.
     #[inline]
+    #[expect(clippy::result_large_err, reason = "it is inlined, so the permit is not copied")]
     pub(super) fn open_sent(&mut self, stream: i16, permit: Permit, now: Moment) -> Result<(), Permit> {
         let Entry::Vacant(slot) = self.slots.entry(stream) else { return Err(permit) };
         slot.insert((Expect::Plain, State::Sent(now, Some(permit))));

@@ -122,7 +122,10 @@ impl Traces {
             let node = vec![KeyValue::new("cql_throttle.node", sample.node.to_string())];
             begin("node", SpanKind::Client, sent, node, &inside).end_with_timestamp(time(sample.ended));
         }
-        if !matches!(sample.signal, Some(Signal::Result | Signal::ReadLate | Signal::Backpressure)) {
+        if !matches!(
+            sample.signal,
+            Some(Signal::Result | Signal::ReadLate | Signal::Backpressure | Signal::Tombstones)
+        ) {
             request.set_status(Status::error(if sample.sent.is_some() {
                 "the node answered with an error"
             } else {

@@ -146,7 +146,7 @@ fn bodies(bytes: &[u8]) {
     if let Ok(Event::Node(event)) = Event::parse(&header, body) {
         assert!(Event::parse(&header, &event.body_with(event.address)).is_ok());
     }
-    _ = (response::warns_of_backpressure(&header, body), request::payload(&header, body, b"k"));
+    _ = (response::warning(&header, body), request::payload(&header, body, b"k"));
     let Ok(message) = request::message(&header, body) else { return };
     _ = (
         handshake::Startup::parse(message, version),

@@ -31,8 +31,8 @@ use crate::{
     limit::Charge,
     moment::Moment,
     policy::{
-        Exceeded, Limit, Limits, OnLimit, Policy, PolicyVersion, Priority, Request, Scope, TenantPolicy,
-        UNKNOWN_TENANT,
+        Claim, Exceeded, KeyId, Limit, Limits, OnLimit, Policy, PolicyVersion, Priority, Request, Scope,
+        TenantPolicy, UNKNOWN_TENANT,
     },
     queue::{Arena, Slice, VirtualTime},
     resources::memory::Pool,
@@ -216,6 +216,18 @@ impl Registry {
         self.nodes[key.node].charge(self.tenants[key.tenant].serial, request)
     }
 
+    /// Holds a statement that keeps failing at the route's node to one in flight there.
+    #[inline]
+    pub(super) fn claim_if_runaway(&self, route: RouteId, request: &mut Request) {
+        let Route { key, share, .. } = self.routes[route];
+        if self.shares[share].runaways.contains(request.statement) && self.policy().breaker.hold_runaways {
+            let tenant = &self.tenants[key.tenant];
+            let id =
+                request.statement.with(tenant.serial.to_le_bytes()).with(self.nodes[key.node].name.bytes());
+            request.add_claim(Claim::new(KeyId { table: KeyId::RUNAWAYS, key: id.0 }, 1, tenant.policy.mode));
+        }
+    }
+
     pub(super) fn route_of(&self, connection: ConnectionId) -> (RouteId, RouteKey) {
         let route = self.connections[connection].route;
         (route, self.routes[route].key)
@@ -236,7 +248,7 @@ impl Registry {
             tenant.routes += 1;
             self.nodes[node].routes += 1;
             let share =
-                *self.share_ids.entry((id, node)).or_insert_with(|| self.shares.insert(Share::default()));
+                *self.share_ids.entry((id, node)).or_insert_with(|| self.shares.insert(Share::new(id, node)));
             self.shares[share].routes += 1;
             self.routes.insert(Route::new(key, share, self.stable.policy().enforced_breaker()))
         });
@@ -250,7 +262,9 @@ impl Registry {
     }
 
     pub(super) fn record_refusals(&mut self, key: RouteKey, limit: Limit, count: u64) {
-        self.tenants[key.tenant].stats.record_decisions(Outcome::Refused, Some(limit), count);
+        let stats = &mut self.tenants[key.tenant].stats;
+        stats.record_decisions(Outcome::Refused, Some(limit), count);
+        stats.hold(key.node, limit).refused += count;
         self.nodes[key.node].stats.record_refusals(count);
     }
 
@@ -321,6 +335,7 @@ impl Registry {
     pub(super) fn tidy(&mut self, slice: &mut Slice, now: Moment) {
         for id in self.routes.ids(slice) {
             self.routes[id].breakers.tick(now);
+            self.shares[self.routes[id].share].runaways.tick(now);
             self.forget_route_if_idle(id, now);
         }
         for id in self.tenants.ids(slice) {

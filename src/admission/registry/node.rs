@@ -1,12 +1,12 @@
 //! One node: how many requests it may have in flight, and who is using it.
 
-use std::{sync::Arc, time::Duration};
+use std::{num::NonZeroU32, sync::Arc, time::Duration};
 
 use super::limits::FlowQueue;
 use crate::{
     admission::stats::NodeStats,
-    control::{Controller, CostModel, Flight, Profile, Sample, Usage, Wait},
-    limit::{Breaker, BreakerState, Charge},
+    control::{Capacity, Controller, CostModel, Flight, Profile, Sample, Usage, Wait},
+    limit::{Breaker, BreakerState, Charge, Price},
     moment::Moment,
     policy::{Exceeded, KeyId, Limit, Policy, Priority, Request, Setting},
 };
@@ -61,6 +61,8 @@ pub(in crate::admission) struct Node {
     pub stats: NodeStats,
     pub controller: Box<dyn Controller>,
     pub costs: CostModel,
+    pub measured_capacity: Capacity,
+    stated_capacity: Option<NonZeroU32>,
     pub breaker: Breaker,
     recovered: Option<Moment>,
     recovery: Duration,
@@ -86,6 +88,8 @@ impl Node {
             stats: NodeStats::default(),
             controller: profile.controller(policy.enforced_adaptive(), rng),
             costs: CostModel::new(policy.adaptive.allowed_delay, profile),
+            measured_capacity: Capacity::default(),
+            stated_capacity: policy.adaptive.node_capacity,
             breaker: Breaker::new(policy.enforced_breaker()),
             recovered: None,
             allowed_delay: policy.adaptive.allowed_delay,
@@ -100,6 +104,7 @@ impl Node {
     pub(crate) fn update(&mut self, policy: &Policy, now: Moment) {
         self.controller.update(policy.enforced_adaptive());
         self.costs.update(policy.adaptive.allowed_delay);
+        self.stated_capacity = policy.adaptive.node_capacity;
         self.breaker.update(policy.enforced_breaker(), now);
         self.allowed_delay = policy.adaptive.allowed_delay;
         self.recovery = policy.breaker.ramp_up;
@@ -115,6 +120,31 @@ impl Node {
             cost: estimate.cost,
             size: self.controller.size_of(&estimate),
         }
+    }
+
+    /// What a request takes of a `max_share`.
+    pub(crate) fn price(&mut self, serial: u64, request: &Request) -> Price {
+        let known = self.costs.known_node_time((serial, request.shape.0));
+        Price {
+            cost: known
+                .unwrap_or_else(|| self.costs.estimate(serial, request.shape, request.statements).cost),
+            is_known: known.is_some(),
+            capacity: self.capacity(),
+            probe_depth: self.measured_capacity.probe_depth(),
+        }
+    }
+
+    /// The seconds of node time that it can give in a second.
+    pub(crate) fn capacity(&self) -> f64 {
+        self.stated_capacity.map_or(self.measured_capacity.get(), |stated| stated.get().into())
+    }
+
+    /// A request has met a keyed limit. True if that has begun a probe of the capacity, which lets more go.
+    pub(crate) fn on_exceeded(&mut self, exceeded: Exceeded, price: Price, now: Moment) -> bool {
+        matches!(exceeded.limit, Limit::Share(_))
+            && price.is_known
+            && self.stated_capacity.is_none()
+            && self.measured_capacity.on_limited(Duration::from_nanos(price.cost), now)
     }
 
     pub(crate) fn flight(&self) -> Flight {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::limits::QueueBound;
 use crate::{
     admission::ids::{FlowId, NodeId, ShareId, TenantId, WaiterId},
-    limit::StatementBreakers,
+    limit::{Runaways, StatementBreakers},
     moment::Moment,
     policy::{self, ByPriority, Limit, OnLimit},
     queue::{List, VirtualTime},
@@ -28,18 +28,27 @@ pub(in crate::admission) struct RouteKey {
 }
 
 /// A tenant's share of a node. All its routes to the node draw on it, so having more of them gains it nothing.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(in crate::admission) struct Share {
+    pub tenant: TenantId,
+    pub node: NodeId,
     pub(super) routes: usize,
     /// Where its requests so far end, in the virtual time of the node's fair queue.
     pub finish: ByPriority<VirtualTime>,
+    pub runaways: Runaways,
+}
+
+impl Share {
+    pub(super) fn new(tenant: TenantId, node: NodeId) -> Self {
+        Self { tenant, node, routes: 0, finish: ByPriority::default(), runaways: Runaways::default() }
+    }
 }
 
 #[derive(Debug)]
 pub(in crate::admission) struct Route {
     pub key: RouteKey,
     pub(super) connections: usize,
-    pub(super) share: ShareId,
+    pub share: ShareId,
     pub(super) flows: ByPriority<Option<FlowId>>,
     /// Its requests that wait, in flows or at keyed limits.
     pub waiters: List<WaiterId>,

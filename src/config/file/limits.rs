@@ -126,6 +126,7 @@ impl Limits {
             max_connections: self.max_connections.or(base.max_connections),
             max_queue: self.max_queue.or(base.max_queue),
             max_queue_bytes: self.max_queue_bytes.or(base.max_queue_bytes),
+            max_share: None,
         })
     }
 

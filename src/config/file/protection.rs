@@ -18,6 +18,8 @@ pub(super) struct Adaptive {
     allowed_delay: Key<Duration>,
     /// Also holds each node's p99 under this, even for a tenant that is alone.
     target_p99: Key<OrNone<Duration>>,
+    /// How many requests a node works on at once, of which `max_share` is a share. By default it is measured.
+    node_capacity: Key<OrAuto<Requests>>,
 }
 
 impl Adaptive {
@@ -28,6 +30,7 @@ impl Adaptive {
             min_in_flight: self.min_in_flight.get(),
             allowed_delay: self.allowed_delay.or(default.allowed_delay),
             target_p99: self.target_p99.or(default.target_p99),
+            node_capacity: self.node_capacity.or(default.node_capacity),
         }
     }
 }
@@ -44,6 +47,8 @@ pub(super) struct Breaker {
     open_for: Key<Duration>,
     /// How long a node that has recovered takes to get its full load back.
     ramp_up: Key<Duration>,
+    /// Whether a statement that keeps timing out, or meeting too many tombstones, is held to one in flight.
+    hold_runaways: Key<bool>,
 }
 
 impl Breaker {
@@ -55,6 +60,7 @@ impl Breaker {
             failing_for: self.failing_for.or(default.failing_for),
             open_for: self.open_for.or(default.open_for),
             ramp_up: self.ramp_up.or(default.ramp_up),
+            hold_runaways: self.hold_runaways.or(default.hold_runaways),
         }
     }
 }

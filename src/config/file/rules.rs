@@ -40,12 +40,16 @@ pub(super) struct Rule {
     #[serde(flatten, serialize_with = "Limits::serialize_set")]
     #[schemars(schema_with = "rule_limits")]
     limits: Limits,
+    /// The part of each node's time that the statements may use, such as "25%".
+    max_share: Key<Percent>,
     /// What happens at this rule's limits, in place of the tenant's.
     on_limit: Key<OnLimit>,
     /// In place of the tenant's. Of several rules, the least urgent holds.
     priority: Key<Priority>,
     /// Answers with Invalid, which no driver retries.
     deny: Key<bool>,
+    /// Answers reads that are the same, and wait at the same time, with one read.
+    coalesce: Key<bool>,
 }
 
 fn rule_limits(generator: &mut SchemaGenerator) -> Schema {
@@ -93,7 +97,13 @@ pub(super) fn resolve(tables: &mut [Table<Rule>], fleet: Option<QuotaTerms>) -> 
 impl Rule {
     fn resolve(&mut self, fleet: Option<QuotaTerms>) -> Result<policy::Rule> {
         let name = self.name.require("every rule needs a name; add one such as name = \"scans\"")?;
-        let limits = self.limits.resolve_alone(&policy::Limits::NONE, fleet)?;
+        let mut limits = self.limits.resolve_alone(&policy::Limits::NONE, fleet)?;
+        if limits.restrict_sending() {
+            self.max_share.refuse(
+                "this counts for each node, and the other limits do not; give it a rule of its own",
+            )?;
+        }
+        limits.max_share = self.max_share.get();
         let is_limited = limits.restrict_sending();
         if !is_limited {
             let problem =
@@ -101,7 +111,7 @@ impl Rule {
             self.per.refuse(problem)?;
             self.on_limit.refuse(problem)?;
             self.limits.max_queue.refuse(problem)?;
-            if self.priority.get().is_none() && self.deny.get().is_none() {
+            if self.priority.get().is_none() && self.deny.get().is_none() && self.coalesce.get().is_none() {
                 let problem =
                     "the rule does nothing; give it a limit such as rate, a priority, or deny = true";
                 return Err(self.name.error(problem));
@@ -116,6 +126,7 @@ impl Rule {
             on_limit: self.on_limit.get(),
             priority: self.priority.get(),
             deny: self.deny.or(false),
+            coalesce: self.coalesce.get().unwrap_or(false),
         };
         if rule.limits.fleet_rate.is_some() && rule.per != Per::Rule {
             let problem = "a fleet_rate counts for the whole rule; remove this, or give the fleet_rate a rule of its own";
@@ -123,6 +134,9 @@ impl Rule {
         }
         if rule.deny && (is_limited || rule.priority.is_some()) {
             return Err(self.deny.error("what is denied has no limit or priority; remove those, or this"));
+        }
+        if rule.deny && rule.coalesce {
+            return Err(self.coalesce.error("what is denied has no answer to share; remove this, or deny"));
         }
         if rule.deny && rule.matcher == RuleMatcher::default() {
             let problem =

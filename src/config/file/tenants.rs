@@ -68,6 +68,8 @@ pub(super) struct Settings {
     ramp_up: Key<OrNone<Duration>>,
     #[serde(flatten)]
     pub limits: Limits,
+    /// The part of each node's time that the tenant may use, such as "25%", also while the node is idle.
+    max_share: Key<OrUnlimited<Percent>>,
     /// What tells the tenant's customers apart: "keyspace", "column:NAME" or "payload:KEY".
     split_by: Key<OrNone<SplitBy>>,
     /// The limits of each customer.
@@ -108,6 +110,7 @@ impl Base {
             ramp_up: None,
             split_by: None,
             each: policy::Limits::NONE,
+            per_node: policy::Limits::NONE,
         };
         Self { policy, strategy: StrategyName::default(), fleet }
     }
@@ -151,6 +154,10 @@ impl Settings {
             ramp_up: self.ramp_up.or(base.ramp_up),
             split_by: self.split_by.or(base.split_by),
             each: self.each.limits.resolve_alone(&base.each, None)?,
+            per_node: policy::Limits {
+                max_share: self.max_share.or(base.per_node.max_share),
+                ..policy::Limits::NONE
+            },
         };
         self.each.set_written(policy.split_by.is_some());
         Ok(Base { policy, strategy, fleet })
