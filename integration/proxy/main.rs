@@ -30,6 +30,7 @@ mod hard_limits;
 mod health;
 mod logins;
 mod memory;
+mod merging;
 mod messages;
 mod observe;
 mod on_limit;

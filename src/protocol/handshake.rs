@@ -80,6 +80,11 @@ pub fn user_name(mut message: Reader<'_>) -> Option<String> {
     (!user.is_empty() && fields.next().is_none()).then(|| String::from_utf8_lossy(user).into_owned())
 }
 
+/// Whether a SASL PLAIN token has an `authzid`, with which some servers let a user act as another.
+pub fn may_act_as_another(mut message: Reader<'_>) -> bool {
+    !matches!(message.bytes(), Ok(Some([0, ..])))
+}
+
 /// The SUPPORTED message with only what works through the proxy.
 pub fn offered_options(mut message: Reader<'_>) -> Result<Vec<u8>, Malformed> {
     /// Far longer than any real value, and short enough to serialise.

@@ -104,6 +104,22 @@ impl<'a> Parameters<'a> {
         if self.flags & KEYSPACE == 0 {
             return Ok(None);
         }
+        self.around_timestamp()?.1.string().map(Some)
+    }
+
+    /// Adds to `out` the request's `body` but for its timestamp, which drivers send with each read and no read uses.
+    pub fn write_without_timestamp(&self, body: &[u8], out: &mut Vec<u8>) -> Result<(), Malformed> {
+        let (at, after) = self.around_timestamp()?;
+        let (_, before_flags) = self.fields.since(Reader::new(body)).split_last().ok_or(Malformed)?;
+        let [.., flags] = (self.flags & !TIMESTAMP).to_be_bytes();
+        [before_flags, &[flags], at.since(self.fields), after.rest()]
+            .iter()
+            .for_each(|part| out.extend(*part));
+        Ok(())
+    }
+
+    /// Readers at the place of the timestamp, and just after it.
+    fn around_timestamp(&self) -> Result<(Reader<'a>, Reader<'a>), Malformed> {
         let mut reader = self.fields;
         if self.flags & VALUES != 0 {
             skip_values(&mut reader, self.flags & NAMED_VALUES != 0)?;
@@ -113,8 +129,10 @@ impl<'a> Parameters<'a> {
         if self.flags & PAGING_STATE != 0 {
             reader.bytes()?;
         }
-        reader.take(length(SERIAL_CONSISTENCY, 2) + length(TIMESTAMP, 8))?;
-        reader.string().map(Some)
+        reader.take(length(SERIAL_CONSISTENCY, 2))?;
+        let at = reader;
+        reader.take(length(TIMESTAMP, 8))?;
+        Ok((at, reader))
     }
 
     /// If the request asks for rows without their metadata, a copy of its `body` that asks for it.

@@ -1,17 +1,17 @@
 //! What all sessions of one proxy share.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, RwLock};
 
-use super::{StopPlan, samples::Sampler, timeouts::Timeouts};
+use super::{StopPlan, groups::Groups, samples::Sampler, timeouts::Timeouts};
 use crate::{
     admission::{Reloaded, SharedAdmission},
     control::Profile,
     moment::Moment,
     policy::Policy,
     resources::{logins::Logins, memory::Pool},
-    statement::schema::Schema,
+    statement::{Catalog, schema::Schema},
     topology::{
         Ring,
         settings::{Mode, Settings},
@@ -28,6 +28,8 @@ pub struct Context {
     pub sampler: Sampler,
     pub stop_plan: OnceLock<StopPlan>,
     pub schema: Schema,
+    pub catalog: Catalog,
+    pub(super) groups: Arc<Groups>,
     timeouts: RwLock<Timeouts>,
 }
 
@@ -43,6 +45,8 @@ impl Context {
             logins,
             sampler: Sampler::new(None),
             schema: Schema::default(),
+            catalog: Catalog::default(),
+            groups: Arc::default(),
             admission,
             ring: Mutex::new(Ring::new(topology)),
             stop_plan: OnceLock::new(),

@@ -28,13 +28,16 @@ use crate::{
         rows::type_id,
     },
     statement::{
-        Call, Digest, Key, Kind, Locator, Role, Statement,
+        Call, Catalog, Digest, Key, Kind, Locator, Role, Statement,
         schema::{TableId, Wanted},
     },
 };
 
 /// Below this many bytes, its size makes no difference to how long a request takes.
 const SMALL_REQUEST: u64 = 4096;
+
+/// A longer read is not merged.
+const MAX_QUESTION: usize = 4096;
 
 #[derive(Debug)]
 pub(super) struct Parsed {
@@ -44,6 +47,8 @@ pub(super) struct Parsed {
     pub request: Option<Request>,
     pub expect: Expect,
     pub purpose: Purpose,
+    /// If it is a read that may be merged, all in it that its answer depends on.
+    pub question: Option<Vec<u8>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -106,6 +111,7 @@ pub(super) struct Interpreter {
 /// One request that is being read.
 struct Reading<'a> {
     policy: &'a ConnectionPolicy,
+    catalog: &'a Catalog,
     request: Request,
     /// The customer that its custom payload names.
     customer: Option<&'a [u8]>,
@@ -138,7 +144,7 @@ impl Interpreter {
         &mut self,
         envelope: &Envelope,
         policy: &ConnectionPolicy,
-        Context { sampler, schema, .. }: &Context,
+        Context { sampler, schema, catalog, .. }: &Context,
         wires: &Wires,
         now: Moment,
     ) -> Result<Parsed, Rejection> {
@@ -157,6 +163,7 @@ impl Interpreter {
             if sampler.traces() { payload(TraceParent::KEY)?.and_then(TraceParent::parse) } else { None };
         let mut reading = Reading {
             policy,
+            catalog,
             request: Request::new(
                 header.stream,
                 1,
@@ -175,6 +182,7 @@ impl Interpreter {
         };
         policy.rules.assign(reading.customer, &mut reading.request);
         let mut replacement = None;
+        let mut question = None;
         let mut purpose = Purpose::Control;
         let (request, expect) = match header.opcode() {
             Some(opcode @ (Opcode::Query | Opcode::Execute)) => {
@@ -200,6 +208,12 @@ impl Interpreter {
                                 .is_some_and(|part| matches!(part.kind, Kind::Read | Kind::Scan));
                         purpose = if reads { Purpose::Read } else { Purpose::Write };
                         let request = reading.finish(statement.count, statement.digest, &parameters);
+                        if request.may_merge
+                            && statement.first.as_ref().is_some_and(|part| part.is_repeatable)
+                            && reads
+                        {
+                            question = self.question(header, &body, &parameters);
+                        }
                         let expect = if statement.is_ddl() { Expect::Schema(now) } else { Expect::Plain };
                         (Some(request), if known { expect } else { ring(None) })
                     }
@@ -237,7 +251,19 @@ impl Interpreter {
         };
         let bytes =
             replacement.map_or_else(|| envelope.bytes.clone(), |body| Envelope::new(header, &body).bytes);
-        Ok(Parsed { bytes, request, expect, purpose })
+        Ok(Parsed { bytes, request, expect, purpose, question })
+    }
+
+    /// It holds the version, since each lays out rows and paging states in its own way.
+    fn question(&self, header: Header, body: &[u8], parameters: &Parameters<'_>) -> Option<Vec<u8>> {
+        if header.has(flag::TRACING | flag::CUSTOM_PAYLOAD) || body.len() > MAX_QUESTION {
+            return None;
+        }
+        let keyspace = self.keyspace.as_deref().filter(|_| header.is(Opcode::Query)).unwrap_or_default();
+        let mut question = vec![header.version, header.flags & flag::BETA, header.opcode()?.into()];
+        question.extend(keyspace.len().to_be_bytes().iter().chain(keyspace));
+        parameters.write_without_timestamp(body, &mut question).ok()?;
+        Some(question)
     }
 
     /// Beyond the allowance it meets the rules that are for all statements, and rankings know it by `name`.
@@ -280,7 +306,7 @@ impl Interpreter {
         requests: &mut VecDeque<Request>,
     ) {
         let (mut prepared, mut last, rules_are_idle) =
-            (None, None::<(&[u8], Digest, u32)>, policy.rules.are_idle());
+            (None, None::<(&[u8], Digest, Digest, u32)>, policy.rules.are_idle());
         let next = || {
             let (header, body) = envelopes.next()?;
             let is_plain = header.is(Opcode::Execute)
@@ -299,7 +325,7 @@ impl Interpreter {
             }
             let ((source, parameters), bytes) =
                 (request::execute(Reader::new(body), version).ok()?, header.size() as u64);
-            let (id, digest, count) = match last {
+            let (id, digest, statement, count) = match last {
                 Some(same @ (id, ..)) if rules_are_idle && id == source.bytes() => same,
                 _ => {
                     let statement =
@@ -311,11 +337,12 @@ impl Interpreter {
                     {
                         return None;
                     }
-                    (source.bytes(), statement.digest, statement.count)
+                    (source.bytes(), statement.digest, statement.id(), statement.count)
                 }
             };
-            last = Some((id, digest, count));
-            Some(Request::new(header.stream, count, bytes, shape(digest, count, bytes, &parameters)))
+            last = Some((id, digest, statement, count));
+            let shape = shape(digest, count, bytes, &parameters);
+            Some(Request { statement, ..Request::new(header.stream, count, bytes, shape) })
         };
         requests.extend(iter::from_fn(next));
     }
@@ -330,6 +357,12 @@ impl Interpreter {
         reading: &mut Reading<'_>,
     ) -> Result<(), Denied> {
         let call = Call { statement, source, values, in_batch };
+        if reading.request.statement == Digest::EMPTY {
+            reading.request.statement = statement.id();
+            if let Source::Text(text) = source {
+                reading.catalog.learn(statement, text);
+            }
+        }
         if !in_batch {
             reading.locator.allow_for_text_of(call);
         }
@@ -414,6 +447,7 @@ impl Interpreter {
         if let Ok(markers) = Markers::parse(result, version) {
             statement.bind(&markers, policy.rules.customer_column());
         }
+        context.catalog.learn(&statement, &[]);
         self.reprepared.learn(id, statement, policy, &context.memory, now);
         Ok(())
     }

@@ -59,6 +59,7 @@ pub struct Handover {
     is_beta: bool,
     startup: Startup,
     user: Option<String>,
+    role: Option<String>,
     keyspace: Option<Box<[u8]>>,
     registered: bool,
 }
@@ -97,6 +98,7 @@ impl Leaving {
             is_beta: accepted.answer.header.has(flag::BETA),
             startup: accepted.startup.clone(),
             user: accepted.user.clone(),
+            role: accepted.role.clone(),
             keyspace: None,
             registered: false,
         };
@@ -110,7 +112,7 @@ impl Leaving {
     /// Bytes of memory held.
     pub(super) fn held(&self) -> usize {
         let Some(login) = &self.login else { return 0 };
-        let names = [&login.user, &login.startup.application, &login.startup.driver_name];
+        let names = [&login.user, &login.role, &login.startup.application, &login.startup.driver_name];
         size_of::<Handover>() + names.into_iter().flatten().map(String::len).sum::<usize>()
     }
 }
@@ -123,7 +125,7 @@ impl Session {
         let mut header = Header::new(handover.version | RESPONSE, 0, Opcode::Ready);
         header.flags = if handover.is_beta { flag::BETA } else { 0 };
         let answer = Envelope::new(header, &[]);
-        self.join(&Accepted { startup: handover.startup, user: handover.user, answer })?;
+        self.join(&Accepted { startup: handover.startup, user: handover.user, role: handover.role, answer })?;
         self.wires.to_client.advance(self.wires.to_client.backlog());
         if let Phase::Traffic(traffic) = &mut self.phase {
             traffic.interpreter.keyspace = handover.keyspace;

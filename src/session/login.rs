@@ -31,8 +31,7 @@ pub const TLS_HANDSHAKE: u8 = 0x16;
 enum Asked {
     Options,
     Startup(Startup),
-    /// With the user name that the token holds.
-    Token(Option<String>),
+    Token { user: Option<String>, may_act_as_another: bool },
 }
 
 /// What a client has said of itself, once the node has accepted it.
@@ -40,6 +39,8 @@ enum Asked {
 pub(super) struct Accepted {
     pub startup: Startup,
     pub user: Option<String>,
+    /// Whose permissions it has, if that is certain. It is empty on a node that has no logins.
+    pub role: Option<String>,
     /// READY or AUTH_SUCCESS, which the client gets only if its tenant has room for it.
     pub answer: Envelope,
 }
@@ -99,9 +100,9 @@ impl Login {
                 return Err(Violation::LongHandshake.into());
             }
             match self.read(&envelope, wires) {
-                Ok(Asked::Token(user)) => {
+                Ok(Asked::Token { user, may_act_as_another }) => {
                     self.turn = Some((enter(), Some(self.certificate.token(&envelope, user.is_some()))));
-                    self.asked = Some(Asked::Token(user));
+                    self.asked = Some(Asked::Token { user, may_act_as_another });
                 }
                 Ok(asked) => {
                     self.asked = Some(asked);
@@ -127,7 +128,10 @@ impl Login {
             (Some(Opcode::Startup), None) => {
                 Startup::parse(message, wires.version).map(Asked::Startup).map_err(|error| error.to_string())
             }
-            (Some(Opcode::AuthResponse), Some(_)) => Ok(Asked::Token(handshake::user_name(message))),
+            (Some(Opcode::AuthResponse), Some(_)) => Ok(Asked::Token {
+                user: handshake::user_name(message),
+                may_act_as_another: handshake::may_act_as_another(message),
+            }),
             (_, None) => Err("unexpected message, expecting STARTUP or OPTIONS".into()),
             (_, Some(_)) => Err("unexpected message, expecting AUTH_RESPONSE".into()),
         }
@@ -144,7 +148,7 @@ impl Login {
             match (self.asked.take(), answer.header.opcode()) {
                 (Some(Asked::Options), _) => wires.answer_options(&answer, LARGE)?,
                 (Some(Asked::Startup(startup)), Some(Opcode::Ready)) => {
-                    return Ok(Some(Accepted { startup, user: None, answer }));
+                    return Ok(Some(Accepted { startup, user: None, role: Some(String::new()), answer }));
                 }
                 (Some(Asked::Startup(startup)), Some(Opcode::Authenticate)) => {
                     start(&startup, &answer, wires);
@@ -155,10 +159,11 @@ impl Login {
                     wires.answer(&answer.bytes);
                     return Err(Ending::Negotiation);
                 }
-                (Some(Asked::Token(user)), Some(Opcode::AuthSuccess)) => {
+                (Some(Asked::Token { user, may_act_as_another }), Some(Opcode::AuthSuccess)) => {
                     let startup = self.startup.take().unwrap_or_default();
                     let user = user.filter(|_| self.certificate.proves_user());
-                    return Ok(Some(Accepted { startup, user, answer }));
+                    let role = user.clone().filter(|_| !may_act_as_another);
+                    return Ok(Some(Accepted { startup, user, role, answer }));
                 }
                 (Some(_), _) | (None, Some(Opcode::Error)) => wires.answer(&answer.bytes),
                 (None, _) => {}

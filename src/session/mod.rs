@@ -12,11 +12,13 @@ mod certificate;
 mod closing;
 mod context;
 mod ending;
+mod groups;
 mod interpreter;
 mod key_wait;
 mod leaving;
 mod login;
 mod lookup;
+mod merging;
 mod patience;
 mod refusals;
 mod reminder;
@@ -52,6 +54,7 @@ use self::{
     ending::NodeFault,
     leaving::Leaving,
     login::{Accepted, Login},
+    merging::Merging,
     patience::Patience,
     traffic::Traffic,
     upkeep::Clocks,
@@ -364,7 +367,9 @@ impl Session {
         self.memory.move_to(handle.policy.memory.clone());
         self.ends.link.is_gocql = reminder::is_gocql(&accepted.startup);
         self.leaving = Leaving::new(accepted, self.ends.is_plain, self.context.ring.lock().mode());
-        let mut traffic = Traffic::new(handle, patience, &self.ends);
+        let merging =
+            Merging::new(&self.context, &self.ends.node, accepted.role.as_deref(), self.waker.clone());
+        let mut traffic = Traffic::new(handle, patience, merging, &self.ends);
         traffic.agreement = agreement::Agreement::new(&accepted.startup);
         self.phase = Phase::Traffic(traffic);
         accepted.tell_client(&mut self.wires);

@@ -11,6 +11,7 @@ use cassandra_protocol::frame::message_error::ErrorType;
 use super::{
     Context, Intake,
     ending::Violation,
+    groups::Notice,
     interpreter::{Parsed, Purpose, Rejection},
     samples::Sample,
     streams::Expect,
@@ -34,7 +35,7 @@ use crate::{
 const BATCH: usize = 256;
 
 /// A client is not read while it has this many bytes of answers to take.
-const MAX_UNREAD: usize = 1 << 20;
+pub(super) const MAX_UNREAD: usize = 1 << 20;
 
 impl Traffic {
     /// How many more requests may be read, for their answers to fit beside those that wait and are expected.
@@ -56,6 +57,7 @@ impl Traffic {
         now: Moment,
     ) -> Result<(Intake, bool), Violation> {
         self.end_wait_for_key(now);
+        self.take_notices(context, wires, now);
         if !self.exchange.requests.is_empty() {
             return Ok((Intake::Busy, false));
         }
@@ -204,10 +206,15 @@ impl Traffic {
                 self.streams.keep(stream);
                 self.barrier.close(request.unwrap_or_else(|| Request::exempt(stream)));
             }
-            Ok(Parsed { bytes, request, expect, .. }) => {
+            Ok(Parsed { bytes, request, expect, question, .. }) => {
                 self.streams.open(stream, bytes, request.as_ref().map_or(0, Request::held), expect)?;
                 let request = request.unwrap_or_else(|| Request::exempt(stream));
-                self.exchange.requests.push_back(Request { is_sampled: sample.is_some(), ..request });
+                let request = Request { is_sampled: sample.is_some(), ..request };
+                let request = match question {
+                    Some(question) => self.merge(request, question, now),
+                    None => Some(request),
+                };
+                self.exchange.requests.extend(request);
                 sample.into_iter().for_each(|sample| self.watched.add(stream, sample));
             }
             Err(rejection) => {
@@ -251,6 +258,7 @@ impl Traffic {
         }
         if self.exchange.queued == 0
             && self.exchange.requests.is_empty()
+            && !self.merging.has_waiting()
             && let Some(request) = self.barrier.take_use()
         {
             self.exchange.requests.push_back(request);
@@ -275,6 +283,7 @@ impl Traffic {
             match event {
                 Event::Forward { permit, waited_for } => {
                     self.watched.on_sent(stream, waited_for, now);
+                    self.merging.on_sent(stream);
                     if let Some(request) = self.streams.send(stream, permit, now) {
                         wires.to_node.push(&request);
                     }
@@ -285,6 +294,7 @@ impl Traffic {
                         self.barrier.open();
                     }
                     self.arrivals.on_answer(stream, now);
+                    self.merging.end_lead(stream, || Notice::Disband);
                     self.watched.on_refused(stream, refusal.exceeded.limit, &context.sampler, now);
                     // In a storm of retries each gets the same words, which take longer to write than all the rest.
                     last_error.take_if(|(last, _)| *last != refusal);

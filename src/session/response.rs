@@ -4,6 +4,8 @@
 use super::{
     Context,
     ending::NodeFault,
+    groups::Notice,
+    merging::MAX_SHARED,
     streams::Expect,
     traffic::{Passing, Traffic},
     wires::Wires,
@@ -55,10 +57,18 @@ impl Traffic {
                 {
                     wires.from_node.collect();
                 }
+                Frame::Large(header)
+                    if self.merging.leads(header.stream) && header.size() <= MAX_SHARED.min(at.cap) =>
+                {
+                    wires.from_node.collect();
+                }
                 Frame::Whole(envelope) => about_ring |= self.take_answer(&envelope, wires, at)?,
                 Frame::Large(header) => match self.streams.expected(header.stream) {
                     expect @ (None | Some(Expect::Plain)) => {
                         self.passing = Some(expect.map_or(Passing::Stray, |_| Passing::Answer(header)));
+                        if expect.is_some() {
+                            self.merging.end_lead(header.stream, || Notice::Disband);
+                        }
                         wires.from_node.stream();
                     }
                     Some(_) if header.size() <= at.cap => wires.from_node.collect(),
@@ -82,8 +92,8 @@ impl Traffic {
     fn pass_answers(&mut self, wires: &mut Wires, now: Moment) -> Result<(), Broken> {
         let mut len = 0;
         for (header, _) in wires.from_node.peek_small()? {
-            if !header.is(Opcode::Result) || header.has(flag::WARNING) || self.watched.follows(header.stream)
-            {
+            let is_followed = self.watched.follows(header.stream) || self.merging.leads(header.stream);
+            if !header.is(Opcode::Result) || header.has(flag::WARNING) || is_followed {
                 break;
             }
             let Some(permit) = self.streams.answer_plain(header.stream) else { break };
@@ -134,7 +144,11 @@ impl Traffic {
         at: Surroundings<'_>,
     ) -> Result<bool, NodeFault> {
         let signal = read_signal(answer, wires, at.cap).unwrap_or(plain_signal(&answer.header));
-        match self.end_request(&answer.header, signal, at) {
+        let expected = self.end_request(&answer.header, signal, at);
+        if expected.is_some() {
+            self.merging.share(answer, wires);
+        }
+        match expected {
             None if signal == Signal::Overloaded && answer.header.stream == CONNECTION_STREAM => {
                 self.streams.on_shed()
             }

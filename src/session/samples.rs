@@ -93,7 +93,7 @@ pub struct Sample {
 impl Sample {
     /// What rules and `limit` know its statement by.
     pub fn digest(&self) -> Digest {
-        self.statement.first.as_ref().map_or(self.statement.digest, |part| part.digest)
+        self.statement.id()
     }
 
     /// As in the metrics.

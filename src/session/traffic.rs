@@ -2,7 +2,7 @@
 
 use super::{
     Context, Ends, agreement::Agreement, arrivals::Arrivals, barrier::Barrier, closing::Closing,
-    interpreter::Interpreter, patience::Patience, streams::Streams, watched::Watched,
+    interpreter::Interpreter, merging::Merging, patience::Patience, streams::Streams, watched::Watched,
 };
 use crate::{
     admission::{Answer, ConnectionHandle, Exchange},
@@ -23,6 +23,7 @@ pub(super) struct Traffic {
     pub patience: Patience,
     pub arrivals: Arrivals,
     pub watched: Watched,
+    pub merging: Merging,
     /// The mean size of its recent answers.
     pub usual_answer: usize,
     pub last_answered: Moment,
@@ -45,12 +46,13 @@ pub(super) enum Passing {
 }
 
 impl Traffic {
-    pub(super) fn new(handle: ConnectionHandle, patience: Patience, ends: &Ends) -> Self {
+    pub(super) fn new(handle: ConnectionHandle, patience: Patience, merging: Merging, ends: &Ends) -> Self {
         Self {
             interpreter: Interpreter::new(ends),
             agreement: Agreement::default(),
             closing: None,
             watched: Watched::default(),
+            merging,
             handle,
             streams: Streams::default(),
             barrier: Barrier::default(),
@@ -69,6 +71,7 @@ impl Traffic {
     /// Drops the requests that have not been sent.
     pub(super) fn lose_client(&mut self) {
         self.streams.drop_unsent();
+        self.merging.drop_unsent();
         self.barrier = Barrier::default();
         self.exchange.requests.clear();
         self.exchange.abandoned = true;
@@ -77,6 +80,7 @@ impl Traffic {
     /// Gives up on the answers that have not come.
     pub(super) fn lose_node(&mut self) {
         self.lose_client();
+        self.merging.give_up_sent();
         self.exchange.released.extend(self.streams.drain_permits().map(|permit| (permit, Answer::LOST)));
     }
 
@@ -116,6 +120,7 @@ impl Traffic {
             + self.handle.held()
             + self.agreement.held()
             + self.watched.held()
+            + self.merging.held()
             + self.barrier.held()
             + self.arrivals.held()
             + self.exchange.held()
@@ -124,6 +129,7 @@ impl Traffic {
     pub(super) fn trim(&mut self) {
         self.streams.trim();
         self.watched.trim();
+        self.merging.trim();
         self.exchange.trim();
     }
 }

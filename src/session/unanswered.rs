@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use super::{samples::Sampler, traffic::Traffic};
+use super::{groups::Notice, samples::Sampler, traffic::Traffic};
 use crate::{
     admission::{Answer, Permit, Signal},
     moment::Moment,
@@ -35,6 +35,7 @@ impl Traffic {
     ) {
         for (stream, permit) in ended {
             self.watched.on_answer(stream, answer, sampler, now);
+            self.merging.end_lead(stream, || Notice::Regroup);
             self.exchange.released.extend(permit.map(|permit| (permit, answer)));
         }
     }

@@ -65,6 +65,9 @@ impl Session {
         }
         self.count_memory();
         self.clocks.is_node_paused = !self.wants_node_bytes();
+        if let (true, Phase::Traffic(traffic)) = (self.clocks.is_node_paused, &mut self.phase) {
+            traffic.merging.give_up_sent();
+        }
         if ticks
             && let Phase::Traffic(traffic) = &mut self.phase
             && traffic.give_up_overdue(self.context.timeouts().answer, &self.context.sampler, now)
@@ -100,6 +103,7 @@ impl Session {
                     traffic.deadline(),
                     traffic.agreement.deadline(),
                     traffic.key_deadline(),
+                    traffic.merging.deadline(),
                     traffic.interpreter.reprepared.deadline(),
                 ]
                 .into_iter()

@@ -79,6 +79,11 @@ impl Statement {
         statement
     }
 
+    /// What rules and `limit` know it by. Of a batch, that is its first statement's digest.
+    pub fn id(&self) -> Digest {
+        self.first.as_ref().map_or(self.digest, |part| part.digest)
+    }
+
     #[must_use]
     pub fn outlined(self, text: &[u8]) -> Self {
         Self { outline: outline(text), ..self }

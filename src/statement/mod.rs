@@ -2,6 +2,7 @@
 
 mod bindings;
 mod call;
+mod catalog;
 mod classify;
 mod digest;
 mod json;
@@ -23,6 +24,7 @@ mod tests;
 
 pub use self::{
     call::{Call, Piece},
+    catalog::{Catalog, Description},
     classify::{Role, Statement},
     digest::Digest,
     key::Key,

@@ -13,6 +13,26 @@ const WRITES: &[&str] = &["insert", "update", "delete"];
 /// These words are reserved, so in a batch or a transaction each one starts a statement.
 const VERBS: &[&str] = &["insert", "update", "delete", "select"];
 
+/// What may stand before a parenthesis in a read whose answer depends only on the data.
+const PURE: &[&str] = &[
+    "select",
+    "where",
+    "and",
+    "in",
+    "token",
+    "count",
+    "min",
+    "max",
+    "sum",
+    "avg",
+    "cast",
+    "ttl",
+    "writetime",
+    "mintimeuuid",
+    "maxtimeuuid",
+    "tojson",
+];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Read,
@@ -36,6 +56,8 @@ pub struct Part {
     pub keyspace: String,
     pub table: String,
     pub allow_filtering: bool,
+    /// Whether it is a `SELECT` that calls no function whose value may vary, such as `now()` or a user's own.
+    pub is_repeatable: bool,
     pub digest: Digest,
 }
 
@@ -73,7 +95,11 @@ impl Part {
         let (mut digester, mut clauses, mut names) = (Digester::new(), Clauses::default(), None);
         let mut token = verb;
         let mut depth = 0usize;
+        let mut is_repeatable = verb.is("select");
+        let mut last_two = [Token::Marker; 2];
         loop {
+            is_repeatable &= token != Token::Symbol(b'(') || !may_call_impure(last_two);
+            last_two = [last_two[1], token];
             match token {
                 Token::Symbol(b'(') => depth += 1,
                 Token::Symbol(b')') => depth = depth.saturating_sub(1),
@@ -114,6 +140,7 @@ impl Part {
             keyspace,
             table,
             allow_filtering: clauses.allow_filtering,
+            is_repeatable,
             digest: digester.digest,
         }
     }
@@ -162,6 +189,16 @@ impl<'a> Iterator for Parts<'a> {
             }
             return Some((part, before(after_last, start), before(start, self.tokens.0)));
         }
+    }
+}
+
+/// Whether a parenthesis after these two tokens may call a function that is not known to be pure.
+fn may_call_impure([before, name]: [Token<'_>; 2]) -> bool {
+    match name {
+        // With a keyspace before it, any name may be a user's function.
+        Token::Word(_) => !name.is_any(PURE) || before == Token::Symbol(b'.'),
+        Token::Quoted(_) => true,
+        _ => false,
     }
 }
 

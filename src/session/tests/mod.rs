@@ -23,7 +23,7 @@ use self::{
     settings::{Promises, RATE, TENANT_IN_FLIGHT},
 };
 use super::Context;
-use crate::{config::Config, moment::Moment, topology::settings::Mode, wakeup::Wakeup};
+use crate::{admission::Outcome, config::Config, moment::Moment, topology::settings::Mode, wakeup::Wakeup};
 
 /// Its sampler takes few requests, as it does under load.
 fn context(config: Config, rng: &mut Rng) -> Arc<Context> {
@@ -38,6 +38,7 @@ struct Run {
     seed: u64,
     executed: usize,
     refused: usize,
+    merged: u64,
     /// It differs if any request was decided otherwise, or at another time.
     trace: u64,
 }
@@ -105,7 +106,9 @@ fn run(seed: u64) -> Run {
         }
     }
     let admission = &context.admission;
+    let mut merged = 0;
     for tenant in admission.tenant_reports() {
+        merged += tenant.counters.decisions.get(&(Outcome::Merged, None)).unwrap_or(&0);
         let (counters, queues) = (&tenant.counters, [tenant.queued, tenant.queued_bytes]);
         assert_eq!([[counters.in_flight, counters.bytes_in_flight], queues], [[0; 2]; 2]);
         assert_eq!(tenant.connections, 0);
@@ -113,7 +116,8 @@ fn run(seed: u64) -> Run {
     }
     assert!(admission.node_reports().iter().all(|node| node.in_flight + node.queued == 0));
     assert_eq!(context.memory.used(), 0);
-    Run { seed, executed, refused, trace: trace.finish() }
+    assert!(context.groups.is_empty());
+    Run { seed, executed, refused, merged, trace: trace.finish() }
 }
 
 fn seeds() -> Range<u64> {
@@ -139,7 +143,9 @@ fn every_request_gets_exactly_one_answer_no_limit_is_exceeded_and_every_gauge_re
     runs.iter().take(1000).for_each(|run| println!("{run:?}"));
     let executed: usize = runs.iter().map(|run| run.executed).sum();
     let refused: usize = runs.iter().map(|run| run.refused).sum();
-    println!("{} seeds: {executed} requests executed, {refused} refused", runs.len());
+    let merged: u64 = runs.iter().map(|run| run.merged).sum();
+    println!("{} seeds: {executed} requests executed, {refused} refused, {merged} merged", runs.len());
+    assert!(runs.len() < 100 || merged > runs.len() as u64);
     assert!(runs.len() < 100 || executed.min(refused) > 50 * runs.len());
 }
 

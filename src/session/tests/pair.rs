@@ -26,7 +26,10 @@ use crate::{
 
 const UNPREPARED: u32 = 0x2500;
 
-/// Each request ends in a number of its own, which its answer repeats. The number is odd if limits apply to it.
+/// The number of the one read that all clients send alike. Its answer says when the node read it.
+const HOT: u64 = 1;
+
+/// Each other request ends in a number of its own, which its answer repeats. The number is odd if limits apply to it.
 pub(super) struct Pair {
     pub session: Session,
     version: u8,
@@ -43,6 +46,9 @@ pub(super) struct Pair {
     frozen: Option<Moment>,
     unanswered: BTreeMap<i16, u64>,
     at_node: Vec<Envelope>,
+    /// By stream: when the client sent the hot read, and when the node read it.
+    hot_sent: BTreeMap<i16, Moment>,
+    hot_read: BTreeMap<i16, Moment>,
     pub executed: BTreeSet<u64>,
     pub refused: BTreeSet<u64>,
     /// Of all that its client and its node have read, and when.
@@ -110,6 +116,8 @@ impl Pair {
             frozen: None,
             unanswered: BTreeMap::new(),
             at_node: Vec::new(),
+            hot_sent: BTreeMap::new(),
+            hot_read: BTreeMap::new(),
             executed: BTreeSet::new(),
             refused: BTreeSet::new(),
             trace: DefaultHasher::new(),
@@ -144,7 +152,7 @@ impl Pair {
         self.unanswered.insert(stream, number);
     }
 
-    fn send_request(&mut self, rng: &mut Rng) {
+    fn send_request(&mut self, rng: &mut Rng, now: Moment) {
         let (stream, number, digit) = (rng.i16(0..40), rng.u64(..), rng.u8(..3));
         if !self.ready || self.to_send == 0 || self.unanswered.contains_key(&stream) {
             return;
@@ -156,7 +164,11 @@ impl Pair {
             2 => ("SELECT * FROM system_schema.tables".into(), number & !1),
             3 => (format!("INSERT INTO t (k) VALUES ('{}')", "x".repeat(rng.usize(..200_000))), number | 1),
             4..10 => (format!("SELECT v FROM ks{digit}.t"), number | 1),
-            10..30 => (format!("SELECT v FROM ks{digit}.t WHERE k = {}", rng.u8(..3)), number | 1),
+            10..18 => {
+                self.hot_sent.insert(stream, now);
+                ("SELECT v FROM ks0.t WHERE k = 9".into(), HOT)
+            }
+            18..30 => (format!("SELECT v FROM ks{digit}.t WHERE k = {}", rng.u8(..3)), number | 1),
             30..33 | 180.. => return self.prepare(stream, digit, number),
             _ => return self.execute(stream, digit, number),
         };
@@ -182,6 +194,9 @@ impl Pair {
             } else if request.body().windows(21).any(|words| words == b"system_schema.columns") {
                 // The proxy's own query, for a table that this node does not have.
                 self.node.send(self.version | RESPONSE, request.header.stream, Opcode::Result, &[0, 0, 0, 1]);
+            } else if number_of(&request) == HOT {
+                self.hot_read.insert(request.header.stream, now);
+                self.at_node.push(request);
             } else {
                 assert!(self.executed.insert(number_of(&request)), "a request was forwarded twice");
                 self.at_node.push(request);
@@ -203,6 +218,7 @@ impl Pair {
                 (Opcode::Result, vec![0, 0, 0, 1])
             };
             body.put_bytes(0, if rng.u8(..60) == 0 { rng.usize(..200_000) } else { 0 });
+            self.hot_read.remove(&request.header.stream).into_iter().for_each(|read| body.put_u64(read.0));
             body.put_u64(number_of(&request));
             self.node.send(self.version | RESPONSE, request.header.stream, opcode, &body);
         }
@@ -231,9 +247,17 @@ impl Pair {
                 self.refused.insert(number);
             } else {
                 assert_eq!(number_of(&answer), number, "another request's answer");
+                if number == HOT {
+                    let read =
+                        u64::from_be_bytes(*answer.bytes.last_chunk::<16>().unwrap().first_chunk().unwrap());
+                    assert!(
+                        Moment(read) >= self.hot_sent[&answer.header.stream],
+                        "an answer from before its request"
+                    );
+                }
             }
         }
-        (0..rng.u8(..8)).for_each(|_| self.send_request(rng));
+        (0..rng.u8(..8)).for_each(|_| self.send_request(rng, now));
         let count = self.session.read_client(|buffer| self.client.write_some(buffer, rng));
         self.on_moved(count.unwrap_or(0));
     }

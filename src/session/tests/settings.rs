@@ -55,6 +55,8 @@ impl Promises {
             "[[rules]]\nname = 'hot'\nper = 'partition'\nrate = '200/s'\nmax_queue = 4",
             "[[rules]]\nname = 'writes'\nmatch.kind = 'write'\npriority = 'critical'\nper = 'tenant'\nbandwidth = '2MiB/s'",
             "[[rules]]\nname = 'tables'\nper = 'table'\nmax_in_flight = 4\non_limit = 'reject'",
+            "[[rules]]\nname = 'merged'\ncoalesce = true",
+            "[[rules]]\nname = 'share'\nmatch.kind = 'read'\nmax_share = '50%'",
             "[[rules]]\nname = 'planned'\nmode = 'observe'\nrate = '100/s'\nmax_in_flight = 1",
         ]);
         // In a canary a tenant has two budgets, and other names move connections to other tenants.

@@ -209,3 +209,24 @@ fn a_key_is_shown_as_cql_writes_it() {
     );
     assert_eq!(reveal(&[]), None);
 }
+
+#[test]
+fn a_read_is_repeatable_unless_it_calls_a_function_that_may_vary() {
+    let is_repeatable = |text: &str| Statement::classify(text.as_bytes(), None).first.unwrap().is_repeatable;
+    for text in [
+        "SELECT now, COUNT(*), writetime(v) FROM k.t WHERE k IN (1, 2) AND (a, b) > (1, 'now()')",
+        "SELECT v FROM t WHERE (a) = (1) AND token(k) > ?",
+    ] {
+        assert!(is_repeatable(text), "{text}");
+    }
+    for text in [
+        "SELECT now() FROM t",
+        "SELECT v FROM t WHERE k = 1 AND at < toTimestamp(NOW /* */ ())",
+        "SELECT shop.max(v) FROM t",
+        "SELECT \"count\"(v) FROM t",
+        "LIST ROLES",
+        "UPDATE t SET v = 1 WHERE k = 1",
+    ] {
+        assert!(!is_repeatable(text), "{text}");
+    }
+}
