@@ -26,7 +26,7 @@ HOST = $(shell rustc --print host-tuple)
 conda = integration/cluster/conda-install.sh $(CACHE)/conda-$(1) $(1)=$(2) "put it on PATH"
 
 .PHONY: test test-rust test-sim test-drivers test-long lint demo bench-fleet bench-limits bench-neighbours bench-speed
-.PHONY: drop-in bench-speed-shotover sim seeds fuzz exhaustion soak clients lint-proxy lint-clients
+.PHONY: drop-in bench-node-time bench-speed-shotover sim seeds fuzz exhaustion soak clients lint-proxy lint-clients
 .PHONY: dist test-shipped test-versions check test-unit test-proxy test-sim-one lint-no-fleet downloads
 .DELETE_ON_ERROR:
 .PRECIOUS: $(CACHE)/%/lib
@@ -91,6 +91,9 @@ bench-limits:
 
 bench-neighbours:
 	cargo bench --locked --bench neighbours -- --plot docs/neighbours.svg
+
+bench-node-time:
+	cargo bench --locked --bench node-time
 
 bench-speed:
 	cargo bench --locked --bench speed

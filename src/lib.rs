@@ -24,6 +24,8 @@ pub mod moment;
 
 mod recent;
 
+mod spread;
+
 #[cfg(test)]
 mod wakeup;
 
@@ -46,6 +48,8 @@ pub mod resources;
 pub mod admission;
 
 pub mod session;
+
+mod history;
 
 mod liveness;
 

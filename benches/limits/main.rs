@@ -27,6 +27,7 @@ fn scenarios() -> Vec<Scenario> {
     all.push(("slower-servers".into(), Box::new(|| window::capacity_drop(16, Duration::from_millis(40)))));
     all.push(("fewer-servers".into(), Box::new(|| window::capacity_drop(2, Duration::from_millis(4)))));
     all.push(("unlike-costs".into(), Box::new(shares::unlike_costs)));
+    all.push(("max-share".into(), Box::new(shares::max_share)));
     all.push(("hundred-sidecars".into(), Box::new(shares::hundred_sidecars)));
     all
 }

@@ -52,6 +52,29 @@ pub fn unlike_costs() -> Vec<Figure> {
     ]
 }
 
+/// From the flood's first request, through a proxy that has never seen the node.
+pub fn max_share() -> Vec<Figure> {
+    let share = |(name, request): (&str, Request)| {
+        let node = node();
+        let proxy = Proxy::start(&node, "[defaults]\nmax_share = '25%'\nmax_wait = '1min'");
+        let client = proxy.client("etl");
+        let before = node.stats();
+        let load = Load::closed(client, request, 256);
+        sleep(Duration::from_secs(15));
+        let usage = Usage::between(before, node.stats(), SERVERS as f64);
+        [
+            Figure::within(
+                &format!("{name} statements' share of the node, %"),
+                usage.busy_percent,
+                22.5,
+                27.5,
+            ),
+            Figure::at_most("errors", load.stop().errors.count as f64, 0.0),
+        ]
+    };
+    [("quick", Request::read()), ("slow", Request::heavy())].into_iter().flat_map(share).collect()
+}
+
 pub fn hundred_sidecars() -> Vec<Figure> {
     let node = node();
     let proxies: Vec<_> = (0..100).map(|_| Proxy::start(&node, "")).collect();

@@ -16,6 +16,8 @@ tests:
       - { series: 'cql_throttle_paused_seconds_total{tenant="good"}', values: 0+50x60 }
       - { series: 'cql_throttle_node_breaker{node="bad"}', values: 2x49 1x10 }
       - { series: 'cql_throttle_node_breaker{node="good"}', values: 0x60 }
+      - { series: 'cql_throttle_runaway_statement_nodes{tenant="bad",statement="1"}', values: 1x60 }
+      - { series: 'cql_throttle_runaway_statement_nodes{tenant="good",statement="1"}', values: 1x30 }
       - { series: 'cql_throttle_config_ok{instance="bad"}', values: 0x60 }
       - { series: 'cql_throttle_config_ok{instance="good"}', values: 1x60 }
       - { series: 'up{job="cql-throttle",instance="bad"}', values: 0x60 }
@@ -51,6 +53,7 @@ tests:
           - { value: 1, labels: '{alertname="CqlThrottleRefusals",tenant="bad",limit="again"}' }
           - { value: 1, labels: '{alertname="CqlThrottleBackpressureRising",tenant="bad"}' }
           - { value: 1, labels: '{alertname="CqlThrottleBreakerOpen",node="bad"}' }
+          - { value: 1, labels: '{alertname="CqlThrottleRunawayStatement",tenant="bad"}' }
           - { value: 1, labels: '{alertname="CqlThrottleReloadFailed",instance="bad"}' }
           - { value: 1, labels: '{alertname="CqlThrottleUnavailable",instance="bad"}' }
           - { value: 1, labels: '{alertname="CqlThrottleUnavailable",instance="also bad"}' }

@@ -36,6 +36,11 @@ groups:
         for: 1m
         labels: { severity: critical }
         annotations: { summary: "A breaker refuses requests for {{ $labels.node }}" }
+      - alert: CqlThrottleRunawayStatement
+        expr: sum by (tenant, statement) (cql_throttle_runaway_statement_nodes) > 0
+        for: 1m
+        labels: { severity: warning }
+        annotations: { summary: "The statement {{ $labels.statement }} of {{ $labels.tenant }} keeps failing" }
       - alert: CqlThrottleReloadFailed
         expr: cql_throttle_config_ok == 0
         for: 1m

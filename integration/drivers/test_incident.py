@@ -45,3 +45,14 @@ def test_a_hot_partition_is_ranked_first_limited_and_released(stage: Stage) -> N
     assert (hot.errors, others.errors) == (0, 0)
     assert "temporary limit expired" in proxy.log.read_text()
     assert "cart-hot" not in proxy.log.read_text()
+
+
+def test_a_drivers_reads_of_a_hot_key_are_merged_though_each_has_a_timestamp_of_its_own(stage: Stage) -> None:
+    proxy = stage.proxy(settings="[[rules]]\nname = 'hot'\ncoalesce = true")
+    hot = stage.enter_context(Flood(stage.session(proxy, USERS["python"]), READ, lambda _: ["cart-hot"], 64))
+
+    def merged() -> None:
+        assert proxy.metric("decisions_total", outcome="merged") >= 200
+
+    eventually(merged)
+    assert hot.errors == 0

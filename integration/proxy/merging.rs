@@ -40,9 +40,10 @@ fn reads_that_wait_share_one_across_connections_and_compression_but_never_one_th
         let replies = client.receive_many(10);
         assert!(replies.iter().all(|reply| reply.rows().column("v") == replies[0].rows().column("v")));
     }
-    // The first, and one for each of v3, v4, v5 and the beta of v5.
-    assert_eq!(node.executed().len(), 5);
-    proxy.await_decisions("app", "merged", "none", 76);
+    // The first, and one for each version.
+    assert_eq!(node.executed().len(), 4);
+    proxy.await_decisions("app", "merged", "none", 77);
+    drop((clients, _first));
     proxy.await_idle();
 }
 

@@ -8,7 +8,7 @@ use std::{io, sync::Arc};
 use axum::{
     Json, Router,
     extract::{DefaultBodyLimit, Query, State},
-    http::{HeaderMap, HeaderValue, StatusCode},
+    http::{HeaderMap, HeaderValue, StatusCode, header::CONTENT_TYPE},
     middleware::map_response,
     response::{IntoResponse, Response},
     routing::{delete, get, post},
@@ -18,6 +18,7 @@ use tokio::{net::TcpListener, sync::Mutex};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    history,
     http::{self, BoundedListener, Peer},
     proxy::Proxy,
     telemetry::{
@@ -39,6 +40,8 @@ struct Admin {
     is_loopback: bool,
     /// Reports take turns, so that many of them cost no more memory and threads than one.
     reporting: Arc<Mutex<()>>,
+    /// The same for the history, so that a slow disk holds up no scrape.
+    reading_history: Arc<Mutex<()>>,
 }
 
 impl Admin {
@@ -46,13 +49,21 @@ impl Admin {
         guard::check(headers, self.proxy.secrets().token.as_ref(), self.is_loopback)
     }
 
-    /// Works away from the threads that serve requests.
     async fn report<T: Send + 'static>(
         &self,
         make: impl FnOnce(&Proxy) -> T + Send + 'static,
     ) -> Result<T, HttpError> {
+        self.work(&self.reporting, make).await
+    }
+
+    /// Works away from the threads that serve requests.
+    async fn work<T: Send + 'static>(
+        &self,
+        turns: &Arc<Mutex<()>>,
+        make: impl FnOnce(&Proxy) -> T + Send + 'static,
+    ) -> Result<T, HttpError> {
         let proxy = Arc::clone(&self.proxy);
-        let turn = Arc::clone(&self.reporting).lock_owned().await;
+        let turn = Arc::clone(turns).lock_owned().await;
         let report = tokio::task::spawn_blocking(move || (make(&proxy), turn).0);
         report.await.map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
     }
@@ -76,6 +87,7 @@ pub(crate) async fn serve(
         .route("/metrics", get(metrics))
         .route("/status", get(status))
         .route("/top", get(top))
+        .route("/history", get(history))
         .route("/limits", get(limits::list).post(limits::add))
         .route("/limits/{id}", delete(limits::remove))
         .route("/unseen", post(limits::unseen))
@@ -84,7 +96,7 @@ pub(crate) async fn serve(
             response.headers_mut().insert(INSTANCE, instance.clone());
             async { response }
         }))
-        .with_state(Admin { proxy, is_loopback, reporting: Arc::default() });
+        .with_state(Admin { proxy, is_loopback, reporting: Arc::default(), reading_history: Arc::default() });
     let service = routes.into_make_service_with_connect_info::<Peer>();
     axum::serve(listener, service).with_graceful_shutdown(stop.cancelled_owned()).await
 }
@@ -107,6 +119,18 @@ async fn status(State(admin): State<Admin>, headers: HeaderMap) -> Result<Json<S
         limits::redact(&mut status.limits);
     }
     Ok(Json(status))
+}
+
+async fn history(
+    State(admin): State<Admin>,
+    Query(query): Query<history::Query>,
+) -> Result<impl IntoResponse, HttpError> {
+    // A long report takes long to write out, too.
+    let json = move |proxy: &Proxy| Ok(serde_json::to_vec(&proxy.history.report(query)?)?);
+    let report: io::Result<_> = admin.work(&admin.reading_history, json).await?;
+    let report =
+        report.map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, format!("the history: {error}\n")))?;
+    Ok(([(CONTENT_TYPE, "application/json")], report))
 }
 
 #[derive(Deserialize)]

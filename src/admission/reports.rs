@@ -46,6 +46,8 @@ pub struct Runaway {
     pub node: Arc<str>,
     pub statement: Digest,
     pub trouble: Trouble,
+    /// Whether its keyspace is a customer.
+    pub hides_keyspace: bool,
 }
 
 /// How often the proxy has given up precision at one of its bounds, and how near it is to another.
@@ -109,6 +111,7 @@ pub(super) fn runaways(registry: &Registry, slice: &mut Slice) -> Vec<Runaway> {
             node: Arc::clone(&registry.nodes[share.node].name),
             statement,
             trouble,
+            hides_keyspace: registry.tenants[share.tenant].policy.has_keyspaces_as_customers(),
         })
     };
     registry.shares.ids(slice).into_iter().flat_map(of_share).collect()
@@ -118,6 +121,9 @@ pub(super) fn take_activity(registry: &mut Registry, slice: &mut Slice, activity
     for id in registry.tenants.ids(slice) {
         let tenant = &mut registry.tenants[id];
         tenant.stats.take_activity(&tenant.name, activity);
+        if tenant.policy.has_keyspaces_as_customers() {
+            activity.hides_keyspaces.insert(Arc::clone(&tenant.name));
+        }
         for ((node, limit), hold) in tenant.stats.take_holds() {
             let node = registry.nodes.find(node).map(|node| Arc::clone(&node.name)).unwrap_or_default();
             activity.holds.push((Arc::clone(&tenant.name), node, limit, hold));

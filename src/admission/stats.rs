@@ -1,6 +1,12 @@
 //! What admission counts as it works, for telemetry to collect.
 
-use std::{collections::BTreeMap, mem, ops::AddAssign, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+    ops::AddAssign,
+    sync::Arc,
+    time::Duration,
+};
 
 use hdrhistogram::Histogram;
 
@@ -92,6 +98,8 @@ pub struct Activity {
     pub observed: Vec<(Arc<str>, Outcome, Limit, u64)>,
     pub node_refusals: Vec<(Arc<str>, u64)>,
     pub uses: Vec<(Arc<str>, HashMap<Digest, Use>)>,
+    /// The tenants whose keyspaces are their customers.
+    pub hides_keyspaces: BTreeSet<Arc<str>>,
     /// By tenant and node.
     pub holds: Vec<(Arc<str>, Arc<str>, Limit, Hold)>,
 }

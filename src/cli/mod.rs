@@ -1,6 +1,7 @@
 //! The commands.
 
 mod check;
+mod clock;
 mod colocate;
 mod connect;
 #[cfg(feature = "fleet")]
@@ -9,15 +10,18 @@ mod limit;
 mod manual;
 #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
 mod nss;
+mod past;
 mod proxies;
 mod run;
 mod status;
+mod suggest;
 mod table;
 mod top;
+mod usage;
 
 use std::{fmt::Display, io, path::PathBuf, process::ExitCode};
 
-use clap::{Args, Parser};
+use clap::{Args, CommandFactory, FromArgMatches, Parser};
 
 use crate::config::{Config, ConfigError, Flags, Secrets};
 
@@ -37,6 +41,10 @@ enum Command {
     Top(top::Top),
     /// Set, list or remove temporary limits
     Limit(Box<limit::Limit>),
+    /// Print each tenant's use of the nodes, for charge-back
+    Usage(usage::Usage),
+    /// Print settings that fit the recorded traffic, or try some on it
+    Suggest(suggest::Suggest),
     #[cfg(feature = "fleet")]
     #[command(flatten)]
     Fleet(fleet::Command),
@@ -107,13 +115,16 @@ fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
 pub fn main() -> ExitCode {
     #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
     nss::use_built_in_modules();
-    let outcome = match Command::parse() {
+    let matches = Command::command().get_matches();
+    let outcome = match Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()) {
         Command::Run(command) => command.run(),
         Command::Check(command) => command.run(),
         Command::Colocate(command) => command.run(),
         Command::Status(command) => command.run(),
         Command::Top(command) => command.run(),
         Command::Limit(command) => command.run(),
+        Command::Usage(command) => command.run(matches.subcommand_matches("usage").unwrap_or(&matches)),
+        Command::Suggest(command) => command.run(),
         #[cfg(feature = "fleet")]
         Command::Fleet(command) => command.run(),
         Command::Completions { shell } => manual::print_completions(shell),

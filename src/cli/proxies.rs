@@ -38,7 +38,7 @@ const TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_THREADS: usize = 256;
 const MAX_ANSWER: u64 = 64 << 20;
 
-#[derive(Debug, Args)]
+#[derive(Clone, Debug, Args)]
 pub(super) struct Addresses {
     /// A proxy's admin address, with https:// for TLS. Repeat it, or give a name with many addresses, for many proxies
     #[arg(long = "admin", value_name = "HOST:PORT", default_value = "127.0.0.1:9180")]
@@ -93,7 +93,15 @@ impl Unanswered {
 
 impl Addresses {
     pub(super) fn open(self) -> Result<Proxies, Failure> {
-        let config = Agent::config_builder().timeout_global(Some(TIMEOUT)).http_status_as_error(false);
+        self.open_with(TIMEOUT)
+    }
+
+    /// Each proxy has `timeout` for its whole answer.
+    pub(super) fn open_with(self, timeout: Duration) -> Result<Proxies, Failure> {
+        let config = Agent::config_builder()
+            .timeout_global(Some(timeout))
+            .timeout_connect(Some(TIMEOUT))
+            .http_status_as_error(false);
         // The token must go to the address that was given, and no other.
         let config = config.proxy(None).max_redirects(0).max_idle_connections(0).build();
         let trust =

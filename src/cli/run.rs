@@ -3,12 +3,14 @@
 use std::{
     io,
     sync::{Arc, mpsc},
+    time::Duration,
 };
 
 use clap::Args;
 use tokio::{
     net::TcpListener,
     signal::unix::{Signal, SignalKind, signal},
+    time::timeout,
 };
 use tokio_util::sync::CancellationToken;
 
@@ -24,6 +26,9 @@ use crate::{
     },
     telemetry::logs::Logger,
 };
+
+/// A disk that hangs must not keep the process from ending.
+const LAST_REPORTS: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Args)]
 pub(super) struct Run {
@@ -67,10 +72,8 @@ impl Run {
         let outcome = runtime.block_on(serve(&proxy, admin, signals, &prompts));
         #[cfg(feature = "fleet")]
         outreach.leave(&proxy);
-        _ = runtime.block_on(runtime.spawn_blocking(move || {
-            proxy.tick_telemetry();
-            proxy.telemetry.traces.iter().for_each(|traces| traces.stop());
-        }));
+        let last_reports = runtime.spawn_blocking(move || proxy.stop_telemetry());
+        _ = runtime.block_on(async { timeout(LAST_REPORTS, last_reports).await });
         // The reloader holds the logger, which flushes only when its last holder has dropped it.
         _ = prompts.send(Prompt::Stop).map(|()| reloader.join());
         tracing::info!("stopped");

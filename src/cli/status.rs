@@ -11,16 +11,27 @@ use serde::Serialize;
 use super::{
     Failure,
     limit::Listed,
+    past::{Past, When, stretch_table},
     print_json,
     proxies::{Addresses, Answers, Unanswered, merge},
     table::{millis, plain, rate, span, table},
 };
-use crate::telemetry::status::{self, About, Row};
+use crate::{
+    history::Stretch,
+    telemetry::{
+        rankings::Measure,
+        status::{self, About, Row, RunawayStatus},
+    },
+};
+
+const PRINTED_STRETCHES: usize = 10;
 
 #[derive(Debug, Args)]
 pub(super) struct Status {
     #[command(flatten)]
     proxies: Addresses,
+    #[command(flatten)]
+    when: When,
     /// Print JSON in place of tables
     #[arg(long)]
     json: bool,
@@ -40,10 +51,15 @@ struct Merged {
     tenants: Vec<Row>,
     nodes: Vec<Row>,
     limits: Vec<Listed>,
+    runaways: Vec<RunawayStatus>,
+    stretches: Vec<Stretch>,
 }
 
 impl Status {
     pub(super) fn run(self) -> Result<(), Failure> {
+        if let Some(query) = self.when.query() {
+            return Past::of(self.proxies, query, Measure::Time)?.print(self.json);
+        }
         let merged = Merged::of(self.proxies.open()?.get("/status"));
         if self.json { print_json(&merged) } else { write!(io::stdout(), "{merged}") }?;
         Unanswered::check(&merged.unanswered)
@@ -56,15 +72,20 @@ impl Merged {
         let mut tenants = Vec::new();
         let mut nodes = Vec::new();
         let mut limits = Vec::new();
+        let mut runaways = Vec::new();
+        let mut stretches = Vec::new();
         for (admin, status) in answered {
             proxies.push(Member { admin, about: status.proxy });
             tenants.extend(status.tenants);
             nodes.extend(status.nodes);
             limits.extend(status.limits);
+            runaways.extend(status.runaways);
+            stretches.extend(status.stretches);
         }
+        stretches.sort_by_key(|stretch| stretch.began);
         let [mut tenants, nodes] = [tenants, nodes].map(|rows| merge(rows, |row| row.name.clone(), Row::add));
         tenants.sort_by(|a, b| b.rate.total_cmp(&a.rate));
-        Self { proxies, unanswered, tenants, nodes, limits: Listed::merge(limits) }
+        Self { proxies, unanswered, tenants, nodes, limits: Listed::merge(limits), runaways, stretches }
     }
 }
 
@@ -88,6 +109,9 @@ impl About {
             self.state_error
                 .as_ref()
                 .map(|error| format!("temporary limits and rollbacks would not survive a restart: {error}")),
+            self.history_error
+                .as_ref()
+                .map(|error| format!("the history would not survive a restart: {error}")),
             config.etcd_error.as_ref().map(|error| format!("etcd is unreachable: {error}")),
             config.error.as_ref().map(|error| format!("the last reload failed: {error}")),
             config.rolled_back.as_ref().map(|cause| format!("the policy was rolled back: {cause}")),
@@ -123,8 +147,20 @@ impl fmt::Display for Merged {
         if !self.proxies.is_empty() {
             write!(f, "\n{}\n{}", row_table("TENANT", &self.tenants), row_table("NODE", &self.nodes))?;
         }
-        if self.limits.is_empty() { Ok(()) } else { write!(f, "\n{}", Listed::table(&self.limits)) }
+        let limits = (!self.limits.is_empty()).then(|| Listed::table(&self.limits));
+        let latest = self.stretches.rchunks(PRINTED_STRETCHES).next().unwrap_or_default();
+        let tables = [limits, runaway_table(&self.runaways), stretch_table(latest)];
+        tables.into_iter().flatten().try_for_each(|table| write!(f, "\n{table}"))
     }
+}
+
+/// `None` if there are none.
+fn runaway_table(runaways: &[RunawayStatus]) -> Option<String> {
+    let cells = |RunawayStatus { tenant, node, statement, outline, trouble }: &RunawayStatus| {
+        [statement.clone(), trouble.clone(), node.clone(), format!("[{tenant}] {outline}")]
+    };
+    let heading = ["RUNAWAY STATEMENT", "KEEPS HAVING", "NODE", ""];
+    (!runaways.is_empty()).then(|| table(heading, runaways.iter().map(cells), |_| false))
 }
 
 fn row_table(title: &str, rows: &[Row]) -> String {

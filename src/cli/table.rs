@@ -35,6 +35,14 @@ pub(super) fn millis(value: Option<f64>) -> String {
     value.map_or("-".into(), |millis| format!("{millis:.*} ms", usize::from(millis < 100.0)))
 }
 
+pub(super) fn node_time(seconds: f64) -> String {
+    format!("{seconds:.*} s", if seconds < 100.0 { 2 } else { 0 })
+}
+
+pub(super) fn percent(part: f64, whole: f64) -> String {
+    format!("{:.0}%", 100.0 * part / whole.max(f64::MIN_POSITIVE))
+}
+
 pub(super) fn span(seconds: u64) -> String {
     humantime::format_duration(Duration::from_secs(seconds)).to_string()
 }

@@ -34,6 +34,7 @@ pub use self::{
     addresses::{CQL_PORT, listener, server},
     reload::Reload,
     secrets::Secrets,
+    variables::escape,
 };
 use self::{
     document::{Document, FLAGS, Origin},
@@ -145,6 +146,11 @@ impl serde::de::Error for ConfigError {
     fn custom<T: fmt::Display>(text: T) -> Self {
         Self(text.to_string())
     }
+}
+
+/// Whether `[[tenants]]` takes this as a name.
+pub fn is_tenant_name(text: &str) -> bool {
+    <file::tenants::Name as forms::Form>::parse(text).is_ok()
 }
 
 pub fn read_file(path: &Path) -> Result<String> {

@@ -9,7 +9,7 @@ pub(super) fn has_any(text: &str) -> bool {
 }
 
 /// The text that reads back as `text`.
-pub(super) fn escape(text: &str) -> String {
+pub fn escape(text: &str) -> String {
     text.replace(OPEN, "${:-$}{")
 }
 

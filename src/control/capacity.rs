@@ -48,7 +48,15 @@ struct Probe {
     /// The first round at a depth still holds answers from the depth before.
     is_settling: bool,
     best: f64,
-    flat_rounds: u8,
+    flat: Flat,
+}
+
+/// The rounds since the work last grew.
+#[derive(Clone, Copy, Debug, Default)]
+struct Flat {
+    rounds: u8,
+    work: Duration,
+    time: Duration,
 }
 
 impl Default for Capacity {
@@ -79,7 +87,7 @@ impl Capacity {
         let begins = self.probe.is_none() && now >= self.next_probe;
         if begins {
             let depth = self.value.max(MIN_DEPTH);
-            self.probe = Some(Probe { depth, cost, is_settling: true, best: 0.0, flat_rounds: 0 });
+            self.probe = Some(Probe { depth, cost, is_settling: true, best: 0.0, flat: Flat::default() });
             self.round = Round { began: now, ..Round::default() };
         }
         begins
@@ -111,12 +119,15 @@ impl Capacity {
         }
         let has_grown = rate >= probe.best * GROWTH;
         probe.best = probe.best.max(rate);
-        probe.flat_rounds = if has_grown { 0 } else { probe.flat_rounds + 1 };
+        let Flat { rounds, work, time } = probe.flat;
+        let longer = Flat { rounds: rounds + 1, work: work + round.work, time: time + (now - round.began) };
+        probe.flat = if has_grown { Flat::default() } else { longer };
         if !round.was_limited {
             self.value = self.value.max(probe.best);
             self.end_probe(now + AFTER_UNFILLED);
-        } else if probe.flat_rounds >= FLAT_ROUNDS {
-            self.value = probe.best.max(1.0);
+        } else if probe.flat.rounds >= FLAT_ROUNDS {
+            // The best round may have had a bunch of answers too many, and the flat ones a pause of the node.
+            self.value = longer.work.div_duration_f64(longer.time).max(probe.best / GROWTH).max(1.0);
             self.is_proven = true;
             self.end_probe(now + AFTER_FULL);
         } else if has_grown {

@@ -101,6 +101,10 @@ impl TenantPolicy {
         on_limit == OnLimit::Backpressure && self.split_by.is_none()
     }
 
+    pub fn has_keyspaces_as_customers(&self) -> bool {
+        self.split_by == Some(SplitBy::Keyspace)
+    }
+
     pub fn enforced_limits(&self) -> &Limits {
         if self.mode == Enforcement::Observe { &Limits::OF_TENANT } else { &self.limits }
     }

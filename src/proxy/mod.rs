@@ -42,7 +42,7 @@ use crate::{
     moment::Moment,
     resources::connections::ConnectionTable,
     session::{Context, samples::Sampler},
-    state::{StateFile, TemporaryLimits, state_dir},
+    state::{History, StateFile, TemporaryLimits, state_dir},
     telemetry::{Telemetry, status::ConfigStatus},
     topology::{
         Entrance,
@@ -58,6 +58,7 @@ pub(crate) struct Proxy {
     topology: Settings,
     pub limits: Arc<TemporaryLimits>,
     canary_file: StateFile,
+    pub history: History,
     #[cfg(feature = "fleet")]
     pub fleet: std::sync::OnceLock<Arc<crate::fleet::member::Member>>,
     secrets: RwLock<Arc<Secrets>>,
@@ -97,6 +98,7 @@ impl Proxy {
         let started = Instant::now();
         let (place, handovers) = handover::take_place(listen).unzip();
         netfilter::set_up(&topology, &listener, || handover::others(listen, place).next().is_none())?;
+        let telemetry = Telemetry::new(config.traces.as_ref())?;
         let proxy = Arc::new(Self {
             listen,
             topology,
@@ -105,7 +107,8 @@ impl Proxy {
             #[cfg(feature = "fleet")]
             fleet: std::sync::OnceLock::new(),
             context,
-            telemetry: Telemetry::new(config.traces.as_ref())?,
+            history: History::new(&state_dir(config), listen, Arc::clone(&telemetry.recorder)),
+            telemetry,
             secrets: RwLock::new(secrets.into()),
             config_status: Mutex::new(reload::first_status()),
             shutdown: Mutex::new(config.shutdown),

@@ -1,6 +1,6 @@
 //! What the proxy says about itself.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::{sync::atomic::Ordering::Relaxed, time::UNIX_EPOCH};
 
 use super::Proxy;
 use crate::{
@@ -12,6 +12,10 @@ use crate::{
         status::{About, CanaryStatus, Status},
     },
 };
+
+fn wall_clock() -> u64 {
+    UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+}
 
 impl Proxy {
     /// `Err` says why new clients should go elsewhere.
@@ -32,6 +36,7 @@ impl Proxy {
         let admission = self.context.admission.lock();
         About {
             state_error,
+            history_error: self.history.error(),
             fleet,
             version: env!("CARGO_PKG_VERSION").into(),
             uptime_seconds: (now - Moment::START).as_secs(),
@@ -55,15 +60,26 @@ impl Proxy {
             let activity = self.context.admission.take_activity();
             (activity, self.context.sampler.collect())
         };
-        self.telemetry.collect(take, now);
+        self.telemetry.collect(take, &self.context.catalog, now);
         now
     }
 
     /// It is called once a second.
     pub(crate) fn tick_telemetry(&self) {
         self.context.sampler.next_round();
-        self.collect();
-        self.telemetry.log_counts();
+        let now = self.collect();
+        self.telemetry.tick(self.context.admission.runaways(), &self.context.catalog, wall_clock(), now);
+    }
+
+    pub(super) fn save_history(&self) {
+        self.history.save(wall_clock());
+    }
+
+    /// Reports and stores what has happened since the last time, before the process ends.
+    pub(crate) fn stop_telemetry(&self) {
+        self.tick_telemetry();
+        self.save_history();
+        self.telemetry.stop();
     }
 
     fn snapshot(&self) -> Snapshot {
@@ -99,7 +115,15 @@ impl Proxy {
         let now = self.collect();
         let (tenants, nodes) = self.telemetry.rows(&self.snapshot(), now);
         let limits = self.context.admission.lock().temporaries(now);
-        Status { proxy: self.about(now), limits, tenants, nodes }
+        let stretches = self.telemetry.recorder.lock().stretches();
+        Status {
+            proxy: self.about(now),
+            limits,
+            tenants,
+            nodes,
+            runaways: self.telemetry.runaways(),
+            stretches,
+        }
     }
 
     /// In Prometheus's text format.
@@ -146,7 +170,7 @@ mod tests {
                 Default::default()
             };
             while !reporter.is_finished() {
-                proxy.telemetry.collect(take_ring, proxy.now());
+                proxy.telemetry.collect(take_ring, &proxy.context.catalog, proxy.now());
             }
         });
     }

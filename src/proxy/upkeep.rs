@@ -16,11 +16,15 @@ const TIDY_INTERVAL: Duration = Duration::from_secs(1);
 /// Freed memory goes back to the system once in so many of those.
 const SHRINK_EVERY: u8 = 5;
 
+/// A crash loses at most this much of the history.
+const SAVE_INTERVAL: Duration = Duration::from_secs(60);
+
 impl Proxy {
     pub(super) fn start_upkeep(self: &Arc<Self>) {
         LIVENESS.spawn("timer", Arc::clone(self).handle_timeouts());
         LIVENESS.spawn("node check", Arc::clone(self).check());
         LIVENESS.spawn("upkeep", Arc::clone(self).tidy());
+        LIVENESS.spawn("history", Arc::clone(self).keep_history());
         LIVENESS.spawn("heartbeat", LIVENESS.watch_event_loop("the main thread"));
     }
 
@@ -54,6 +58,15 @@ impl Proxy {
             let due = Instant::now() + CHECK_POLL;
             sleep_until(due).await;
             self.telemetry.record_lag(due.elapsed());
+        }
+    }
+
+    /// It has no heartbeat, since a restart would not mend a slow disk.
+    async fn keep_history(self: Arc<Self>) {
+        loop {
+            sleep(SAVE_INTERVAL).await;
+            let proxy = Arc::clone(&self);
+            LIVENESS.run_blocking("history", move || proxy.save_history()).await;
         }
     }
 

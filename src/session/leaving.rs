@@ -59,6 +59,7 @@ pub struct Handover {
     is_beta: bool,
     startup: Startup,
     user: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     role: Option<String>,
     keyspace: Option<Box<[u8]>>,
     registered: bool,

@@ -1,32 +1,18 @@
 //! One of a proxy's own files: JSON with a version, replaced whole.
-//!
-//! A proxy is known by its host's name and the address at which it listens. So two proxies have different files, while
-//! the two processes of an upgrade in place share theirs.
 
 use std::{
-    fs::{self, DirBuilder, File, TryLockError},
-    io,
+    fs, io,
     net::SocketAddr,
-    os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
-    thread,
-    time::Duration,
 };
 
 use parking_lot::Mutex;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::{if_found, replace_file};
+use super::{folder, if_found, replace_file};
 use crate::{statement::Digest, telemetry::last_error::LastError};
 
 const FORMAT: u32 = 1;
-
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-');
-
-/// Another process holds the lock for one write. If that takes longer than these tries, it has hung.
-const LOCK_TRIES: u32 = 100;
-const LOCK_RETRY: Duration = Duration::from_millis(10);
 
 #[derive(Serialize, Deserialize)]
 struct Versioned<T> {
@@ -45,11 +31,8 @@ pub(crate) struct StateFile {
 
 impl StateFile {
     pub(crate) fn new(state_dir: &Path, listen: SocketAddr, name: &str) -> Self {
-        let host = gethostname::gethostname();
-        let host = percent_encode(host.as_encoded_bytes(), ESCAPED);
-        let ip = listen.ip().to_string().replace(':', "-");
         Self {
-            path: state_dir.join("proxies").join(format!("{host}_{ip}_{}.{name}.json", listen.port())),
+            path: state_dir.join("proxies").join(format!("{}.{name}.json", folder::proxy_name(listen))),
             seen: Mutex::default(),
             error: LastError::default(),
         }
@@ -89,7 +72,7 @@ impl StateFile {
     where
         T: Clone + PartialEq + Serialize + DeserializeOwned,
     {
-        let lock = self.lock();
+        let lock = folder::lock(self.path.parent().unwrap_or(&self.path));
         let mut bytes = self.read()?;
         let before = bytes.as_deref().map(parse).transpose()?;
         let mut after = before.clone();
@@ -109,23 +92,6 @@ impl StateFile {
 
     fn read(&self) -> io::Result<Option<Vec<u8>>> {
         if_found(fs::read(&self.path))
-    }
-
-    /// One lock serves the folder, so that a proxy with nothing to keep leaves nothing behind.
-    fn lock(&self) -> io::Result<File> {
-        let folder = self.path.parent().unwrap_or(&self.path);
-        fs::create_dir_all(folder.parent().unwrap_or(folder))?;
-        // A partition's key could be guessed from the id in a limit.
-        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-        let lock = File::create(folder.join("lock"))?;
-        for _ in 0..LOCK_TRIES {
-            match lock.try_lock() {
-                Ok(()) => return Ok(lock),
-                Err(TryLockError::WouldBlock) => thread::sleep(LOCK_RETRY),
-                Err(TryLockError::Error(error)) => return Err(error),
-            }
-        }
-        Err(io::Error::other("another process keeps the folder locked"))
     }
 }
 

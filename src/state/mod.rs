@@ -1,6 +1,8 @@
 //! What a proxy keeps in `state_dir`, so that a restart changes nothing.
 
 mod file;
+mod folder;
+mod history;
 mod journal;
 mod limits;
 
@@ -10,7 +12,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub(crate) use self::{file::StateFile, limits::TemporaryLimits};
+pub(crate) use self::{file::StateFile, history::History, limits::TemporaryLimits};
 use crate::config::Config;
 
 pub(crate) fn state_dir(config: &Config) -> PathBuf {

@@ -18,8 +18,22 @@ pub struct Description {
     pub outline: Box<str>,
     /// With its keyspace. Empty if it has none.
     pub table: Arc<str>,
-    pub is_write: bool,
-    pub is_scan: bool,
+    /// As far as its text shows.
+    pub kind: Option<Kind>,
+    pub allow_filtering: bool,
+}
+
+impl Description {
+    pub fn keyspace_and_table(&self) -> (&str, &str) {
+        self.table.split_once('.').unwrap_or_default()
+    }
+
+    /// For a tenant whose keyspaces are its customers, who appear in no metric and no log.
+    pub fn without_keyspace(&self) -> Self {
+        let table =
+            if self.table.is_empty() { String::new() } else { format!("*.{}", self.keyspace_and_table().1) };
+        Self { outline: table.as_str().into(), table: table.into(), ..*self }
+    }
 }
 
 #[derive(Debug)]
@@ -41,14 +55,17 @@ impl Catalog {
         let table = part
             .filter(|part| !part.table.is_empty())
             .map(|part| format!("{}.{}", part.keyspace, part.table));
-        let kind = part.map(|part| part.kind);
         let description = Description {
             outline: if statement.outline.is_empty() { outline(text) } else { statement.outline.clone() },
             table: table.unwrap_or_default().escape_debug().to_string().into(),
-            is_write: matches!(kind, Some(Kind::Write | Kind::Lwt)),
-            is_scan: kind == Some(Kind::Scan),
+            kind: part.map(|part| part.kind),
+            allow_filtering: part.is_some_and(|part| part.allow_filtering),
         };
         self.0.lock().insert(statement.id(), description.into());
+    }
+
+    pub fn find_for(&self, id: Digest, hides_keyspace: bool) -> Option<Arc<Description>> {
+        self.find(id).map(|known| if hides_keyspace { known.without_keyspace().into() } else { known })
     }
 
     pub fn find(&self, id: Digest) -> Option<Arc<Description>> {

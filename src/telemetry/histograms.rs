@@ -4,8 +4,8 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{Page, spread::bins};
-use crate::{admission::Activity, moment::Moment};
+use super::Page;
+use crate::{admission::Activity, moment::Moment, spread::bins};
 
 const BUCKETS: [f64; 16] =
     [0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 60.0];

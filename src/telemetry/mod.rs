@@ -6,15 +6,16 @@
 mod closed;
 mod decisions;
 mod histograms;
-mod history;
 pub(crate) mod last_error;
+mod last_minute;
 pub(crate) mod logs;
+mod node_time;
 mod page;
 pub(crate) mod rankings;
 mod refusals;
+mod runaways;
 mod seen;
 mod snapshot;
-mod spread;
 pub(crate) mod status;
 pub(crate) mod traces;
 
@@ -28,25 +29,29 @@ use std::{
 
 use parking_lot::Mutex;
 
-pub(crate) use self::{closed::Closed, page::Page, snapshot::Snapshot, spread::Spread};
+pub(crate) use self::{closed::Closed, page::Page, snapshot::Snapshot};
 use self::{
     closed::ClosedCounts,
     decisions::DecisionLog,
     histograms::{Histograms, Series},
-    history::{History, RECENT},
+    last_minute::{LastMinute, RECENT},
+    node_time::NodeTime,
     rankings::{Disclosure, Rankings},
     refusals::Refusals,
+    runaways::Runaways,
     seen::Seen,
-    status::Row,
+    status::{Row, RunawayStatus},
     traces::Traces,
 };
 use crate::{
-    admission::{Activity, TenantReport},
+    admission::{Activity, Runaway, TenantReport},
     config,
+    history::{Recorder, Stretch},
     limit::BreakerState,
     moment::Moment,
     policy::{Rate, RuleMatcher},
     session::samples::Sample,
+    statement::Catalog,
     topology::Health,
 };
 
@@ -55,13 +60,15 @@ const MAX_SAMPLES: usize = 16_384;
 
 #[derive(Debug, Default)]
 struct Collected {
-    tenants: History,
-    nodes: History,
+    tenants: LastMinute,
+    nodes: LastMinute,
     samples: VecDeque<Sample>,
     decisions: DecisionLog,
     refusals: Refusals,
     seen: Seen,
     histograms: Histograms,
+    node_time: NodeTime,
+    runaways: Runaways,
 }
 
 #[derive(Debug)]
@@ -70,6 +77,7 @@ pub(crate) struct Telemetry {
     lag: Mutex<Series>,
     closed: ClosedCounts,
     collected: Mutex<Collected>,
+    pub recorder: Arc<Mutex<Recorder>>,
     pub traces: Option<Arc<Traces>>,
     /// Hides the ids of partitions and customers from callers who may not see them.
     id_hasher: RandomState,
@@ -81,6 +89,7 @@ impl Telemetry {
             lag: Mutex::default(),
             closed: ClosedCounts::default(),
             collected: Mutex::default(),
+            recorder: Arc::default(),
             traces: traces.map(Traces::start).transpose()?.map(Arc::new),
             id_hasher: RandomState::new(),
         })
@@ -98,18 +107,43 @@ impl Telemetry {
         self.lag.lock().add(lag.as_secs_f64(), 1);
     }
 
-    /// Writes the log lines that count things. It is called once a second, however often others ask.
-    pub(crate) fn log_counts(&self) {
-        self.collected.lock().refusals.log();
+    /// Ends a second of the history, and writes the log lines that count things. It is called once a second, however
+    /// often others ask. `at` is the wall clock.
+    pub(crate) fn tick(&self, runaways: Vec<Runaway>, catalog: &Catalog, at: u64, now: Moment) {
+        let mut collected = self.collected.lock();
+        collected.refusals.log();
+        collected.runaways.update(runaways, catalog);
+        collected.node_time.forget_idle(now);
+        drop(collected);
         self.closed.log();
+        self.recorder.lock().tick(catalog, at, now).iter().for_each(log_stretch);
+    }
+
+    /// Ends what would otherwise go unreported.
+    pub(crate) fn stop(&self) {
+        self.recorder.lock().end_stretches().iter().for_each(log_stretch);
+        self.traces.iter().for_each(|traces| traces.stop());
+    }
+
+    pub(crate) fn runaways(&self) -> Vec<RunawayStatus> {
+        self.collected.lock().runaways.0.clone()
     }
 
     /// Records what `take` says has happened since the last call. `take` runs under the lock, so that a
     /// concurrent caller cannot report while activity has been taken but not yet recorded.
-    pub(crate) fn collect(&self, take: impl FnOnce() -> (Activity, Vec<Sample>), now: Moment) {
-        let Collected { tenants, nodes, samples, decisions, refusals, seen, histograms } =
+    pub(crate) fn collect(
+        &self,
+        take: impl FnOnce() -> (Activity, Vec<Sample>),
+        catalog: &Catalog,
+        now: Moment,
+    ) {
+        let Collected { tenants, nodes, samples, decisions, refusals, seen, histograms, node_time, .. } =
             &mut *self.collected.lock();
         let (activity, fresh) = take();
+        // The catalog may have forgotten a statement that was prepared long ago.
+        fresh.iter().for_each(|sample| catalog.learn(&sample.statement, &[]));
+        let count = |tenant: &_, table: &_, seconds| node_time.add(tenant, table, seconds, now);
+        self.recorder.lock().add(&activity, catalog, count);
         histograms.add(&activity, now);
         refusals.add(&activity);
         tenants.advance(now);
@@ -137,8 +171,12 @@ impl Telemetry {
     pub(crate) fn render(&self, mut page: Page, snapshot: &Snapshot) -> String {
         snapshot.add_to(&mut page);
         self.closed.add_to(&mut page);
-        let histograms = self.collected.lock().histograms.clone();
+        let collected = self.collected.lock();
+        collected.runaways.add_to(&mut page);
+        let (histograms, node_time) = (collected.histograms.clone(), collected.node_time.clone());
+        drop(collected);
         histograms.add_to(&mut page);
+        node_time.add_to(&mut page);
         let help = "How late a timer rings, and so how long a request waits for a thread.";
         page.histogram("loop_lag_seconds", help, &[], *self.lag.lock());
         page.render()
@@ -192,4 +230,21 @@ impl Telemetry {
         };
         (tenants.filter(is_shown).collect(), nodes.collect())
     }
+}
+
+fn log_stretch(stretch: &Stretch) {
+    let Stretch { limit, node, tenant, outline, delayed, refused, others_p99_ms, .. } = stretch;
+    tracing::info!(
+        began = %humantime::format_rfc3339_seconds(std::time::UNIX_EPOCH + Duration::from_secs(stretch.began)),
+        seconds = stretch.seconds(),
+        node = &**node,
+        limit,
+        tenant = &**tenant,
+        statement = stretch.statement.map(tracing::field::display),
+        outline = &**outline,
+        delayed,
+        refused,
+        others_p99_ms,
+        "held back"
+    );
 }

@@ -4,12 +4,12 @@ use std::{collections::HashMap, fmt::Display, hash::Hash};
 
 use serde::{Deserialize, Serialize};
 
-use super::Spread;
 use crate::{
     session::{
         samples::Sample,
         touched::{Partitions, Touched},
     },
+    spread::Spread,
     statement::{Digest, Key},
 };
 

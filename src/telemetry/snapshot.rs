@@ -113,6 +113,8 @@ fn add_node(page: &mut Page, report: &NodeReport, logins: usize) {
     page.gauge("node_logins_waiting", "Logins that wait to go to the node.", node, logins as f64);
     let help = "How many requests the node may have in flight; +Inf while it is open.";
     page.gauge("node_window", help, node, report.window.unwrap_or(f64::INFINITY));
+    let help = "The seconds of node time that it can give in a second, as far as is known.";
+    page.gauge("node_capacity", help, node, report.capacity);
     let breaker = match report.breaker {
         BreakerState::Closed => 0.0,
         BreakerState::HalfOpen => 1.0,
@@ -134,8 +136,8 @@ impl About {
         let help = "1 if a changed setting waits for a restart.";
         page.gauge("restart_needed", help, &[], !config.needs_restart.is_empty());
         page.gauge("canary_active", "1 while a changed policy is on trial.", &[], self.canary.is_some());
-        let help = "0 while temporary limits and rollbacks cannot be kept in state_dir.";
-        page.gauge("state_ok", help, &[], self.state_error.is_none());
+        let help = "0 while temporary limits, rollbacks or the history cannot be kept in state_dir.";
+        page.gauge("state_ok", help, &[], self.state_error.is_none() && self.history_error.is_none());
         if let Some(version) = config.policy_version {
             page.gauge("policy_version", "The published policy that is in force, or 0.", &[], version);
             page.gauge("etcd_up", "0 while etcd cannot be followed.", &[], config.etcd_error.is_none());

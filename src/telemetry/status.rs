@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::Spread;
-use crate::policy::TemporaryLimit;
+use crate::{history::Stretch, policy::TemporaryLimit, spread::Spread};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -15,6 +14,20 @@ pub(crate) struct Status {
     pub limits: Vec<TemporaryLimit>,
     pub tenants: Vec<Row>,
     pub nodes: Vec<Row>,
+    pub runaways: Vec<RunawayStatus>,
+    /// The last few, and those that go on.
+    pub stretches: Vec<Stretch>,
+}
+
+/// A tenant's statement that keeps failing at a node.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct RunawayStatus {
+    pub tenant: String,
+    pub node: String,
+    pub statement: String,
+    pub outline: String,
+    pub trouble: String,
 }
 
 /// What is not added up across proxies.
@@ -31,6 +44,8 @@ pub(crate) struct About {
     pub fleet: Option<FleetStatus>,
     /// Why temporary limits and rollbacks are not kept on disk.
     pub state_error: Option<String>,
+    /// Why the history is not.
+    pub history_error: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -212,7 +212,10 @@ impl Request {
         }
         request.message = get_message(body, envelope);
         if matches!(envelope.opcode, opcode::QUERY | opcode::EXECUTE | opcode::BATCH) {
-            assert_eq!(body.get_u16(), Consistency::One as u16);
+            let level = body.get_u16();
+            let known =
+                [Consistency::One, Consistency::LocalOne].into_iter().find(|known| *known as u16 == level);
+            request.consistency = known.expect("a consistency level that tests send");
             let flags = body.get_uint(if envelope.version >= 5 { 4 } else { 1 }) as u32;
             if flags & VALUES != 0 {
                 request.values = body.get_list(Get::get_long_bytes);

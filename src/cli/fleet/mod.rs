@@ -8,6 +8,7 @@ use std::{io, path::PathBuf};
 
 use clap::{Args, Subcommand};
 
+pub(super) use self::usage::print_usage;
 use super::Failure;
 use crate::config::Config;
 
@@ -15,8 +16,6 @@ use crate::config::Config;
 pub(super) enum Command {
     /// Serve quotas over gRPC, to proxies and to Envoy
     QuotaServer(quota_server::QuotaServer),
-    /// Print each tenant's requests by hour, in the whole fleet
-    Usage(usage::Usage),
     /// List the counts of use that this machine has not delivered
     Spool(usage::Spool),
     /// Publish tenants and rules in etcd, show their history, or roll back
@@ -28,7 +27,6 @@ impl Command {
     pub(super) fn run(self) -> Result<(), Failure> {
         match self {
             Self::QuotaServer(command) => command.run(),
-            Self::Usage(command) => command.run(),
             Self::Spool(command) => command.run(),
             Self::Policy(command) => command.run(),
         }

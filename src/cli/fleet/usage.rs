@@ -1,8 +1,9 @@
-//! `usage` and `spool`: requests by tenant and hour, in the store and on their way to it.
+//! `usage --config` and `spool`: requests by tenant and hour, in the store and on their way to it.
 
 use std::{
     collections::BTreeMap,
     io::{self, Write},
+    path::Path,
     time::{Duration, UNIX_EPOCH},
 };
 
@@ -24,21 +25,6 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The last hour that has a date.
 const LAST_HOUR: u64 = 70_000_000;
-
-#[derive(Debug, Args)]
-pub(in crate::cli) struct Usage {
-    #[command(flatten)]
-    file: ProxyFile,
-    /// Only this tenant
-    #[arg(long, value_name = "NAME")]
-    tenant: Option<String>,
-    /// How far back, such as 24h or 30d
-    #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = humantime::parse_duration)]
-    since: Duration,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
-}
 
 #[derive(Debug, Args)]
 pub(in crate::cli) struct Spool {
@@ -64,23 +50,26 @@ fn print(hours: &[Hour], as_json: bool) -> io::Result<()> {
     io::stdout().write_all(table(["HOUR", "TENANT", "REQUESTS"], rows, |column| column == 2).as_bytes())
 }
 
-impl Usage {
-    pub(crate) fn run(self) -> Result<(), Failure> {
-        let (_, fleet) = self.file.load("fleet", |config| config.fleet.clone())?;
-        let since = hour_now().saturating_sub(self.since.as_secs().div_ceil(3600));
-        let ask = async {
-            let store = Store::open(fleet.store.as_ref(), TIMEOUT);
-            let hours = store.usage(&fleet.name, since, self.tenant.as_deref()).await;
-            // A tenant that is not listed is stored under the name that the proxy shows for it.
-            match self.tenant.as_deref().map(printable) {
-                Some(shown) if hours.as_ref().is_ok_and(Vec::is_empty) => {
-                    store.usage(&fleet.name, since, Some(&shown)).await
-                }
-                _ => hours,
+pub(in crate::cli) fn print_usage(
+    file: &Path,
+    tenant: Option<&str>,
+    since: Duration,
+    as_json: bool,
+) -> Result<(), Failure> {
+    let (_, fleet) = ProxyFile { config: file.into() }.load("fleet", |config| config.fleet.clone())?;
+    let since = hour_now().saturating_sub(since.as_secs().div_ceil(3600));
+    let ask = async {
+        let store = Store::open(fleet.store.as_ref(), TIMEOUT);
+        let hours = store.usage(&fleet.name, since, tenant).await;
+        // A tenant that is not listed is stored under the name that the proxy shows for it.
+        match tenant.map(printable) {
+            Some(shown) if hours.as_ref().is_ok_and(Vec::is_empty) => {
+                store.usage(&fleet.name, since, Some(&shown)).await
             }
-        };
-        Ok(print(&block_on(ask)?.map_err(Failure::other)?, self.json)?)
-    }
+            _ => hours,
+        }
+    };
+    Ok(print(&block_on(ask)?.map_err(Failure::other)?, as_json)?)
 }
 
 impl Spool {

@@ -24,7 +24,9 @@ use ratatui::{
 
 use self::board::{Board, Snapshot};
 use super::{
-    Failure, print_json,
+    Failure,
+    past::{Past, When},
+    print_json,
     proxies::{Addresses, Proxies, Unanswered},
 };
 use crate::telemetry::rankings::Measure;
@@ -38,11 +40,13 @@ const KEY_POLL: Duration = Duration::from_millis(100);
 pub(super) struct Top {
     #[command(flatten)]
     proxies: Addresses,
+    #[command(flatten)]
+    when: When,
     /// What to rank by
     #[arg(long, value_enum, default_value_t)]
     sort: Measure,
     /// Show partition keys and customers, which are users' data
-    #[arg(long)]
+    #[arg(long, conflicts_with = "When")]
     keys: bool,
     /// Print the rankings once, as is done when the output is no terminal
     #[arg(long)]
@@ -58,6 +62,9 @@ fn snapshot(proxies: &Proxies, keys: bool) -> Snapshot {
 
 impl Top {
     pub(super) fn run(self) -> Result<(), Failure> {
+        if let Some(query) = self.when.query() {
+            return Past::of(self.proxies, query, self.sort)?.print(self.json);
+        }
         let proxies = self.proxies.open()?;
         let mut board = Board::new(self.sort, self.keys);
         if io::stdout().is_terminal() && !(self.once || self.json) {

@@ -11,7 +11,7 @@ use ratatui::{
 
 use super::board::{Board, TREND};
 use crate::{
-    cli::table::{millis, plain, rate, table},
+    cli::table::{millis, percent, plain, rate, table},
     telemetry::rankings::{Measure, Ranked},
 };
 
@@ -38,7 +38,7 @@ fn cells(row: &Ranked, all_time: f64, keys: bool) -> [String; 7] {
         row.id.clone(),
         rate(row.requests),
         rate(row.refused),
-        format!("{:.0}%", 100.0 * row.node_seconds / all_time.max(f64::MIN_POSITIVE)),
+        percent(row.node_seconds, all_time),
         ByteSize(row.bytes as u64).to_string(),
         millis(row.p99_ms),
         what.filter(|part| !part.is_empty()).map(String::as_str).collect::<Vec<_>>().join(" "),

@@ -68,7 +68,7 @@ pub(super) struct File {
     mode: Key<Enforcement>,
     /// What names a tenant: the first of these that is known.
     identify_by: Key<Vec<IdentifyBy>>,
-    /// Holds temporary limits, rollbacks, and a fleet's spool and cached policy.
+    /// Holds temporary limits, rollbacks, the history, and a fleet's spool and cached policy.
     #[schemars(transform = needs_restart)]
     state_dir: Key<PathBuf>,
     /// The nodes, and where the proxy runs.

@@ -4,8 +4,8 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use hdrhistogram::Histogram;
 
-use super::{Spread, status::Row};
-use crate::{hashing::HashMap, moment::Moment};
+use super::status::Row;
+use crate::{hashing::HashMap, moment::Moment, spread::Spread};
 
 const KEPT: Duration = Duration::from_secs(60);
 
@@ -22,7 +22,7 @@ struct Second {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct History {
+pub(super) struct LastMinute {
     by_name: HashMap<Arc<str>, VecDeque<Second>>,
     /// When each recent second was last collected. The first is where the recent ones begin.
     collected: VecDeque<Moment>,
@@ -32,7 +32,7 @@ fn is_same_second(a: Moment, b: Moment) -> bool {
     (a - Moment::START).as_secs() == (b - Moment::START).as_secs()
 }
 
-impl History {
+impl LastMinute {
     /// Begins a collection, and forgets what is too old.
     pub(super) fn advance(&mut self, now: Moment) {
         self.collected.pop_back_if(|last| is_same_second(*last, now));
@@ -86,24 +86,24 @@ mod tests {
     #[test]
     fn a_rate_is_recent_and_refusals_last_a_minute_however_often_they_are_collected() {
         for every_ms in [1000, 250] {
-            let mut history = History::default();
+            let mut last_minute = LastMinute::default();
             let name = Arc::from("a");
             let mut times = Histogram::new(1).unwrap();
             times.record_n(1000, every_ms as u32).unwrap();
             let mut rows = Vec::new();
             for millis in (every_ms..=85_000).step_by(every_ms) {
                 let now = Moment(millis as u64 * 1_000_000);
-                history.advance(now);
+                last_minute.advance(now);
                 if millis <= 20_000 {
-                    history.add(&name, Some(&times), every_ms as u64, now);
+                    last_minute.add(&name, Some(&times), every_ms as u64, now);
                 }
                 if [3000, 20_000, 30_000, 85_000].contains(&millis) {
-                    let row = history.row("a", now);
+                    let row = last_minute.row("a", now);
                     rows.push((row.rate.round(), row.refused_last_minute));
                 }
             }
             assert_eq!(rows, [(1000.0, 3000), (1000.0, 20_000), (0.0, 20_000), (0.0, 0)]);
-            assert!(history.by_name.is_empty());
+            assert!(last_minute.by_name.is_empty());
         }
     }
 }

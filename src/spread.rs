@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) struct Spread(BTreeMap<u64, u64>);
 
 /// The middle of each bin that has samples, and how many it has.
-pub(super) fn bins(micros: &Histogram<u32>) -> impl Iterator<Item = (Duration, u64)> {
+pub(crate) fn bins(micros: &Histogram<u32>) -> impl Iterator<Item = (Duration, u64)> {
     micros.iter_recorded().map(|bin| {
         let middle = micros.median_equivalent(bin.value_iterated_to());
         (Duration::from_micros(middle), bin.count_at_value().into())
@@ -33,6 +33,13 @@ impl Spread {
         for (micros, count) in &other.0 {
             let sum = self.0.entry(*micros).or_default();
             *sum = sum.saturating_add(*count);
+        }
+    }
+
+    /// Takes out times that have been added.
+    pub(crate) fn subtract(&mut self, part: &Self) {
+        for (micros, count) in &part.0 {
+            self.0.entry(*micros).and_modify(|sum| *sum = sum.saturating_sub(*count));
         }
     }
 
