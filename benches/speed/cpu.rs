@@ -1,6 +1,6 @@
 //! CPU and latency for each request.
 
-use std::{thread, time::Duration};
+use std::{env, thread, time::Duration};
 
 use testkit::{Dialect, fast::Node, figures::Figure};
 
@@ -58,6 +58,22 @@ pub fn beside_others(Row { title, workload, targets }: Row) -> Vec<Figure> {
         figures.push(Figure::note(&format!("{name}, us for a request"), rounds.cpu()));
     }
     figures
+}
+
+/// Our CPU over that of each binary in `OTHER_BUILDS`. Two processes of one build differ by a few percent, so each
+/// comparison is made with several.
+pub fn beside_other_builds(workload: Workload) -> Vec<Figure> {
+    let node = Node::start();
+    let figure = |binary: std::path::PathBuf| {
+        let mut ratios = [(); 3].map(|()| {
+            let routes = [Route::other_build(&node, &binary), Route::ours(&node, "", "")];
+            let [other, ours] = compare(routes.each_ref().map(|route| (route, workload)));
+            100.0 * ours.cpu_over(&other)
+        });
+        ratios.sort_by(f64::total_cmp);
+        Figure::note(&format!("our CPU over that of {}, %", binary.display()), ratios[1])
+    };
+    env::var_os("OTHER_BUILDS").iter().flat_map(env::split_paths).map(figure).collect()
 }
 
 pub fn latency() -> Vec<Figure> {

@@ -32,6 +32,9 @@ fn main() -> ExitCode {
         ("4x32-mixed", "The same, v4, ten statements in turn", Workload { statements: 10, ..usual }, None),
         ("64KiB", "64 KiB writes", Workload { in_flight: 4, size: 64 << 10, ..usual }, Some((1.0, 1.0))),
     ];
+    let builds = rows.map(|(name, _, workload, _)| -> Scenario {
+        (format!("builds/{name}"), Box::new(move || cpu::beside_other_builds(workload)))
+    });
     let rows = rows.map(|(name, title, workload, targets)| -> Scenario {
         (format!("cpu/{name}"), Box::new(move || cpu::beside_others(cpu::Row { title, workload, targets })))
     });
@@ -48,6 +51,7 @@ fn main() -> ExitCode {
     ];
     let outcome = figures::run(
         rows.into_iter()
+            .chain(builds)
             .chain(others.map(|(name, run)| -> Scenario { (name.into(), Box::new(run)) }))
             .collect(),
     );

@@ -1,6 +1,6 @@
 //! What can stand between the load and the node, and what it costs.
 
-use std::{env, fs, net::SocketAddr, sync::Arc, time::Duration};
+use std::{env, fs, net::SocketAddr, path::Path, process::Command, sync::Arc, time::Duration};
 
 use tempfile::TempDir;
 use testkit::{Authority, fast::Node, load::Flood, rig::other_proxy::OtherProxy};
@@ -61,6 +61,13 @@ impl Route {
         let proxy = Proxy::in_folder(folder, &[node.address], &format!("{before}\n{SETTINGS}{after}"), &[]);
         let tls = after.contains("[tls]").then(|| authority.connector(None));
         Self { address: proxy.listen, process: Some(proxy.id()), tls, _holds: Box::new(proxy) }
+    }
+
+    /// Another build of the proxy, with the file that [`Self::ours`] has.
+    pub fn other_build(node: &Node, binary: &Path) -> Self {
+        let ours = Proxy::with_contacts(&[node.address], SETTINGS);
+        let other = Proxy::spawn(Command::new(binary).args(["run", "--config"]).arg(ours.file()));
+        Self { address: other.listen, process: Some(other.id()), tls: None, _holds: Box::new((other, ours)) }
     }
 
     pub fn connect(&self, workload: Workload) -> Flood {

@@ -15,6 +15,7 @@ pub(crate) const HOUR: u64 = 3600;
 
 const HOUR_ROWS: Rows = Rows { tenants: 1024, tables: 512, statements: 128 };
 const MINUTE_ROWS: Rows = Rows { tenants: 64, tables: 32, statements: 32 };
+const REPORT_ROWS: Rows = Rows { tenants: 16_384, tables: 16_384, statements: 4096 };
 
 /// An hour or a report keeps this many stretches: those that held the most requests back.
 const MAX_STRETCHES: usize = 100;
@@ -134,6 +135,7 @@ impl Report {
         } else {
             minutes.for_each(|(_, minute)| self.tenants.add(minute));
         }
+        self.tenants.trim(REPORT_ROWS);
         self.statements.extend(hour.statements.clone());
         keep_used(&mut self.statements, self.minutes.values().chain([&self.tenants]));
         let within = |stretch: &&Stretch| query.overlaps(stretch.began, stretch.seconds());
