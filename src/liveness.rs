@@ -165,7 +165,7 @@ mod fault {
 
 #[cfg(not(debug_assertions))]
 mod fault {
-    pub fn cuts_short(_task: &str) -> bool {
+    pub(super) fn cuts_short(_task: &str) -> bool {
         false
     }
 }

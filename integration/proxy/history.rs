@@ -46,7 +46,7 @@ fn requests(proxy: &Proxy, tenant: &str) -> serde_json::Value {
 #[test]
 fn who_used_the_node_and_who_was_held_back_outlives_the_process_and_adds_up_over_proxies() {
     let site = Site::new("[[tenants]]\nname = 'etl'\nrate = '1/h'\nburst = 3\non_limit = 'reject'");
-    site.node.set_capacity(1, std::time::Duration::from_millis(1));
+    site.node.set_capacity(1, std::time::Duration::from_millis(5));
     let proxy = site.start();
     send(&proxy, "web", &Request::query("SELECT v FROM app.data WHERE k = 'secret'"), 2);
     send(&proxy, "etl", &Request::heavy(), 5);

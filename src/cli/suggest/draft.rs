@@ -34,8 +34,10 @@ pub(super) fn write(base: &str, traffic: &Traffic) -> Result<String, String> {
     let by_tenant = traffic.by_tenant();
     let (tenants, unlisted): (Vec<_>, Vec<_>) = by_tenant.iter().partition(|(name, _)| is_tenant_name(name));
     let tenants: Vec<_> = tenants.into_iter().map(|(name, minutes)| (*name, Evidence::of(minutes))).collect();
+    let inherits_strategy = file.get("defaults").is_some_and(|defaults| defaults.get("strategy").is_some());
     for (name, evidence) in &tenants {
-        add_tenant(entries(&mut file, "tenants")?, name, evidence, traffic);
+        let Some(entry) = entry(entries(&mut file, "tenants")?, name) else { continue };
+        suggest_for_tenant(entry, evidence, traffic, inherits_strategy);
     }
     let mut dear: Vec<_> = tenants.iter().flat_map(|(name, evidence)| Dear::all(name, evidence)).collect();
     dear.sort_by(|a, b| b.all.node_seconds.total_cmp(&a.all.node_seconds));
@@ -104,8 +106,7 @@ fn set_rate(entry: &mut Table, limit: i64) -> Option<String> {
     None
 }
 
-fn add_tenant(tenants: &mut ArrayOfTables, name: &str, evidence: &Evidence, traffic: &Traffic) {
-    let Some(entry) = entry(tenants, name) else { return };
+fn suggest_for_tenant(entry: &mut Table, evidence: &Evidence, traffic: &Traffic, inherits_strategy: bool) {
     let Evidence { usual, usual_minutes, floods, flood_minutes } = evidence;
     let mut lines = vec![format!(
         "Its usual peak is {}/s, over {usual_minutes} min with traffic.",
@@ -124,7 +125,12 @@ fn add_tenant(tenants: &mut ArrayOfTables, name: &str, evidence: &Evidence, traf
         entry["preset"] = value(preset);
         lines.push(format!("It behaves like a bulk job: {why}."));
     }
-    lines.extend(set_rate(entry, with_headroom(usual.total.peak_rate, MIN_TENANT_RATE)));
+    match set_rate(entry, with_headroom(usual.total.peak_rate, MIN_TENANT_RATE)) {
+        Some(kept) => lines.push(kept),
+        // No other strategy has a burst.
+        None if inherits_strategy => entry["strategy"] = value("token-bucket"),
+        None => {}
+    }
     annotate(entry, lines);
 }
 

@@ -91,6 +91,12 @@ fn what_the_file_sets_is_kept_and_a_second_run_changes_no_setting() {
 }
 
 #[test]
+fn it_adds_to_a_file_from_windows_and_to_defaults_that_have_another_strategy() {
+    let base = format!("\u{feff}{BASE}[defaults]\nstrategy = 'leaky-bucket'").replace('\n', "\r\n");
+    assert_eq!(rates(&policy(&draft::write(&base, &day()).unwrap()))[2], ("web", 1600.0));
+}
+
+#[test]
 fn it_says_when_it_has_seen_too_little_and_what_it_cannot_try() {
     let few = traffic(3, |_| json!({ "web": steady(&[(READ, 0.0001, 1)]) }));
     assert!(draft::write(BASE, &few).unwrap().contains("# Too little to rely on: only 3m of traffic"));
