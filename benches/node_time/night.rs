@@ -54,11 +54,13 @@ pub fn run(shop: &Shop) -> Vec<Figure> {
     let proxy = start();
     let text = proxy.command(&["top", "--since", "1h"]);
     eprintln!("{text}");
-    let first_statement = text.lines().skip_while(|line| !line.starts_with("STATEMENT")).nth(1).unwrap();
-    let peak =
-        proxy.json(&["top", "--since", "1h"])["tenants"]["reports"]["total"]["peak_at"].as_u64().unwrap();
-    let is_named = first_statement.ends_with("[reports] SELECT count (*) FROM shop.items")
-        && (began..=ended + 2).contains(&peak);
+    let past = proxy.json(&["top", "--since", "1h"]);
+    let stretches = past["stretches"].as_array().unwrap();
+    let largest = stretches.iter().max_by_key(|stretch| stretch["delayed"].as_u64()).unwrap();
+    let times = [&largest["began"], &past["tenants"]["reports"]["total"]["peak_at"]];
+    let is_named = largest["tenant"] == "reports"
+        && largest["outline"] == "SELECT count (*) FROM shop.items"
+        && times.iter().all(|time| (began - 2..=ended + 2).contains(&time.as_u64().unwrap()));
 
     let suggested = proxy.command(&["suggest", "--config", proxy.file().to_str().unwrap()]);
     eprintln!("{suggested}");

@@ -70,11 +70,25 @@ impl Shop {
             .map(|text| flood(address, "web", text, if text == POINT { 64 } else { 1 }));
         sleep(Duration::from_secs(40));
         drop(warming);
-        Self { cassandra, address }
+        let shop = Self { cassandra, address };
+        shop.await_idle();
+        shop
     }
 
     pub fn proxy(&self, settings: &str) -> Proxy {
         Proxy::with_contacts(&[self.address], &format!("cassandra.topology = 'colocated'\n{settings}"))
+    }
+
+    /// Waits until compiling and compacting have ended, which would count as the next load's CPU.
+    pub fn await_idle(&self) {
+        for _ in 0..300 {
+            let before = self.cpu_seconds();
+            sleep(Duration::from_millis(400));
+            if self.cpu_seconds() - before < 0.04 {
+                return;
+            }
+        }
+        panic!("the node does not come to rest");
     }
 
     /// That of the node's process so far, in the kernel too.

@@ -150,7 +150,7 @@ fn count_use(registry: &mut Registry, ended: &[(Permit, Answer)], now: Moment) {
     let statement = (tenant.serial, permit.shape.0);
     let each = node.costs.node_time(statement, permit.sent, now - permit.sent, is_behind_others);
     if matches!(signal, Signal::Result | Signal::Tombstones) {
-        node.measured_capacity.on_results(count, each, permit.sent, now);
+        node.measured_capacity.on_results(count, each, now - permit.sent, now);
     }
     let mut used = Use { node_time: each * count, ..Use::default() };
     for (permit, answer) in ended {

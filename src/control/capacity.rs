@@ -1,22 +1,24 @@
 //! How much node time a node can give in a second, which is what `max_share` is a share of.
 //!
 //! That shows only while the node is full, and a capped tenant never fills it. So a *probe* lets such a tenant have more
-//! and more in flight until the work that the node does stops growing, as BBR finds a link's bandwidth at its start.
+//! and more in flight, by slow start, until answers are late. It then measures the work that the node does.
 
 use std::time::Duration;
 
 use crate::moment::Moment;
 
-/// A round lasts at least this long, and as long as its dearest statement takes.
-const MIN_ROUND: Duration = Duration::from_millis(25);
+/// An answer is late if it took this much longer than one and a half times its cost. Cassandra needs a queue of some
+/// milliseconds to reach its throughput with quick statements.
+const QUEUE: Duration = Duration::from_millis(5);
 
-/// The node is full when twice the load has not made it do this many times the work, in so many rounds running.
-const GROWTH: f64 = 1.25;
-const FLAT_ROUNDS: u8 = 2;
+/// Work is measured over this long, or over twice the cost of the statements if that is longer.
+const MIN_WINDOW: Duration = Duration::from_millis(100);
 
 /// The next probe may begin this long after one that filled the node, and after one whose tenant had too little to send.
 const AFTER_FULL: Duration = Duration::from_secs(60);
 const AFTER_UNFILLED: Duration = Duration::from_secs(5);
+/// With slow statements the wait is at least this many times the probe's length, so that its excess can be paid off.
+const REST_IN_LENGTHS: u32 = 20;
 
 const MIN_DEPTH: f64 = 2.0;
 
@@ -25,43 +27,74 @@ pub struct Capacity {
     /// What the last probe that filled the node found. Until there is one, the most that the node has been seen to do.
     value: f64,
     is_proven: bool,
-    round: Round,
+    window: Window,
     probe: Option<Probe>,
     next_probe: Moment,
 }
 
-/// It ends with an answer to a request that was sent within it, so it holds whole round trips.
-#[derive(Clone, Copy, Debug, Default)]
-struct Round {
-    began: Moment,
+/// The work that falls within a span of time. Counting answers would be off by a whole bunch of them.
+#[derive(Clone, Copy, Debug)]
+struct Window {
+    from: Moment,
+    to: Moment,
     work: Duration,
     dearest: Duration,
-    /// Whether a request waited for its share in it.
-    was_limited: bool,
+}
+
+impl Window {
+    fn new(cost: Duration, now: Moment) -> Self {
+        Self { from: now, to: now + MIN_WINDOW.max(cost * 2), work: Duration::ZERO, dearest: cost }
+    }
+
+    /// A request is taken to have run just before its answer. Gives the rate, once all that ran within has been answered.
+    #[inline]
+    fn add(&mut self, count: u32, cost: Duration, now: Moment) -> Option<f64> {
+        self.work += (now.min(self.to) - now.earlier_by(cost).max(self.from)) * count;
+        self.dearest = self.dearest.max(cost);
+        (now >= self.to + self.dearest).then(|| self.work.div_duration_f64(self.to - self.from))
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
 struct Probe {
-    depth: f64,
-    /// The cost of the statement that set it off.
+    began: Moment,
+    /// That of the statement which set it off.
     cost: Duration,
-    /// The first round at a depth still holds answers from the depth before.
-    is_settling: bool,
-    best: f64,
-    flat: Flat,
+    depth: f64,
+    /// Late answers less timely ones, and never below zero.
+    late: f64,
+    /// Whether the window is measuring a full node.
+    is_full: bool,
+    last_limited: Moment,
 }
 
-/// The rounds since the work last grew.
-#[derive(Clone, Copy, Debug, Default)]
-struct Flat {
-    rounds: u8,
-    work: Duration,
-    time: Duration,
+impl Probe {
+    /// True if that has shown the node to be full.
+    fn steer(&mut self, count: u32, cost: Duration, latency: Duration) -> bool {
+        // Other tenants' quick answers must not let as many slow requests go.
+        let weight = f64::from(count) * cost.div_duration_f64(self.cost).min(1.0);
+        if latency > cost + cost / 2 + QUEUE {
+            self.late = (self.late + weight).min(self.depth);
+        } else {
+            self.late = (self.late - weight).max(0.0);
+            // After a pause, the node turns out not to have been full.
+            self.is_full &= self.late > 0.0;
+            self.depth += if self.is_full { 0.0 } else { weight };
+        }
+        let has_filled = !self.is_full && self.late >= self.depth / 4.0;
+        if has_filled {
+            self.is_full = true;
+            // Slow start has gone on for a round trip after the node was full.
+            self.depth = (self.depth * 0.75).max(MIN_DEPTH);
+        }
+        has_filled
+    }
 }
 
 impl Default for Capacity {
     fn default() -> Self {
-        Self { value: 1.0, is_proven: false, round: Round::default(), probe: None, next_probe: Moment::START }
+        let window = Window::new(Duration::ZERO, Moment::START);
+        Self { value: 1.0, is_proven: false, window, probe: None, next_probe: Moment::START }
     }
 }
 
@@ -83,57 +116,39 @@ impl Capacity {
 
     /// A request of this cost has had to wait for its share. True if a probe has begun, which lets it go after all.
     pub fn on_limited(&mut self, cost: Duration, now: Moment) -> bool {
-        self.round.was_limited = true;
-        let begins = self.probe.is_none() && now >= self.next_probe;
-        if begins {
-            let depth = self.value.max(MIN_DEPTH);
-            self.probe = Some(Probe { depth, cost, is_settling: true, best: 0.0, flat: Flat::default() });
-            self.round = Round { began: now, ..Round::default() };
+        if let Some(probe) = &mut self.probe {
+            probe.last_limited = now;
+            return false;
         }
-        begins
+        if now >= self.next_probe {
+            let depth = self.value.max(MIN_DEPTH);
+            self.probe =
+                Some(Probe { began: now, cost, depth, late: 0.0, is_full: false, last_limited: now });
+        }
+        self.probe.is_some()
     }
 
     /// The node has answered `count` requests, each of this cost.
     #[inline]
-    pub fn on_results(&mut self, count: u32, cost: Duration, sent: Moment, now: Moment) {
-        let round = &mut self.round;
-        round.work += cost * count;
-        round.dearest = round.dearest.max(cost);
-        let length = MIN_ROUND.max(round.dearest).max(self.probe.map_or(Duration::ZERO, |probe| probe.cost));
-        // Answers come in bunches, so a round that is measured takes two lengths to even them out.
-        let lengths = if self.probe.is_some_and(|probe| probe.is_settling) { 1 } else { 2 };
-        if sent >= round.began && now - round.began >= length * lengths {
-            self.end_round(now);
-        }
-    }
-
-    fn end_round(&mut self, now: Moment) {
-        let round = std::mem::replace(&mut self.round, Round { began: now, ..Round::default() });
-        let rate = round.work.div_duration_f64(now - round.began);
-        if !self.is_proven {
-            self.value = self.value.max(rate);
+    pub fn on_results(&mut self, count: u32, cost: Duration, latency: Duration, now: Moment) {
+        let rate = self.window.add(count, cost, now);
+        if let Some(rate) = rate {
+            self.window = Window::new(cost, now);
+            self.value = if self.is_proven { self.value } else { self.value.max(rate) };
         }
         let Some(probe) = &mut self.probe else { return };
-        if std::mem::take(&mut probe.is_settling) {
-            return;
-        }
-        let has_grown = rate >= probe.best * GROWTH;
-        probe.best = probe.best.max(rate);
-        let Flat { rounds, work, time } = probe.flat;
-        let longer = Flat { rounds: rounds + 1, work: work + round.work, time: time + (now - round.began) };
-        probe.flat = if has_grown { Flat::default() } else { longer };
-        if !round.was_limited {
-            self.value = self.value.max(probe.best);
-            self.end_probe(now + AFTER_UNFILLED);
-        } else if probe.flat.rounds >= FLAT_ROUNDS {
-            // The best round may have had a bunch of answers too many, and the flat ones a pause of the node.
-            self.value = longer.work.div_duration_f64(longer.time).max(probe.best / GROWTH).max(1.0);
+        let rest = (now - probe.began) * REST_IN_LENGTHS;
+        if let Some(rate) = rate.filter(|_| probe.is_full) {
+            // The node may have paused within the window, so one probe lowers a proven value only so far.
+            self.value = rate.max(if self.is_proven { self.value / 2.0 } else { 0.0 }).max(1.0);
             self.is_proven = true;
-            self.end_probe(now + AFTER_FULL);
-        } else if has_grown {
-            // The rate includes other tenants' work, so this doubles the node's whole load.
-            probe.depth += probe.depth.max(rate);
-            probe.is_settling = true;
+            self.end_probe(now + rest.max(AFTER_FULL));
+        } else if probe.is_full && now >= self.window.to {
+            probe.depth = 0.0;
+        } else if !probe.is_full && now - probe.last_limited > MIN_WINDOW.max(probe.cost * 3) {
+            self.end_probe(now + rest.max(AFTER_UNFILLED));
+        } else if probe.steer(count, cost, latency) {
+            self.window = Window::new(probe.cost, now);
         }
     }
 

@@ -23,11 +23,13 @@ pub struct Price {
     pub probe_depth: u64,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct ShareBucket {
     pub percent: u8,
     /// In seconds of node time, as of `at`.
     level: f64,
+    /// What a probe has let pass beyond that. It gets half of what drains, so the tenant is slowed and not stopped.
+    excess: f64,
     at: Moment,
     /// How much drains in a second, by the last price.
     rate: f64,
@@ -35,17 +37,24 @@ pub(super) struct ShareBucket {
 
 impl ShareBucket {
     pub(super) fn new(percent: u8) -> Self {
-        Self { percent, level: 0.0, at: Moment::START, rate: 0.0 }
+        Self { percent, level: 0.0, excess: 0.0, at: Moment::START, rate: 0.0 }
     }
 
-    fn level(&self, now: Moment) -> f64 {
-        (self.level - self.rate * (now - self.at).as_secs_f64()).max(0.0)
-    }
-
-    fn drain(&mut self, price: Price, now: Moment) {
-        self.level = self.level(now);
+    fn drain(&mut self, now: Moment) {
+        let drained = self.rate * (now - self.at).as_secs_f64();
+        let from_excess = (drained / 2.0).max(drained - self.level).min(self.excess);
+        self.excess -= from_excess;
+        self.level = (self.level - (drained - from_excess)).max(0.0);
         self.at = self.at.max(now);
+    }
+
+    /// How long it is until the bucket has room.
+    fn wait(&mut self, price: Price, now: Moment) -> Duration {
+        self.drain(now);
         self.rate = price.capacity * f64::from(self.percent) / 100.0;
+        let wait =
+            Duration::try_from_secs_f64(self.level / self.rate).unwrap_or_default().saturating_sub(BURST);
+        if self.excess > 0.0 { wait * 2 } else { wait }
     }
 
     /// `Err` says how long to wait, unless it is for an answer. A request passes whatever its cost while the bucket
@@ -56,22 +65,22 @@ impl ShareBucket {
         in_flight: u64,
         now: Moment,
     ) -> Result<(), Option<Duration>> {
-        self.drain(price, now);
+        let wait = self.wait(price, now);
         if !price.is_known && in_flight as f64 >= self.rate.max(UNPRICED) {
             return Err(None);
         }
-        let wait =
-            Duration::try_from_secs_f64(self.level / self.rate).unwrap_or_default().saturating_sub(BURST);
         if wait.is_zero() || in_flight < price.probe_depth { Ok(()) } else { Err(Some(wait)) }
     }
 
     pub(super) fn take(&mut self, price: Price, now: Moment) {
-        self.drain(price, now);
-        self.level += Duration::from_nanos(price.cost).as_secs_f64();
+        let is_excess = !self.wait(price, now).is_zero() && price.probe_depth > 0;
+        *if is_excess { &mut self.excess } else { &mut self.level } +=
+            Duration::from_nanos(price.cost).as_secs_f64();
     }
 
-    pub(super) fn is_empty(&self, now: Moment) -> bool {
-        self.level(now) == 0.0
+    pub(super) fn is_empty(mut self, now: Moment) -> bool {
+        self.drain(now);
+        self.level + self.excess == 0.0
     }
 }
 
@@ -89,6 +98,14 @@ mod tests {
         assert_eq!(bucket.check(SCAN, 1, Moment::START), Err(Some(Duration::from_millis(150))));
         assert_eq!(bucket.check(Price { probe_depth: 2, ..SCAN }, 1, Moment::START), Ok(()));
         assert!(bucket.is_empty(Moment::START + Duration::from_millis(250)));
+    }
+
+    #[test]
+    fn what_a_probe_lets_pass_is_paid_off_at_half_of_the_rate() {
+        let mut bucket = ShareBucket::new(25);
+        (0..9).for_each(|_| bucket.take(Price { probe_depth: 9, ..SCAN }, Moment::START));
+        assert_eq!(bucket.check(SCAN, 9, Moment::START), Err(Some(Duration::from_millis(300))));
+        assert_eq!([2249, 2251].map(|millis| bucket.is_empty(Moment(millis * 1_000_000))), [false, true]);
     }
 
     #[test]

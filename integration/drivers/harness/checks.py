@@ -6,6 +6,7 @@ import random
 import uuid
 
 import psutil
+from cassandra.cluster import NoHostAvailable
 
 from .address import sockets_of
 from .client import Client, DriverError
@@ -83,7 +84,8 @@ def assert_only_proxies_reach_nodes(ring: Ring, proxies: list[Proxy], users: set
         assert reached
         assert reached <= {proxy.pid for proxy in proxies}
 
-    eventually(check_by_sockets if IS_BEFORE_4 else check)
+    # On a busy machine a new node can drop the administrator's own connection, which the driver then replaces.
+    eventually(check_by_sockets if IS_BEFORE_4 else check, retry_on=(AssertionError, NoHostAvailable))
 
 
 def _is_connected(pid: int, ring: Ring) -> bool:

@@ -81,8 +81,10 @@ const QUARTER: &str = "[[tenants]]\nname = 'etl'\nmax_share = '25%'";
 
 #[test]
 fn max_share_holds_from_the_first_request_whatever_the_statement_and_the_size_of_the_node() {
-    for (servers, millis) in [(16, 2), (16, 80), (2, 30), (5, 7), (48, 200), (8, 25), (32, 11), (12, 60)] {
-        let share = Node::new(servers, QUARTER, &[("etl", millis, 256)]).run((100 * millis).max(10_000))[0];
+    for (servers, millis) in
+        [(16, 2), (16, 80), (2, 30), (5, 7), (48, 200), (8, 25), (32, 11), (12, 60), (16, 160), (20, 100)]
+    {
+        let share = Node::new(servers, QUARTER, &[("etl", millis, 256)]).run((75 * millis).max(10_000))[0];
         assert!((22.5..=27.5).contains(&share), "{servers} servers of {millis} ms: {share}");
     }
 }
