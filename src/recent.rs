@@ -35,7 +35,7 @@ impl<K: Hash + Eq, V> Recent<K, V> {
         self.old.remove(key);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get<Q: Hash + Eq + ?Sized>(&mut self, key: &Q) -> Option<&mut V>
     where
         K: Borrow<Q>,

@@ -148,11 +148,11 @@ fn count_use(registry: &mut Registry, ended: &[(Permit, Answer)], now: Moment) {
     let count = u32::try_from(ended.len()).unwrap_or(u32::MAX);
     let is_behind_others = u64::from(flow.in_flight + count) * 2 < node.in_flight();
     let statement = (tenant.serial, permit.shape.0);
-    let each = node.costs.node_time(statement, permit.sent, now - permit.sent, is_behind_others);
+    let each = node.costs.node_time(statement, permit.sent, is_behind_others, now);
     if matches!(signal, Signal::Result | Signal::Tombstones) {
-        node.measured_capacity.on_results(count, each, now - permit.sent, now);
+        node.measured_capacity.on_results(count, each, permit.sent, now);
     }
-    let mut used = Use { node_time: each * count, ..Use::default() };
+    let mut used = Use { node_nanos: each * u64::from(count), ..Use::default() };
     for (permit, answer) in ended {
         used.requests += u64::from(permit.charge.tokens);
         used.bytes += permit.bytes + answer.bytes;

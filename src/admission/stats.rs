@@ -75,7 +75,7 @@ impl Counters {
 pub struct Use {
     /// A batch counts each of its statements, as it does for a `rate`.
     pub requests: u64,
-    pub node_time: Duration,
+    pub node_nanos: u64,
     pub bytes: u64,
 }
 
@@ -196,7 +196,7 @@ impl TenantStats {
         let has_room = self.uses.len() < MAX_STATEMENTS || self.uses.contains_key(&statement);
         let sum = self.uses.entry(if has_room { statement } else { Digest::EMPTY }).or_default();
         sum.requests += more.requests;
-        sum.node_time += more.node_time;
+        sum.node_nanos += more.node_nanos;
         sum.bytes += more.bytes;
     }
 

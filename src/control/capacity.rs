@@ -37,21 +37,23 @@ pub struct Capacity {
 struct Window {
     from: Moment,
     to: Moment,
-    work: Duration,
-    dearest: Duration,
+    /// In nanoseconds, since arithmetic on a `Duration` is too slow for every answer.
+    work: u64,
+    dearest: u64,
 }
 
 impl Window {
     fn new(cost: Duration, now: Moment) -> Self {
-        Self { from: now, to: now + MIN_WINDOW.max(cost * 2), work: Duration::ZERO, dearest: cost }
+        Self { from: now, to: now + MIN_WINDOW.max(cost * 2), work: 0, dearest: (Moment::START + cost).0 }
     }
 
     /// A request is taken to have run just before its answer. Gives the rate, once all that ran within has been answered.
     #[inline]
-    fn add(&mut self, count: u32, cost: Duration, now: Moment) -> Option<f64> {
-        self.work += (now.min(self.to) - now.earlier_by(cost).max(self.from)) * count;
+    fn add(&mut self, count: u32, cost: u64, now: Moment) -> Option<f64> {
+        let within = now.min(self.to).0.saturating_sub(now.0.saturating_sub(cost).max(self.from.0));
+        self.work += within * u64::from(count);
         self.dearest = self.dearest.max(cost);
-        (now >= self.to + self.dearest).then(|| self.work.div_duration_f64(self.to - self.from))
+        (now.0 >= self.to.0 + self.dearest).then(|| self.work as f64 / (self.to.0 - self.from.0) as f64)
     }
 }
 
@@ -128,12 +130,12 @@ impl Capacity {
         self.probe.is_some()
     }
 
-    /// The node has answered `count` requests, each of this cost.
+    /// The node has answered `count` requests, each of which costs so many nanoseconds.
     #[inline]
-    pub fn on_results(&mut self, count: u32, cost: Duration, latency: Duration, now: Moment) {
+    pub fn on_results(&mut self, count: u32, cost: u64, sent: Moment, now: Moment) {
         let rate = self.window.add(count, cost, now);
         if let Some(rate) = rate {
-            self.window = Window::new(cost, now);
+            self.window = Window::new(Duration::from_nanos(cost), now);
             self.value = if self.is_proven { self.value } else { self.value.max(rate) };
         }
         let Some(probe) = &mut self.probe else { return };
@@ -147,7 +149,7 @@ impl Capacity {
             probe.depth = 0.0;
         } else if !probe.is_full && now - probe.last_limited > MIN_WINDOW.max(probe.cost * 3) {
             self.end_probe(now + rest.max(AFTER_UNFILLED));
-        } else if probe.steer(count, cost, latency) {
+        } else if probe.steer(count, Duration::from_nanos(cost), now - sent) {
             self.window = Window::new(probe.cost, now);
         }
     }

@@ -138,6 +138,8 @@ pub struct CostModel {
     doubt: Doubt,
     /// When the last request was sent that has been answered promptly.
     prompt: Moment,
+    /// An answer is charged just after it is learnt from, so this saves looking its statement up again.
+    last_refined: Option<(ShapeKey, Shape)>,
 }
 
 /// How a request fared.
@@ -164,6 +166,7 @@ impl CostModel {
             queueing: nanos(allowed_delay) * 3,
             doubt: Doubt { light: if profile.has_peers { 1 } else { 4 }, above: nanos(allowed_delay) / 4 },
             prompt: Moment::START,
+            last_refined: None,
         }
     }
 
@@ -196,24 +199,21 @@ impl CostModel {
         self.shapes.get(&key).map(|shape| shape.node_time(shape.least))
     }
 
-    /// The node time that an answered request is charged. If other tenants fill the node, a statement that has only
+    /// The node time that an answered request is charged, in nanoseconds. If other tenants fill the node, a statement that has only
     /// been seen beside them may have spent most of even its least latency in their queue.
     #[inline]
-    pub fn node_time(
-        &mut self,
-        key: ShapeKey,
-        sent: Moment,
-        latency: Duration,
-        is_behind_others: bool,
-    ) -> Duration {
+    pub fn node_time(&mut self, key: ShapeKey, sent: Moment, is_behind_others: bool, now: Moment) -> u64 {
         let has_queued = is_behind_others && !self.was_overtaken(sent);
-        let own = match self.shapes.get(&key) {
+        let shape = match self.last_refined {
+            Some((last, shape)) if last == key => Some(shape),
+            _ => self.shapes.get(&key).copied(),
+        };
+        now.0.saturating_sub(sent.0).min(match shape {
             Some(shape) if has_queued => shape.node_time(nanos(shape.least_if_unloaded(self.doubt))),
             Some(shape) => shape.node_time(shape.least),
             None if has_queued => self.doubt.above,
-            None => return latency,
-        };
-        latency.min(Duration::from_nanos(own))
+            None => u64::MAX,
+        })
     }
 
     /// The least latency would do, but for statements that are quick for some values and slow for others.
@@ -302,6 +302,7 @@ impl CostModel {
                 shape.usual -= shape.usual / 64;
             }
         }
+        self.last_refined = Some((key, *shape));
         Some(shape.baseline(least))
     }
 

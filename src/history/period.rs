@@ -46,8 +46,8 @@ impl Amounts {
 }
 
 impl From<Use> for Amounts {
-    fn from(Use { requests, node_time, bytes }: Use) -> Self {
-        Self { requests, node_seconds: node_time.as_secs_f64(), bytes, ..Self::default() }
+    fn from(Use { requests, node_nanos, bytes }: Use) -> Self {
+        Self { requests, node_seconds: node_nanos as f64 / 1e9, bytes, ..Self::default() }
     }
 }
 

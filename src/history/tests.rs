@@ -1,4 +1,4 @@
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use hdrhistogram::Histogram;
 
@@ -31,7 +31,7 @@ impl Proxy {
     fn send(&mut self, tenant: &str, text: &str, requests: u32, micros: u64) {
         self.catalog.learn(&Statement::classify(text.as_bytes(), None), text.as_bytes());
         let used =
-            Use { requests: requests.into(), node_time: Duration::from_micros(micros) * requests, bytes: 0 };
+            Use { requests: requests.into(), node_nanos: micros * 1000 * u64::from(requests), bytes: 0 };
         self.activity.uses.push((tenant.into(), [(digest(text), used)].into_iter().collect()));
         let mut times = Histogram::new(1).unwrap();
         times.record_n(micros, requests).unwrap();

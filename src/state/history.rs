@@ -169,8 +169,6 @@ impl History {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
     use crate::{
         admission::{Activity, Use},
@@ -185,7 +183,7 @@ mod tests {
     }
 
     fn record(history: &History, requests: u64, at: u64) {
-        let used = Use { requests, node_time: Duration::from_millis(requests), bytes: 0 };
+        let used = Use { requests, node_nanos: requests, bytes: 0 };
         let uses = vec![("shop".into(), [(Digest(1), used)].into_iter().collect())];
         let mut recorder = history.recorder.lock();
         recorder.add(&Activity { uses, ..Activity::default() }, &Catalog::default(), |_, _, _| {});

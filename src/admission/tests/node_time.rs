@@ -129,7 +129,7 @@ fn a_statement_is_charged_its_own_time_and_not_the_queue_of_a_flood() {
     let uses = node.rig.admission.take_activity().uses;
     let each = |name: &str, millis| {
         let used = uses.iter().find(|(tenant, _)| &**tenant == name).unwrap().1[&Digest(millis)];
-        (used.node_time / used.requests as u32).as_millis()
+        used.node_nanos / used.requests / 1_000_000
     };
     assert_eq!([each("web", 2), each("etl", 50)], [2, 50]);
 }
@@ -143,7 +143,7 @@ fn a_statement_that_has_only_been_seen_behind_a_flood_is_not_charged_for_it_eith
     let uses = node.rig.admission.take_activity().uses;
     let used = uses.iter().find(|(tenant, _)| &**tenant == "web").unwrap().1[&Digest(2)];
     // It waits 800 ms, and cannot be told from the statements that it waits behind.
-    assert!(used.node_time / used.requests as u32 <= Duration::from_millis(50), "{used:?}");
+    assert!(used.node_nanos / used.requests <= 50_000_000, "{used:?}");
 }
 
 #[test]
