@@ -11,7 +11,6 @@ pub mod load;
 mod metrics;
 mod node;
 mod notation;
-#[cfg(feature = "fleet")]
 pub mod parsers;
 mod process;
 mod reply;
