@@ -73,6 +73,11 @@ struct Doubt {
 }
 
 impl Shape {
+    /// A statement of which one latency is known, and nothing else.
+    fn new(least: Nanos) -> Self {
+        Self { usual_answer: 0, least, lightest: u32::MAX, usual: 0, alone: None, unevenness: 1.0 }
+    }
+
     /// A statement that has only been seen under load may have spent most of its least latency in our queue.
     fn least_if_unloaded(&self, Doubt { light, above }: Doubt) -> Duration {
         Duration::from_nanos(if self.lightest <= light || self.least <= above {
@@ -234,14 +239,7 @@ impl CostModel {
         self.cheapest = Some(self.cheapest.map_or(latency, |cheapest| cheapest.min(latency)));
         let least = self.refine(key, &mut sizes, timing, phase);
         if least.is_none() {
-            let first = |usual_answer| Shape {
-                usual_answer,
-                least: latency,
-                lightest: timing.depth,
-                usual: 0,
-                alone: None,
-                unevenness: 1.0,
-            };
+            let first = |usual_answer| Shape { usual_answer, lightest: timing.depth, ..Shape::new(latency) };
             self.shapes.insert(key, first(sizes.next()?));
             self.refine(key, sizes, timing, phase);
             if key.1 != NEW && self.refine((key.0, NEW), [0], timing, phase).is_none() {
@@ -311,17 +309,7 @@ impl CostModel {
         let (latency, was_overtaken) = (nanos(latency), self.was_overtaken(sent));
         let key = if self.shapes.get(&key).is_some() { key } else { (key.0, NEW) };
         let Some(shape) = self.shapes.get(&key) else {
-            self.shapes.insert(
-                key,
-                Shape {
-                    usual_answer: 0,
-                    least: latency,
-                    lightest: u32::MAX,
-                    usual: latency,
-                    alone: None,
-                    unevenness: 1.0,
-                },
-            );
+            self.shapes.insert(key, Shape { usual: latency, ..Shape::new(latency) });
             return None;
         };
         if was_overtaken {

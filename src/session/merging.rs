@@ -254,8 +254,7 @@ impl Traffic {
             _ if wires.unread() > MAX_UNREAD => Some(request),
             Notice::Answer(answer) => {
                 self.streams.refuse(stream);
-                self.arrivals.on_answer(stream, now);
-                self.usual_answer = (self.usual_answer * 7 + answer.len()) / 8;
+                self.count_answer(stream, answer.len(), now);
                 self.watched.on_sent(stream, None, now);
                 let shared = Answer { bytes: answer.len() as u64, signal: Signal::Result };
                 self.watched.on_answer(stream, shared, &context.sampler, now);

@@ -111,12 +111,18 @@ impl Traffic {
     #[inline]
     fn on_answer(&mut self, header: &Header, permit: Option<Permit>, signal: Signal, now: Moment) {
         self.last_answered = now;
-        self.usual_answer = (self.usual_answer * 7 + header.size()) / 8;
-        self.arrivals.on_answer(header.stream, now);
+        self.count_answer(header.stream, header.size(), now);
         let Some(permit) = permit else { return };
         let was_left_unread = self.node_paused.is_some_and(|paused| permit.sent() <= paused);
         let signal = if was_left_unread && signal == Signal::Result { Signal::ReadLate } else { signal };
         self.exchange.released.push((permit, Answer { bytes: header.size() as u64, signal }));
+    }
+
+    /// Every answer counts towards pacing the client, also one that is shared from another request.
+    #[inline]
+    pub(super) fn count_answer(&mut self, stream: i16, size: usize, now: Moment) {
+        self.usual_answer = (self.usual_answer * 7 + size) / 8;
+        self.arrivals.on_answer(stream, now);
     }
 
     /// `None` if the node owed no answer on this stream.

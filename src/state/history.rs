@@ -38,6 +38,10 @@ struct Stored {
     hour: Hour,
 }
 
+fn write(path: &Path, start: u64, hour: Hour) -> io::Result<()> {
+    replace_file(path, &serde_json::to_vec(&Stored { format: FORMAT, start, hour })?)
+}
+
 #[derive(Debug)]
 pub(crate) struct History {
     folder: PathBuf,
@@ -145,7 +149,7 @@ impl History {
     fn add_to_file(&self, path: &Path, start: u64, more: &Hour) -> io::Result<()> {
         let mut hour = self.read(path, start)?;
         hour.add(more);
-        replace_file(path, &serde_json::to_vec(&Stored { format: FORMAT, start, hour })?)
+        write(path, start, hour)
     }
 
     /// It covers every proxy's files, since a proxy whose name has changed would leave its own for ever.
@@ -159,7 +163,7 @@ impl History {
                 let mut hour = self.read(&path, start)?;
                 hour.drop_minutes();
                 // In this order, a crash neither loses the hour nor counts it twice.
-                replace_file(&path, &serde_json::to_vec(&Stored { format: FORMAT, start, hour })?)?;
+                write(&path, start, hour)?;
                 fs::rename(path, self.path(&proxy, start, SUMMED))?;
             }
         }

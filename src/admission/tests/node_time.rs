@@ -4,7 +4,7 @@ use std::{collections::VecDeque, time::Duration};
 
 use super::rig::Rig;
 use crate::{
-    admission::{Answer, Permit, Signal},
+    admission::{Activity, Answer, Permit, Signal, Use},
     limit::Trouble,
     moment::Moment,
     policy::{Limit, Request, Scope},
@@ -14,6 +14,10 @@ use crate::{
 /// A statement's digest is the milliseconds that it takes.
 fn taking(millis: u64) -> Request {
     Request::new(0, 1, 100, Digest(millis))
+}
+
+fn use_of(activity: &Activity, tenant: &str, millis: u64) -> Use {
+    activity.uses.iter().find(|(name, _)| &**name == tenant).unwrap().1[&Digest(millis)]
 }
 
 struct Node {
@@ -126,9 +130,9 @@ fn a_statement_is_charged_its_own_time_and_not_the_queue_of_a_flood() {
     node.run(100);
     node.loads[1].1 = 64;
     node.run(5000);
-    let uses = node.rig.admission.take_activity().uses;
+    let activity = node.rig.admission.take_activity();
     let each = |name: &str, millis| {
-        let used = uses.iter().find(|(tenant, _)| &**tenant == name).unwrap().1[&Digest(millis)];
+        let used = use_of(&activity, name, millis);
         used.node_nanos / used.requests / 1_000_000
     };
     assert_eq!([each("web", 2), each("etl", 50)], [2, 50]);
@@ -140,8 +144,7 @@ fn a_statement_that_has_only_been_seen_behind_a_flood_is_not_charged_for_it_eith
     node.run(100);
     node.loads[0].1 = 1;
     node.run(5000);
-    let uses = node.rig.admission.take_activity().uses;
-    let used = uses.iter().find(|(tenant, _)| &**tenant == "web").unwrap().1[&Digest(2)];
+    let used = use_of(&node.rig.admission.take_activity(), "web", 2);
     // It waits 800 ms, and cannot be told from the statements that it waits behind.
     assert!(used.node_nanos / used.requests <= 50_000_000, "{used:?}");
 }
