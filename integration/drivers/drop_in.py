@@ -46,6 +46,22 @@ while True:
         kept.append(peer)
 """
 
+# Takes one connection and prints its first request. When told to, it answers with more than fits in a TCP window, and
+# then prints what else came.
+SLOW_STAND_IN = """
+import socket, sys
+server = socket.create_server((sys.argv[1], 9042), family=socket.AF_INET6 if ":" in sys.argv[1] else socket.AF_INET)
+print(flush=True)
+peer, _ = server.accept()
+print(peer.recv(100), flush=True)
+input()
+peer.sendall(bytes(1_000_000))
+try:
+    print(peer.recv(100), flush=True)
+except ConnectionError:
+    print("closed", flush=True)
+"""
+
 
 @pytest.fixture
 def machines(tmp_path: Path) -> Iterator[list[Machine]]:
@@ -100,11 +116,42 @@ def test_the_rules_for_each_kind_of_address(
             assert not connect()[1]
 
 
+@pytest.mark.parametrize("address", ["10.99.0.1", "fd99::1"])
+def test_a_redirect_closes_a_connection_between_requests(machines: list[Machine], tmp_path: Path, address: str) -> None:
+    machine, yaml = machines[0], tmp_path / "cassandra.yaml"
+    yaml.write_text(f"partitioner: any\nrpc_address: '{address}'\n")
+    machine.colocate(yaml, "--redirect")
+    with ExitStack() as stack:
+        command = [*machine.inside, sys.executable, "-c", SLOW_STAND_IN, address]
+        node = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True))
+        stack.callback(node.kill)
+        assert node.stdout
+        node.stdout.readline()
+        client = stack.enter_context(socket.create_connection((address, 9042), timeout=30))
+        client.sendall(b"earlier")
+        assert node.stdout.readline() == "b'earlier'\n"
+
+        machine.start_proxy()
+        client.sendall(b"later")
+        print(file=node.stdin, flush=True)
+        with client.makefile("rb") as answers:
+            assert answers.read(1_000_000) == bytes(1_000_000)
+        assert node.stdout.readline() == "closed\n"
+        with pytest.raises(ConnectionResetError):
+            client.recv(1)
+
+    def holds_nothing() -> None:
+        assert "drop" not in machine.run("nft", "list", "ruleset")
+
+    eventually(holds_nothing)
+
+
 def test_a_proxy_that_loses_its_rules_exits(machines: list[Machine], tmp_path: Path) -> None:
     machine, yaml = machines[0], tmp_path / "cassandra.yaml"
     yaml.write_text("partitioner: any\nrpc_address: 10.99.0.1\n")
     machine.colocate(yaml, "--redirect")
     proxy = machine.start_proxy()
+    machine.await_log("redirecting the node's port")
     [nft] = psutil.Process(proxy.pid).children()
     nft.kill()
     assert machine.await_exit() == 1
@@ -153,6 +200,9 @@ def assert_proxied(ring: Ring, expected: list[bool]) -> None:
 
 @pytest.fixture
 def step(ring: Ring, clients: list[Client]) -> Callable[..., None]:
+    # A test that failed has had its proxies killed, and with them connections of the drivers and of `ring` itself.
+    assert_proxied(ring, [False] * 3)
+
     def run(name: str, change: Callable[[], object], proxied: list[bool], allowed: Counter[str] = ONE_CLOSE) -> None:
         """Makes a change while every driver writes."""
         with Writers(ring, [partial(client.execute, APPEND) for client in clients], pause=0.05) as writers:
@@ -163,10 +213,12 @@ def step(ring: Ring, clients: list[Client]) -> Callable[..., None]:
         # A node that stops says this itself, to the requests that it gets before it closes their connections.
         errors = [str(error) for error in writers.errors.values() if "Server is shutting down" not in str(error)]
         failed = Counter(error.split(":")[0] for error in errors)
-        print(f"{name}: {len(writers.acknowledged)} written, failed: {dict(failed)}")
-        assert failed <= allowed, writers.errors
         stored = writers.stored()
-        assert [key for key in writers.acknowledged if stored.get(key) != 1] == []
+        missing = [key for key in writers.acknowledged if key not in stored]
+        doubled = [key for key, times in stored.items() if times > 1]
+        print(f"{name}: {len(writers.acknowledged)} written, failed: {dict(failed)}, {missing=}, {doubled=}")
+        assert failed <= allowed, writers.errors
+        assert (missing, doubled) == ([], [])
 
     return run
 

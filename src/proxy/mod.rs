@@ -4,6 +4,7 @@ mod balancer;
 mod client;
 mod crowding;
 mod dial;
+mod direct;
 #[cfg(feature = "fleet")]
 pub(crate) mod fleet;
 mod greet;

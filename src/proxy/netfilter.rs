@@ -6,13 +6,15 @@
 use std::{
     io::{self, BufRead, BufReader, Write},
     net::{IpAddr, SocketAddr},
-    process::{Command, Stdio},
+    process::{ChildStdin, Command, Stdio},
+    sync::Arc,
+    thread,
 };
 
 use socket2::SockRef;
 use tokio::net::TcpListener;
 
-use super::transparent::allow_any_address;
+use super::{direct::Direct, transparent::allow_any_address};
 use crate::{
     liveness::LIVENESS,
     topology::settings::{Contact, Settings},
@@ -41,24 +43,40 @@ pub(super) fn set_up(
     if settings.transparent {
         route_answers_home(node)?;
     }
-    let chains = chains(settings, node);
-    if !chains.is_empty() {
-        install(&chains)?;
-    }
     // Another proxy's connections would look the same as direct ones.
-    if settings.redirect && is_alone() {
-        match close_direct_connections(settings.listen, node) {
-            Ok(closed) => tracing::info!(port = node.port(), closed, "redirecting the node's port"),
-            Err(error) => tracing::warn!(
-                %error,
-                "open connections go around the proxy; close them with `nodetool disablebinary` and `enablebinary`"
-            ),
-        }
+    let closes_direct = settings.redirect && is_alone();
+    let chains = chains(settings, node, closes_direct);
+    if chains.is_empty() {
+        return Ok(());
+    }
+    let table = install(&chains)?;
+    if closes_direct {
+        let direct = Direct::find(settings.listen, node.port());
+        // In the background, so that the drivers whose connections close first are served at once.
+        thread::Builder::new().name("redirect".into()).spawn(move || close_direct(direct, &table, node))?;
     }
     Ok(())
 }
 
-fn install(chains: &str) -> io::Result<()> {
+fn close_direct(direct: io::Result<Direct>, table: &Table, node: SocketAddr) {
+    let outcome = direct.and_then(Direct::close);
+    // This fails only if `nft` has ended, and the rules with it.
+    _ = writeln!(&*table.commands, "flush chain {} direct", table.name);
+    match outcome {
+        Ok(closed) => tracing::info!(port = node.port(), closed, "redirecting the node's port"),
+        Err(error) => tracing::warn!(
+            %error,
+            "open connections go around the proxy; close them with `nodetool disablebinary` and `enablebinary`"
+        ),
+    }
+}
+
+struct Table {
+    name: String,
+    commands: Arc<ChildStdin>,
+}
+
+fn install(chains: &str) -> io::Result<Table> {
     let table = format!("inet cql_throttle_{}", std::process::id());
     let (output, writer) = io::pipe()?;
     // A service manager signals every process of the service, and the rules are needed to the end of a drain.
@@ -69,39 +87,45 @@ fn install(chains: &str) -> io::Result<()> {
         .stdout(writer.try_clone()?)
         .stderr(writer)
         .spawn()?;
-    let mut input = nft.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?;
+    let input = Arc::new(nft.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?);
     // Success prints nothing, so the table is listed to get a line either way. If `nft` has ended, that line says why.
-    _ = writeln!(input, "add table {table} {{ flags owner; {chains} }}\nlist table {table}");
+    _ = writeln!(&*input, "add table {table} {{ flags owner; {chains} }}\nlist table {table}");
     let mut output = BufReader::new(output);
     let mut answer = String::new();
     output.read_line(&mut answer)?;
     if !answer.starts_with("table") {
         return Err(failure("nft", &answer));
     }
+    let commands = Arc::clone(&input);
     let keep = move || {
         _ = io::copy(&mut output, &mut io::sink());
         drop(input);
         tracing::error!(status = ?nft.wait(), "nft has ended, and its rules with it");
     };
-    LIVENESS.spawn_thread("nft".into(), "nft", keep).map(drop)
+    LIVENESS.spawn_thread("nft".into(), "nft", keep)?;
+    Ok(Table { name: table, commands })
 }
 
-fn chains(settings: &Settings, node: SocketAddr) -> String {
+fn chains(settings: &Settings, node: SocketAddr, holds_direct: bool) -> String {
     let mut chains = String::new();
     if settings.redirect {
         let (listen, port) = (settings.listen, node.port());
-        // Unlike NAT, `tproxy` lets a packet go its way when nothing listens, as in a drain.
-        let redirect = match listen.ip() {
+        let (address, target) = match listen.ip() {
             IpAddr::V4(ip) if ip.is_unspecified() => {
-                format!("meta nfproto ipv4 fib daddr type local tproxy ip to :{}", listen.port())
+                ("meta nfproto ipv4 fib daddr type local".into(), format!("ip to :{}", listen.port()))
             }
-            ip if ip.is_unspecified() => format!("fib daddr type local tproxy to :{}", listen.port()),
-            IpAddr::V4(ip) => format!("ip daddr {ip} tproxy ip to {listen}"),
-            IpAddr::V6(ip) => format!("ip6 daddr {ip} tproxy ip6 to {listen}"),
+            ip if ip.is_unspecified() => ("fib daddr type local".into(), format!("to :{}", listen.port())),
+            IpAddr::V4(ip) => (format!("ip daddr {ip}"), format!("ip to {listen}")),
+            IpAddr::V6(ip) => (format!("ip6 daddr {ip}"), format!("ip6 to {listen}")),
         };
+        let clients = format!("tcp dport {port} meta mark != {DIALLED_MARK} {address}");
+        let direct = if holds_direct { hold_requests() } else { String::new() };
+        // Unlike NAT, `tproxy` lets a packet go on to the next rule when nothing listens, as in a drain, and when it
+        // belongs to a connection that the node already has.
         chains += &format!(
-            "chain clients {{ type filter hook prerouting priority mangle; \
-             tcp dport {port} meta mark != {DIALLED_MARK} {redirect}; }}; "
+            "chain direct {{ {direct} }}; \
+             chain clients {{ type filter hook prerouting priority mangle; \
+             {clients} tproxy {target} accept; {clients} jump direct; }}; "
         );
     }
     if settings.transparent && !node.ip().is_loopback() {
@@ -112,6 +136,16 @@ fn chains(settings: &Settings, node: SocketAddr) -> String {
         );
     }
     chains
+}
+
+/// Rules that drop the packets with data. The others pass, since the node needs acknowledgements to send its answers.
+fn hold_requests() -> String {
+    // nftables cannot subtract, so each size of TCP header has its rules. Only IPv4 counts its own header in the length.
+    let pass_empty = |words: u8| {
+        let (v4, v6) = (20 + 4 * words, 4 * words);
+        format!("tcp doff {words} ip length {v4} accept; tcp doff {words} ip6 length {v6} accept; ")
+    };
+    (5..=15).map(pass_empty).collect::<String>() + "drop;"
 }
 
 /// These stay when the proxy stops, since another process may need them. Without a proxy they change nothing: no
@@ -131,24 +165,7 @@ fn route_answers_home(node: SocketAddr) -> io::Result<()> {
     }
 }
 
-/// Closes the connections that reached the node before the redirect, and says how many. Drivers keep a connection for
-/// months, and would go around the proxy for as long.
-fn close_direct_connections(listen: SocketAddr, node: SocketAddr) -> io::Result<usize> {
-    let local = match listen.ip() {
-        ip if ip.is_unspecified() => format!("*:{}", node.port()),
-        ip => SocketAddr::new(ip, node.port()).to_string(),
-    };
-    let filter = ["--tcp", "--numeric", "--no-header", "state", "established", "src", &local];
-    let open = run("ss", filter)?.lines().count();
-    let closed = run("ss", ["--kill"].into_iter().chain(filter))?.lines().count();
-    // It passes over, without a word, the sockets that it cannot close.
-    if open > 0 && closed == 0 {
-        return Err(io::Error::other("this kernel lacks CONFIG_INET_DIAG_DESTROY"));
-    }
-    Ok(closed)
-}
-
-fn run<'a>(program: &str, arguments: impl IntoIterator<Item = &'a str>) -> io::Result<String> {
+pub(super) fn run<'a>(program: &str, arguments: impl IntoIterator<Item = &'a str>) -> io::Result<String> {
     let output = Command::new(program).args(arguments).env("LC_ALL", "C").output();
     let output = output.map_err(|error| failure(program, &error.to_string()))?;
     if !output.status.success() {

@@ -29,18 +29,23 @@ class Machine:
     def start_proxy(self) -> subprocess.Popen[bytes]:
         """Like the systemd unit, always with --take-over."""
         self._starts += 1
-        log = self._directory / f"proxy{self._starts}.log"
         command = [*self.inside, "env", f"XDG_STATE_HOME={self._directory}", str(BINARY), "run", "--take-over"]
-        with log.open("w") as stderr:
+        with self._log.open("w") as stderr:
             self._proxy = subprocess.Popen([*command, "--config", str(self._config)], stderr=stderr)
-
-        def listening() -> None:
-            if self._proxy and self._proxy.poll() is not None:
-                raise RuntimeError(f"the proxy exited: {log.read_text()}")
-            assert '"message":"listening"' in log.read_text()
-
-        eventually(listening)
+        self.await_log("listening")
         return self._proxy
+
+    @property
+    def _log(self) -> Path:
+        return self._directory / f"proxy{self._starts}.log"
+
+    def await_log(self, message: str) -> None:
+        def check() -> None:
+            if self._proxy and self._proxy.poll() is not None:
+                raise RuntimeError(f"the proxy exited: {self._log.read_text()}")
+            assert f'"message":"{message}"' in self._log.read_text()
+
+        eventually(check)
 
     def await_exit(self) -> int:
         proxy, self._proxy = self._proxy, None
