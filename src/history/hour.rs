@@ -33,18 +33,20 @@ pub(crate) struct Hour {
 }
 
 impl Hour {
-    /// Adds one second. `describe` is asked about its statements.
+    /// Adds one second. `describe` is asked about its statements, each with its tenant.
     pub(super) fn record(
         &mut self,
         second: &Period,
         at: u64,
-        describe: impl Fn(Digest) -> Option<Arc<Description>>,
+        describe: impl Fn(&str, Digest) -> Option<Arc<Description>>,
     ) {
         self.total.add(second);
         self.minutes.entry(at - at % MINUTE).or_default().add(second);
-        for digest in second.0.values().flat_map(|tenant| tenant.statements.keys()) {
-            if !self.statements.contains_key(digest) {
-                self.statements.extend(describe(*digest).map(|description| (*digest, description)));
+        for (name, tenant) in &second.0 {
+            for digest in tenant.statements.keys() {
+                if !self.statements.contains_key(digest) {
+                    self.statements.extend(describe(name, *digest).map(|description| (*digest, description)));
+                }
             }
         }
         self.trim();

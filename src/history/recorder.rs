@@ -68,11 +68,14 @@ impl Recorder {
     pub(crate) fn tick(&mut self, catalog: &Catalog, at: u64, now: Moment) -> Vec<Stretch> {
         let seconds = (now - mem::replace(&mut self.last_tick, now)).as_secs_f64().max(1.0);
         let mut used = mem::take(&mut self.used);
-        let changed = self.stretches.record(&mem::take(&mut self.second), &used, catalog, at);
+        let second = mem::take(&mut self.second);
+        let changed = self.stretches.record(&second, &used, catalog, at);
         if !used.0.is_empty() {
             used.set_peaks(seconds, at);
             let hour = self.unsaved.entry(at - at % HOUR).or_default();
-            hour.record(&used, at, |digest| catalog.find(digest));
+            hour.record(&used, at, |name, digest| {
+                catalog.find_for(digest, second.hides_keyspaces.contains(name))
+            });
             hour.record_stretches(&changed);
         }
         if self.unsaved.len() > MAX_UNSAVED {

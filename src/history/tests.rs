@@ -106,6 +106,19 @@ fn a_report_covers_the_minutes_that_it_is_asked_for_and_holds_no_value() {
 }
 
 #[test]
+fn keyspaces_that_are_customers_are_not_recorded() {
+    let mut proxy = Proxy::default();
+    proxy.send("web", SCAN, 1, 1000);
+    proxy.send("saas", "SELECT v FROM acme.carts WHERE k = 1", 1, 1000);
+    proxy.send("saas", "USE acme", 1, 1000);
+    proxy.hold("saas", "node", Limit::Rate(Scope::Tenant), 1);
+    proxy.activity.hides_keyspaces.insert("saas".into());
+    proxy.tick(0);
+    let stored = serde_json::to_string(proxy.recorder.unsaved()).unwrap();
+    assert!(stored.contains("*.carts") && stored.contains(SCAN) && !stored.contains("acme"), "{stored}");
+}
+
+#[test]
 fn a_tenants_own_limit_is_blamed_on_it_and_a_pause_ends_the_stretch() {
     let mut proxy = Proxy::default();
     for at in 0..30 {

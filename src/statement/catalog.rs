@@ -28,7 +28,11 @@ impl Description {
         self.table.split_once('.').unwrap_or_default()
     }
 
-    /// For a tenant whose keyspaces are its customers, who appear in no metric and no log.
+    pub fn hides_keyspace(&self) -> bool {
+        self.table.starts_with("*.")
+    }
+
+    /// For a tenant whose keyspaces are its customers, who appear in no metric, no log and no history.
     pub fn without_keyspace(&self) -> Self {
         let table =
             if self.table.is_empty() { String::new() } else { format!("*.{}", self.keyspace_and_table().1) };

@@ -9,6 +9,7 @@ use crate::{
 const BASE: &str = "# Ours.\n[cassandra]\nnodes = ['db']\n";
 const READ: &str = "0000000000000001";
 const SCAN: &str = "0000000000000002";
+const HIDDEN: &str = "00000000000000ff";
 const WRITE: &str = "0000000000000003";
 
 /// A minute in which each statement, with its cost in seconds, ran at a steady rate.
@@ -27,6 +28,7 @@ fn traffic(minutes: u64, tenants: impl Fn(u64) -> Value) -> Traffic {
         "statements": {
             READ: { "table": "shop.carts", "kind": "read" },
             SCAN: { "table": "shop.orders", "kind": "scan", "outline": "SELECT *\nFROM shop.orders" },
+            HIDDEN: { "table": "*.carts", "kind": "read" },
             WRITE: { "table": "shop.events", "kind": "write" },
         },
     });
@@ -125,5 +127,22 @@ fn any_clients_name_stays_text_and_names_that_client() {
                 .iter()
                 .all(|rule| rule.matcher.fits_tenant(&name) && !rule.matcher.fits_tenant("web"))
         );
+    }
+}
+
+#[test]
+fn a_rule_that_needs_a_hidden_keyspace_is_named_and_not_judged() {
+    let traffic = traffic(1, |_| json!({ "saas": steady(&[(HIDDEN, 0.0001, 100)]) }));
+    for (rule, is_over, is_named) in [
+        ("match.table = '*.carts'", true, false),
+        ("match.table = 'acme.orders'", false, false),
+        ("match.table = 'acme.carts'", false, true),
+        ("match.keyspace = 'acme'", false, true),
+        ("match.kind = 'read'\nper = 'keyspace'", false, true),
+    ] {
+        let policy = policy(&format!("{BASE}[[rules]]\nname = 'r'\nrate = '1/s'\n{rule}"));
+        let tried = trial::report(&policy, &traffic);
+        let found = (tried.contains("REQUESTS OVER IT"), tried.contains("cannot tell about rules.r.rate"));
+        assert_eq!(found, (is_over, is_named), "{rule}: {tried}");
     }
 }

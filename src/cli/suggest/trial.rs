@@ -21,9 +21,13 @@ struct Excess {
     most: f64,
 }
 
-/// By the limit's name, and whom it counts for.
 #[derive(Default)]
-struct Trial(BTreeMap<(String, String), Excess>);
+struct Trial {
+    /// By the limit's name, and whom it counts for.
+    excesses: BTreeMap<(String, String), Excess>,
+    /// The rules that would need a keyspace which the history hides.
+    unsure: BTreeSet<String>,
+}
 
 /// Requests in a minute, and the sum of their peaks.
 #[derive(Clone, Copy, Default)]
@@ -41,7 +45,7 @@ impl Load {
 
 impl Trial {
     fn record(&mut self, limit: Limit, who: &str, start: u64, least: f64, most: f64) {
-        let excess = self.0.entry((limit.to_string(), who.into())).or_default();
+        let excess = self.excesses.entry((limit.to_string(), who.into())).or_default();
         excess.minutes.insert(start);
         excess.least += least;
         excess.most += most;
@@ -76,8 +80,10 @@ impl Trial {
                     Per::Table => known.table.to_string(),
                     Per::Statement => digest.to_string(),
                 };
-                if fits(rule, *digest, &known) {
-                    keys.entry(key).or_default().add(amounts, 0);
+                match fits(rule, *digest, &known) {
+                    Some(true) => keys.entry(key).or_default().add(amounts, 0),
+                    Some(false) => {}
+                    None => _ = self.unsure.insert(rule.id.to_string()),
                 }
             }
         }
@@ -90,12 +96,19 @@ impl Trial {
     }
 }
 
-fn fits(Rule { matcher, .. }: &Rule, digest: Digest, known: &Description) -> bool {
+/// `None` if the answer, or the key that the statement counts for, depends on a hidden keyspace.
+fn fits(Rule { matcher, per, .. }: &Rule, digest: Digest, known: &Description) -> Option<bool> {
     let (keyspace, table) = known.keyspace_and_table();
-    matcher.fits_table(keyspace, table)
-        && (matcher.statement.is_empty() || matcher.statement.contains(&digest))
+    let fits_the_rest = (matcher.statement.is_empty() || matcher.statement.contains(&digest))
         && (matcher.kind.is_empty() || known.kind.is_some_and(|kind| matcher.kind.contains(&kind)))
         && matcher.allow_filtering.is_none_or(|wanted| wanted == known.allow_filtering)
+        && (matcher.table.is_empty() || matcher.table.iter().any(|(_, tables)| tables.matches(table)));
+    if !fits_the_rest || !known.hides_keyspace() {
+        return Some(fits_the_rest && matcher.fits_table(keyspace, table));
+    }
+    // Only a pattern that takes every name takes the empty one.
+    let fits_any_keyspace = matcher.fits_table("", table);
+    (fits_any_keyspace && !matches!(per, Per::Keyspace | Per::Table)).then_some(true)
 }
 
 /// The history knows no partitions, and not which statements came in batches.
@@ -109,7 +122,8 @@ fn settings_of<'a>(policy: &'a Policy, name: &str) -> &'a TenantPolicy {
 }
 
 /// The names of the limits in the policy about which the history cannot tell.
-fn untried(policy: &Policy) -> BTreeSet<String> {
+fn untried(policy: &Policy, unsure: &BTreeSet<String>) -> BTreeSet<String> {
+    let was_tried = |rule: &Rule| can_be_tried(rule) && !unsure.contains(&rule.id.to_string());
     let mut names = BTreeSet::new();
     let mut add = |scope, limits: &Limits, has_tried_rate: bool| {
         let all = [
@@ -127,8 +141,8 @@ fn untried(policy: &Policy) -> BTreeSet<String> {
         add(Scope::Tenant, &tenant.per_node, true);
         add(Scope::Each, &tenant.each, false);
     }
-    policy.rules.iter().for_each(|rule| add(rule.id.scope(), &rule.limits, can_be_tried(rule)));
-    let denials = policy.rules.iter().filter(|rule| rule.deny && !can_be_tried(rule));
+    policy.rules.iter().for_each(|rule| add(rule.id.scope(), &rule.limits, was_tried(rule)));
+    let denials = policy.rules.iter().filter(|rule| rule.deny && !was_tried(rule));
     names.extend(denials.map(|rule| Limit::Deny(rule.id.scope()).to_string()));
     names
 }
@@ -151,10 +165,10 @@ pub(super) fn report(policy: &Policy, traffic: &Traffic) -> String {
             .for_each(|rule| trial.try_rule(rule, start, &tenants, traffic));
     }
     let mut text = clock::range(traffic.from, traffic.to) + "\n";
-    if trial.0.is_empty() {
+    if trial.excesses.is_empty() {
         text += "no rate or denial would have held anything back\n";
     } else {
-        let rows = trial.0.into_iter().map(|((limit, who), Excess { minutes, least, most })| {
+        let rows = trial.excesses.into_iter().map(|((limit, who), Excess { minutes, least, most })| {
             let first = clock::minute(minutes.first().copied().unwrap_or(0));
             [limit, who, minutes.len().to_string(), format!("{least:.0} to {most:.0}"), first]
         });
@@ -162,7 +176,7 @@ pub(super) fn report(policy: &Policy, traffic: &Traffic) -> String {
             matches!(column, 2 | 3)
         });
     }
-    let untried = Vec::from_iter(untried(policy));
+    let untried = Vec::from_iter(untried(policy, &trial.unsure));
     if !untried.is_empty() {
         text += &format!(
             "the history cannot tell about {}; run those with mode = \"observe\"\n",
