@@ -3,6 +3,7 @@ CACHE := $(abspath $(or $(CQL_THROTTLE_CACHE),.cache))
 SUITE := integration/drivers
 CLIENTS := $(SUITE)/clients
 VENV := $(CACHE)/venv/bin
+TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
 SCYLLA := --manifest-path $(CLIENTS)/scylla/Cargo.toml
 SCYLLA_BUILD := $(SCYLLA) --locked --examples --target-dir $(CACHE)/scylla
 
@@ -11,15 +12,15 @@ export NODE_PATH := $(CACHE)/node/node_modules
 export PATH := $(CACHE)/conda-python/bin:$(CACHE)/conda-nodejs/bin:$(CACHE)/conda-go-nocgo/bin:$(PATH)
 
 # Our own code optimised, with its overflow checks: the proxy, and the test kit for the simulator's node. The
-# dependencies need no second build.
+# dependencies need no second build. Its binary goes elsewhere, since other tests may be running the plain one.
 optimised = $(addprefix --config profile.dev.package.$(1).,opt-level=2 debug=false incremental=false)
-CHECKED := --locked $(call optimised,cql-throttle) $(call optimised,testkit)
+CHECKED := --locked $(call optimised,cql-throttle) $(call optimised,testkit) \
+	--config 'build.build-dir="$(abspath $(TARGET_DIR))"' --target-dir $(TARGET_DIR)/checked
 QUICK_SIM := cargo test $(CHECKED) --bench sim -- --quick --servers 16 --seeds 1
 OLDER_VERSIONS := 3.11 4.0 4.1
 SEEDS := 0..100000
 PARSERS := envelopes segments decompression bodies rows cql spool
 FUZZ_SECONDS := 600
-TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
 HOST = $(shell rustc --print host-tuple)
 
 # $(call conda,NAME,VERSION) installs a tool that PATH lacks, or has in too old a version.
@@ -27,7 +28,7 @@ conda = integration/cluster/conda-install.sh $(CACHE)/conda-$(1) $(1)=$(2) "put 
 
 .PHONY: test test-rust test-sim test-drivers test-long lint demo bench-fleet bench-limits bench-neighbours bench-speed
 .PHONY: drop-in bench-node-time bench-speed-shotover sim seeds fuzz exhaustion soak clients lint-proxy lint-clients
-.PHONY: dist test-shipped test-versions check test-unit test-proxy test-sim-one lint-no-fleet downloads
+.PHONY: dist test-shipped test-versions check test-unit test-proxy test-sim-one lint-no-fleet downloads binary
 .DELETE_ON_ERROR:
 .PRECIOUS: $(CACHE)/%/lib
 .NOTPARALLEL:
@@ -52,16 +53,16 @@ test-sim: test-sim-one
 test-sim-one:
 	$(QUICK_SIM) --proxies 1
 
-test-drivers: clients
+binary:
 	cargo build --locked
+
+test-drivers: clients binary
 	$(VENV)/pytest $(SUITE) $(PYTEST_ARGS)
 
-test-versions: clients
-	cargo build --locked
+test-versions: clients binary
 	for version in $(OLDER_VERSIONS); do CASSANDRA_VERSION=$$version $(VENV)/pytest $(SUITE) $(PYTEST_ARGS) || exit; done
 
-test-long: clients $(CACHE)/dsbulk/lib
-	cargo build --locked
+test-long: clients $(CACHE)/dsbulk/lib binary
 	$(VENV)/pytest $(SUITE) -m long -rP --show-capture=stdout $(PYTEST_ARGS)
 
 # Naming the target keeps the flag from build scripts and macros, which cannot be static.
@@ -75,8 +76,7 @@ test-shipped: dist $(CACHE)/venv/.installed
 	CQL_THROTTLE_DIST=$(abspath $(TARGET_DIR)/dist) $(VENV)/pytest $(SUITE)/shipped/check_*.py $(PYTEST_ARGS)
 
 # Needs Linux with nftables, and root or user namespaces. Cassandra is fetched first, since they reach no registry.
-drop-in: clients
-	cargo build --locked
+drop-in: clients binary
 	integration/cluster/cassandra.sh fetch
 	integration/cluster/namespaces.sh $(VENV)/pytest $(SUITE)/drop_in.py -s $(PYTEST_ARGS)
 
