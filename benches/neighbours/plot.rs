@@ -1,55 +1,81 @@
-//! The floods' results as an SVG image: two panels of bars, with a group for each flood.
+//! The quiet tenant's latency over time as an SVG image, with the flood's periods shaded.
 
-use testkit::rig::thousands;
+use std::time::Duration;
 
-use crate::floods::{DIRECT, LIMITER, Row};
+use testkit::rig::{row::Results, timeline::Timeline};
 
-const WIDTH: f64 = 880.0;
-const TOP: f64 = 44.0;
-const BAR: f64 = 18.0;
-const GROUP: f64 = 88.0;
-/// Where each panel's bars begin, and how long they may be.
-const PANELS: [(f64, f64); 2] = [(160.0, 350.0), (600.0, 220.0)];
+const SIZE: (f64, f64) = (880.0, 400.0);
+const LEFT: f64 = 76.0;
+const RIGHT: f64 = 860.0;
+const TOP: f64 = 84.0;
+const BOTTOM: f64 = 346.0;
+const STEPS: usize = 160;
 
-pub fn draw(rows: &[Row]) -> String {
-    let p99 = |outcome: &crate::Outcome| outcome.quiet.latency(0.99).as_secs_f64() * 1e3;
-    let all = || {
-        rows.iter()
-            .flat_map(|row| row.routes.iter().map(move |(_, outcome)| (p99(outcome), row.ratios(outcome).1)))
-    };
-    let most =
-        all().fold([1.0, 100.0], |[latency, kept]: [f64; 2], one| [latency.max(one.0), kept.max(one.1)]);
-    let height = TOP + GROUP * rows.len() as f64;
+fn text(x: f64, y: f64, style: &str, words: &str) -> String {
+    format!("<text x='{x:.0}' y='{y:.0}' {style}>{words}</text>\n")
+}
+
+pub fn draw(results: &Results) -> String {
+    let timeline = Timeline::of(results, STEPS);
+    let x = |time: Duration| LEFT + (RIGHT - LEFT) * time.div_duration_f64(timeline.length);
+    let y = |height: f64| BOTTOM - (BOTTOM - TOP) * height;
+    let (width, height) = SIZE;
     let mut svg = format!(
-        "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 {WIDTH} {height}' font-family='sans-serif' font-size='13' fill='#222'>\n\
+        "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 {width} {height}' font-family='sans-serif' font-size='13' fill='#222'>\n\
          <rect width='100%' height='100%' fill='#fff'/>\n"
     );
-    let text = |x: f64, y: f64, style: &str, words: &str| {
-        format!("<text x='{x:.0}' y='{y:.0}'{style}>{words}</text>\n")
-    };
-    for ((x, _), title) in PANELS.into_iter().zip(["The quiet tenant's p99", "What the flood keeps"]) {
-        svg += &text(x, 22.0, " font-size='15' font-weight='bold'", title);
+    svg += &text(
+        LEFT,
+        24.0,
+        "font-size='16' font-weight='bold'",
+        "A quiet tenant's latency as a flood starts and stops",
+    );
+    for flood in &timeline.floods {
+        let (from, to) = (x(flood.start), x(flood.end));
+        svg += &format!(
+            "<rect x='{from:.1}' y='{TOP}' width='{:.1}' height='{}' fill='#eee'/>\n",
+            to - from,
+            BOTTOM - TOP
+        );
+        svg += &text(from.midpoint(to), TOP - 6.0, "text-anchor='middle' fill='#666'", "flood");
     }
-    for (group, row) in rows.iter().enumerate() {
-        let top = TOP + GROUP * group as f64;
-        svg += &text(12.0, top + 6.0, " font-weight='bold'", row.flood.title);
-        for (at, (way, outcome)) in row.routes.iter().enumerate() {
-            let (y, kept) = (top + 14.0 + (BAR + 2.0) * at as f64, row.ratios(outcome).1);
-            let colour = match *way {
-                DIRECT => "#8c8c8c",
-                LIMITER => "#e69f00",
-                _ => "#0072b2",
-            };
-            svg += &text(PANELS[0].0 - 8.0, y + 14.0, " text-anchor='end'", way);
-            let bars =
-                [(p99(outcome), format!("{} ms", thousands(p99(outcome)))), (kept, format!("{kept}%"))];
-            for (((x, length), most), (value, label)) in PANELS.into_iter().zip(most).zip(bars) {
-                let width = length * value / most;
-                svg +=
-                    &format!("<rect x='{x}' y='{y}' width='{width:.1}' height='{BAR}' fill='{colour}'/>\n");
-                svg += &text(x + width + 6.0, y + 14.0, "", &label);
-            }
-        }
+    for (height, label) in timeline.ticks() {
+        svg += &format!("<path d='M{LEFT} {:.1}H{RIGHT}' stroke='#ccc'/>\n", y(height));
+        svg += &text(LEFT - 8.0, y(height) + 4.0, "text-anchor='end'", &label);
     }
-    svg + "</svg>\n"
+    let seconds = timeline.length.as_secs();
+    for second in (0..=seconds).step_by(seconds.div_ceil(16) as usize) {
+        svg += &text(
+            x(Duration::from_secs(second)),
+            BOTTOM + 18.0,
+            "text-anchor='middle'",
+            &format!("{second} s"),
+        );
+    }
+
+    let route = &results.proxied[0];
+    let (lower, kept) = (results.times_lower(route), results.percent_kept(route));
+    let proxied = format!(
+        "through cql-throttle: p99 {lower} times lower, and the flood keeps {kept}% of its throughput"
+    );
+    let lines = [
+        (&timeline.direct, "#d55e00", LEFT, "direct"),
+        (&timeline.proxied, "#0072b2", LEFT + 100.0, &proxied),
+    ];
+    for (latencies, colour, key, label) in lines {
+        let middles = (0..).map(|step| timeline.step * step + timeline.step / 2);
+        let point =
+            |(time, latency): (Duration, &f64)| format!("{:.1},{:.1}", x(time), y(timeline.height(*latency)));
+        let points = middles.zip(latencies).map(point).collect::<Vec<_>>().join(" ");
+        let stroke = format!("fill='none' stroke='{colour}' stroke-width='2' stroke-linejoin='round'");
+        svg += &format!("<polyline points='{points}' {stroke}/>\n<path d='M{key} 46h24' {stroke}/>\n");
+        svg += &text(key + 30.0, 50.0, "", label);
+    }
+    let note = format!(
+        "{}. Each point is the slowest read of {} ms, in the median round of {}.",
+        results.row.title,
+        timeline.step.as_millis(),
+        route.outcomes.len()
+    );
+    svg + &text(LEFT, height - 12.0, "fill='#666'", &note) + "</svg>\n"
 }

@@ -36,7 +36,7 @@ pub fn flood(address: SocketAddr, role: &str, text: &str, in_flight: usize) -> L
 impl Shop {
     pub fn start() -> Self {
         let settings = ["authorizer: CassandraAuthorizer".into(), "tombstone_failure_threshold: 5000".into()];
-        let cassandra = Cassandra::start("127.0.12", &settings, &CancellationToken::new()).unwrap();
+        let cassandra = Cassandra::start("127.0.12", 1, &settings, &CancellationToken::new()).unwrap();
         let mut admin = eventually(|| cassandra.admin.connect().map_err(|error| error.to_string()));
         let admin = &mut admin;
         run(

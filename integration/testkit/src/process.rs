@@ -22,6 +22,11 @@ pub trait Binary {
     const PATH: &str;
 }
 
+/// `CQL_THROTTLE_BIN` can name another build than Cargo's.
+pub(crate) fn chosen_binary(built: &str) -> PathBuf {
+    env::var_os("CQL_THROTTLE_BIN").unwrap_or(built.into()).into()
+}
+
 /// Declares the type `Proxy`, which runs the binary at this path.
 #[macro_export]
 macro_rules! proxy_at {
@@ -48,9 +53,8 @@ pub struct Proxy<B> {
 }
 
 impl<B: Binary> Proxy<B> {
-    /// `CQL_THROTTLE_BIN` can name another build.
     pub fn binary() -> Command {
-        Command::new(env::var_os("CQL_THROTTLE_BIN").unwrap_or(B::PATH.into()))
+        Command::new(chosen_binary(B::PATH))
     }
 
     #[track_caller]

@@ -38,6 +38,8 @@ pub enum Message {
 pub enum Consistency {
     #[default]
     One = 0x01,
+    All = 0x05,
+    LocalQuorum = 0x06,
     LocalOne = 0x0A,
 }
 

@@ -3,6 +3,7 @@
 use std::{
     collections::VecDeque,
     io,
+    ops::Range,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -23,8 +24,26 @@ use crate::{
     fast::{self, Peer, Socket},
 };
 
-/// A flood that goes on and off starts anew this often.
-pub const PERIOD: Duration = Duration::from_secs(4);
+/// How a flood goes on and off.
+#[derive(Clone, Copy)]
+pub struct Pulse {
+    /// With zero, each stream gets one request a period.
+    pub on_for: Duration,
+    pub period: Duration,
+}
+
+impl Pulse {
+    /// One request on each stream, this often.
+    pub const fn burst_every(period: Duration) -> Self {
+        Self { on_for: Duration::ZERO, period }
+    }
+
+    /// When the flood sends, in a run of this length.
+    pub fn times(self, length: Duration) -> impl Iterator<Item = Range<Duration>> {
+        let starts = (0..).map(move |number| self.period * number).take_while(move |start| *start < length);
+        starts.map(move |start| start..length.min(start + self.on_for))
+    }
+}
 
 /// While a connection has this much to write, its free streams wait.
 const MAX_BACKLOG: usize = 4 << 20;
@@ -34,7 +53,7 @@ pub struct Flood {
     connections: Vec<Connection>,
     /// On each connection.
     in_flight: usize,
-    on_for: Option<Duration>,
+    pulse: Option<Pulse>,
     progress: Progress,
     runtime: Runtime,
 }
@@ -59,7 +78,7 @@ impl Flood {
     /// With no connection yet.
     pub fn new(in_flight: usize) -> io::Result<Self> {
         let runtime = Builder::new_current_thread().enable_all().build()?;
-        Ok(Self { connections: Vec::new(), in_flight, on_for: None, progress: Progress::default(), runtime })
+        Ok(Self { connections: Vec::new(), in_flight, pulse: None, progress: Progress::default(), runtime })
     }
 
     /// Takes over clients of one dialect. Each sends `requests` in turn, from a random place.
@@ -84,9 +103,9 @@ impl Flood {
         Ok(())
     }
 
-    /// Sends for only this much of each [`PERIOD`]. With zero, each stream gets one request a period.
-    pub fn on_for(self, on_for: Option<Duration>) -> Self {
-        Self { on_for, ..self }
+    /// With `None`, it sends without a pause.
+    pub fn pulsed(self, pulse: Option<Pulse>) -> Self {
+        Self { pulse, ..self }
     }
 
     pub fn progress(&self) -> Progress {
@@ -96,27 +115,28 @@ impl Flood {
     /// Returns once the server has nothing left to do. If it is cancelled, it hangs up and reports what it has.
     pub fn run(&mut self, schedule: Schedule, cancel: &CancellationToken) -> io::Result<Report> {
         let report = Arc::new(Mutex::new(Report::default()));
-        let burst = |sends_until: Instant| Burst {
-            schedule,
-            sends_until: sends_until.min(schedule.end()),
-            in_flight: self.in_flight,
-            progress: self.progress.clone(),
-            report: Arc::clone(&report),
-        };
+        let pulse = self.pulse.unwrap_or(Pulse { on_for: schedule.length, period: schedule.length });
         let all = async {
-            let Some(on_for) = self.on_for else {
-                report.lock().measured = schedule.length;
-                return burst(schedule.end()).run(&mut self.connections).await;
-            };
-            let mut start = schedule.start;
-            while start < schedule.end() {
-                sleep_until(start.into()).await;
+            for time in pulse.times(schedule.length) {
+                if !time.start.is_zero() {
+                    sleep_until((schedule.start + time.start).into()).await;
+                    // The last burst has outlasted the run, and with it any load that ran beside this one.
+                    if Instant::now() >= schedule.end() {
+                        break;
+                    }
+                }
+                let burst = Burst {
+                    schedule,
+                    sends_until: schedule.start + time.end,
+                    in_flight: self.in_flight,
+                    progress: self.progress.clone(),
+                    report: Arc::clone(&report),
+                };
                 let began = Instant::now();
-                burst(start + on_for).run(&mut self.connections).await?;
-                report.lock().measured += Instant::now().min(schedule.end()).saturating_duration_since(began);
-                start += PERIOD;
+                burst.run(&mut self.connections).await?;
+                report.lock().bursts.push(began.elapsed());
             }
-            Ok(())
+            io::Result::Ok(())
         };
         self.runtime.block_on(cancel.run_until_cancelled(all)).transpose()?;
         Ok(std::mem::take(&mut report.lock()))
@@ -186,10 +206,7 @@ impl Connection {
                     *unanswered -= 1;
                 }
             }
-            report.results += results;
-            if now >= burst.schedule.end() {
-                report.late += results;
-            }
+            report.record_results(results, now - burst.schedule.start);
             burst.progress.add(results);
         }
         Ok(())

@@ -18,7 +18,7 @@ use std::{
 
 pub use self::{
     background::Load,
-    flood::{Flood, PERIOD},
+    flood::{Flood, Pulse},
     paced::{Paced, evenly},
     report::{Errors, Progress, Report, Sample},
 };

@@ -94,7 +94,6 @@ impl Paced {
         let mut samples: Vec<_> = samples.into_iter().map(Some).collect();
         let mut report = Report::default();
         report.errors = errors;
-        report.measured = schedule.length;
         if cancel.is_cancelled() {
             streams.iter().for_each(|(_, at)| samples[*at] = None);
         } else {

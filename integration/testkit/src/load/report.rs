@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    ops::Range,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -14,11 +15,11 @@ use hdrhistogram::Histogram;
 #[derive(Debug)]
 pub struct Report {
     pub results: u64,
-    /// Those of a flood's results that came after the schedule's end.
-    pub late: u64,
+    /// A flood's results in each second from the schedule's start.
+    pub by_second: Vec<u64>,
     pub errors: Errors,
-    /// The schedule's length, less the time in which a flood rested.
-    pub measured: Duration,
+    /// For each time that a flood started, how long it was from its first request to its last answer.
+    pub bursts: Vec<Duration>,
     /// How long a flood had bytes that it could not yet write, summed over its connections.
     pub time_in_write: Duration,
     /// Each request of a paced load, in order.
@@ -43,9 +44,9 @@ impl Default for Report {
     fn default() -> Self {
         Self {
             results: 0,
-            late: 0,
+            by_second: Vec::new(),
             errors: Errors::default(),
-            measured: Duration::ZERO,
+            bursts: Vec::new(),
             time_in_write: Duration::ZERO,
             samples: Vec::new(),
             outcomes: BTreeMap::new(),
@@ -55,8 +56,14 @@ impl Default for Report {
 }
 
 impl Report {
+    /// A flood's rate while it had anything unanswered. So work that a proxy only puts off until a pause is not free.
     pub fn per_second(&self) -> f64 {
-        (self.results - self.late) as f64 / self.measured.as_secs_f64()
+        self.results as f64 / self.bursts.iter().sum::<Duration>().as_secs_f64()
+    }
+
+    /// A flood's results in these seconds from the schedule's start.
+    pub fn results_in(&self, seconds: Range<usize>) -> u64 {
+        seconds.filter_map(|second| self.by_second.get(second)).sum()
     }
 
     pub fn requests(&self) -> u64 {
@@ -67,17 +74,27 @@ impl Report {
         Duration::from_nanos(self.latency.value_at_quantile(quantile))
     }
 
+    /// Adds a paced load that ran at the same time.
     pub fn merge(&mut self, other: Self) {
-        self.results += other.results;
-        self.late += other.late;
-        self.errors.add(other.errors.count, || other.errors.first.unwrap_or_default());
-        self.measured += other.measured;
-        self.time_in_write += other.time_in_write;
-        self.samples.extend(other.samples);
-        for (outcome, count) in other.outcomes {
-            *self.outcomes.entry(outcome).or_default() += count;
-        }
-        self.latency += other.latency;
+        self.errors.merge(&other.errors);
+        other.samples.into_iter().for_each(|sample| self.record_sample(sample));
+    }
+
+    /// Of a paced load, the latency of the requests that fell due from `start` on.
+    pub fn latency_from(&self, start: Duration, quantile: f64) -> Duration {
+        let mut later = Self::default();
+        self.samples
+            .iter()
+            .filter(|sample| sample.due >= start)
+            .for_each(|sample| later.record_latency(sample.took));
+        later.latency(quantile)
+    }
+
+    pub(super) fn record_results(&mut self, count: u64, since_start: Duration) {
+        let second = since_start.as_secs() as usize;
+        self.by_second.resize(self.by_second.len().max(second + 1), 0);
+        self.by_second[second] += count;
+        self.results += count;
     }
 
     pub(super) fn record_latency(&mut self, latency: Duration) {
@@ -100,6 +117,10 @@ pub struct Errors {
 }
 
 impl Errors {
+    pub fn merge(&mut self, other: &Self) {
+        self.add(other.count, || other.first.clone().unwrap_or_default());
+    }
+
     pub(super) fn add(&mut self, count: u64, describe: impl FnOnce() -> String) {
         if count > 0 {
             self.count += count;

@@ -7,7 +7,7 @@ use std::{
 
 use tokio_util::sync::CancellationToken;
 
-use super::{Flood, Load, PERIOD, Paced, Schedule, evenly};
+use super::{Flood, Load, Paced, Pulse, Schedule, evenly};
 use crate::{Client, Dialect, Login, Node, Request, code, eventually, fast};
 
 const LONG: Duration = Duration::from_secs(60);
@@ -78,22 +78,27 @@ fn a_flood_keeps_every_stream_busy_with_its_requests_in_turn_in_every_dialect() 
 }
 
 #[test]
-fn a_flood_s_rate_counts_no_answer_that_arrives_after_the_end() {
+fn a_flood_s_rate_counts_the_time_until_its_last_answer() {
+    const SERVICE_TIME: Duration = Duration::from_millis(10);
     let node = Node::start();
+    node.set_capacity(1, SERVICE_TIME);
     let mut load = Flood::over(vec![client(&node)], &[Request::read()], 8).unwrap();
     let report = load.run(overdue(LONG), &CancellationToken::new()).unwrap();
     assert_eq!((node.stats().finished, report.results, report.errors.count), (8, 8, 0));
-    assert_eq!(report.per_second(), 0.0);
+    assert_eq!(report.by_second.iter().sum::<u64>(), 8);
+    assert!(report.per_second() > 0.0 && report.per_second() <= 1.0 / SERVICE_TIME.as_secs_f64());
 }
 
 #[test]
 fn a_flood_that_goes_on_and_off_starts_once_in_each_period() {
+    const PERIOD: Duration = Duration::from_secs(4);
     let node = Node::start();
     let load = Flood::over(vec![client(&node)], &[Request::read()], 8).unwrap();
     let schedule = Schedule { start: Instant::now() - 2 * PERIOD, length: 3 * PERIOD, timeout: LONG };
-    let report = load.on_for(Some(Duration::ZERO)).run(schedule, &CancellationToken::new()).unwrap();
-    assert_eq!((node.stats().finished, report.results), (24, 24));
-    assert!(report.measured <= PERIOD);
+    let pulse = Pulse::burst_every(PERIOD);
+    let report = load.pulsed(Some(pulse)).run(schedule, &CancellationToken::new()).unwrap();
+    assert_eq!((node.stats().finished, report.results, report.bursts.len()), (24, 24, 3));
+    assert_eq!(report.results_in(0..8), 0);
 }
 
 #[test]

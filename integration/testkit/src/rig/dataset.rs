@@ -13,7 +13,7 @@ use super::{
     mix::{self, Statement},
     poll,
 };
-use crate::{Client, Request};
+use crate::{Client, Consistency, Request};
 
 const ROWS: i32 = 10_000;
 const ROW_BYTES: usize = 100;
@@ -40,6 +40,7 @@ pub enum Work {
     HotKey,
 }
 
+/// Has as many replicas as there are nodes.
 pub struct Dataset<'a> {
     cassandra: &'a Cassandra,
     /// Makes the names unique on a cluster that is not ours.
@@ -66,7 +67,8 @@ impl<'a> Dataset<'a> {
         query(
             &mut admin,
             &format!(
-                "CREATE KEYSPACE {keyspace} WITH replication = {{'class': 'NetworkTopologyStrategy', 'replication_factor': 1}}"
+                "CREATE KEYSPACE {keyspace} WITH replication = {{'class': 'NetworkTopologyStrategy', 'replication_factor': {}}}",
+                cassandra.nodes.len()
             ),
         )?;
         query(&mut admin, &format!("CREATE TABLE {keyspace}.rows (id int PRIMARY KEY, value blob)"))?;
@@ -94,10 +96,14 @@ impl<'a> Dataset<'a> {
             let row =
                 |id: i32| vec![id.to_be_bytes().to_vec(), (0..ROW_BYTES).map(|_| fastrand::u8(..)).collect()];
             let batch = mix::batch(&insert, (first..first + ROWS_PER_BATCH).map(row));
+            // Or the first reads would have to repair the rows.
+            let batch = Request { consistency: Consistency::All, ..batch };
             once_settled(cancel, || admin.call(&batch))?;
         }
         for tenant in [Tenant::Quiet, Tenant::Noisy] {
-            once_settled(cancel, || dataset.account(tenant, &cassandra.admin.address).connect())?;
+            for node in &cassandra.nodes {
+                once_settled(cancel, || dataset.account(tenant, node).connect())?;
+            }
         }
         Ok(dataset)
     }
@@ -121,7 +127,18 @@ impl<'a> Dataset<'a> {
         &self.cassandra.admin.address
     }
 
-    pub fn mix(&self, work: Work) -> Vec<Statement> {
+    pub fn nodes(&self) -> Vec<&'a str> {
+        self.cassandra.nodes.iter().map(String::as_str).collect()
+    }
+
+    /// Prepares the work on the clients, and gives its requests, each with its statement's place in the mix.
+    pub fn requests(&self, work: Work, clients: &mut [Client]) -> io::Result<Vec<(usize, Request)>> {
+        let is_replicated = self.cassandra.nodes.len() > 1;
+        let consistency = if is_replicated { Consistency::LocalQuorum } else { Consistency::LocalOne };
+        mix::prepare(&self.mix(work), consistency, clients)
+    }
+
+    fn mix(&self, work: Work) -> Vec<Statement> {
         let keyspace = self.keyspace();
         let statement = |cql, weight, values| Statement { cql, weight, values, batch: None };
         let read = |weight, values| {

@@ -27,24 +27,24 @@ impl Statement {
     fn draw(&self, id: &[u8], rng: &mut Rng) -> Request {
         let values = (self.values)(rng);
         let Some(size) = self.batch else {
-            return local(Request { values, skip_metadata: true, ..Request::execute(id) });
+            return Request { values, skip_metadata: true, ..Request::execute(id) };
         };
         batch(id, (0..size).map(|_| [&values[..1], &(self.values)(rng)[1..]].concat()))
     }
 }
 
-fn local(request: Request) -> Request {
-    Request { consistency: Consistency::LocalOne, ..request }
-}
-
 /// Runs a prepared statement once for each row.
 pub fn batch(id: &[u8], rows: impl Iterator<Item = Values>) -> Request {
-    local(Message::Batch(rows.map(|values| Entry::Bound(id.into(), values)).collect()).into())
+    Message::Batch(rows.map(|values| Entry::Bound(id.into(), values)).collect()).into()
 }
 
 /// Gives requests, each with its statement's place in the mix. It prepares the mix on every client, since a gateway
 /// may have given each a different node.
-pub fn prepare(mix: &[Statement], clients: &mut [Client]) -> io::Result<Vec<(usize, Request)>> {
+pub fn prepare(
+    mix: &[Statement],
+    consistency: Consistency,
+    clients: &mut [Client],
+) -> io::Result<Vec<(usize, Request)>> {
     let mut weighted = Vec::new();
     for (at, statement) in mix.iter().enumerate() {
         let mut id = Vec::new();
@@ -56,7 +56,7 @@ pub fn prepare(mix: &[Statement], clients: &mut [Client]) -> io::Result<Vec<(usi
     let mut rng = Rng::with_seed(0);
     let draw = |_| {
         let (at, id) = rng.choice(&weighted).expect("a mix has a statement with weight");
-        (*at, mix[*at].draw(id, &mut rng))
+        (*at, Request { consistency, ..mix[*at].draw(id, &mut rng) })
     };
     let largest = mix.iter().filter_map(|statement| statement.batch).max().unwrap_or(1);
     Ok((0..POOL / largest).map(draw).collect())

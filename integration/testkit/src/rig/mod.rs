@@ -3,13 +3,20 @@
 //! Whatever these start or create is undone by `Drop`, so every way out cleans up.
 
 mod account;
+pub mod bench;
 pub mod cassandra;
 pub mod dataset;
 pub mod experiment;
 mod mix;
 pub mod other_proxy;
+mod progress;
 pub mod proxy;
+pub mod rounds;
+pub mod row;
 mod steal;
+pub mod timeline;
+pub mod variant;
+pub mod verdict;
 pub mod warm_up;
 
 use std::{io, process::ExitCode, thread, time::Duration};
@@ -23,13 +30,13 @@ pub struct Options {
     /// How long to warm the JVM before waiting for a steady rate; 0s for a node that is warm.
     #[arg(long, default_value = "60s", value_parser = parse_duration)]
     pub warm_up: Duration,
-    /// The length of each run, all of which is measured.
-    #[arg(long, default_value = "8s", value_parser = at_least_a_second)]
-    pub measure: Duration,
+    /// The length of each run, all of which is measured. By default, each row has its own of at most 8s.
+    #[arg(long, value_parser = at_least_two_seconds)]
+    pub measure: Option<Duration>,
     /// How many runs each route gets, taking turns.
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     pub rounds: u32,
-    /// Settings for the proxy, such as 'adaptive.allowed_delay = "8ms"'. Repeat it for more lines.
+    /// Settings for the proxy, such as 'adaptive.min_in_flight = 64'. Repeat it for more.
     #[arg(long, value_name = "TOML")]
     pub proxy_config: Vec<String>,
     /// Passed by `cargo bench`, and not by `cargo test --all-targets`.
@@ -37,9 +44,9 @@ pub struct Options {
     bench: bool,
 }
 
-fn at_least_a_second(text: &str) -> Result<Duration, String> {
+fn at_least_two_seconds(text: &str) -> Result<Duration, String> {
     let duration = parse_duration(text).map_err(|error| error.to_string())?;
-    if duration < Duration::from_secs(1) { Err("give at least 1s".to_owned()) } else { Ok(duration) }
+    if duration < Duration::from_secs(2) { Err("give at least 2s".to_owned()) } else { Ok(duration) }
 }
 
 impl Options {

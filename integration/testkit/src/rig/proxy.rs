@@ -4,6 +4,7 @@ use std::{
     fs::{self, File},
     io::{self, Read, Write},
     net::TcpStream,
+    path::Path,
     process::{Child, Command},
     time::{Duration, Instant},
 };
@@ -24,10 +25,6 @@ pub struct Proxy {
     folder: TempDir,
 }
 
-pub fn parse_settings(lines: &[String]) -> io::Result<toml::Table> {
-    lines.join("\n").parse().map_err(|error| io::Error::other(format!("--proxy-config: {error}")))
-}
-
 /// The settings, with what a benchmark must decide itself.
 fn config_file(mut settings: toml::Table, node: &str) -> String {
     settings.insert("listen".to_owned(), ANY_PORT.into());
@@ -43,22 +40,20 @@ fn config_file(mut settings: toml::Table, node: &str) -> String {
 
 impl Proxy {
     pub fn start(
-        binary: &str,
+        binary: &Path,
         node: &str,
-        settings: &toml::Table,
+        settings: toml::Table,
         cancel: &CancellationToken,
     ) -> io::Result<Self> {
         let folder = TempDir::new()?;
         let (config, log) = (folder.path().join("proxy.toml"), folder.path().join(LOG));
         let mut command = Command::new(binary);
-        if settings.is_empty() {
-            command.args(["run", "--node", node, "--listen", ANY_PORT, "--admin", ANY_PORT]);
-        } else {
-            fs::write(&config, config_file(settings.clone(), node))?;
-            command.args(["run", "--config"]).arg(config);
-        }
+        fs::write(&config, config_file(settings, node))?;
+        command.args(["run", "--config"]).arg(config);
         command.env("XDG_STATE_HOME", folder.path());
-        let child = command.stderr(File::create(&log)?).spawn()?;
+        let child = command.stderr(File::create(&log)?).spawn();
+        let child =
+            child.map_err(|error| io::Error::other(format!("cannot run {} ({error})", binary.display())))?;
         let mut proxy = Self { child, listen: String::new(), admin: String::new(), folder };
         let deadline = Instant::now() + TIMEOUT;
         let addresses = poll(cancel, || {
@@ -71,16 +66,15 @@ impl Proxy {
         Ok(proxy)
     }
 
-    /// The node's window right now; infinite while it is open.
-    pub fn window(&self) -> io::Result<f64> {
+    /// The node's window right now, if it reports one.
+    pub fn window(&self) -> io::Result<Option<f64>> {
         let mut socket = TcpStream::connect(&self.admin)?;
         socket.set_read_timeout(Some(TIMEOUT))?;
         socket.write_all(b"GET /metrics HTTP/1.0\r\n\r\n")?;
         let mut page = String::new();
         socket.read_to_string(&mut page)?;
         let line = page.lines().find(|line| line.starts_with("cql_throttle_node_window{"));
-        let window = line.and_then(|line| line.rsplit(' ').next()?.parse().ok());
-        window.ok_or_else(|| io::Error::other("the proxy's metrics have no node_window"))
+        Ok(line.and_then(|line| line.rsplit(' ').next()?.parse().ok()))
     }
 
     /// Adds the end of the proxy's log, which usually holds the cause.

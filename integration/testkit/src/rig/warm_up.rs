@@ -23,12 +23,12 @@ pub fn warm_up(
     cancel: &CancellationToken,
 ) -> io::Result<()> {
     let Some(first) = floods.first().filter(|_| !options.warm_up.is_zero()) else { return Ok(()) };
-    let run = |noise: &Noise, connections, fewer, time| {
-        let (node, in_flight) = (dataset.node(), noise.in_flight.div_ceil(fewer));
-        let experiment = Experiment::new(dataset)
-            .quiet(node)
-            .flood(&[node], Noise { connections, in_flight, on_for: None, ..*noise });
-        experiment.run_for("Warming the JVM", time, cancel).map(|outcome| outcome.flood.per_second())
+    let nodes = dataset.nodes();
+    let run = |noise: &Noise, on_each_node: usize, fewer: usize, time| {
+        let (connections, in_flight) = (on_each_node * nodes.len(), noise.in_flight.div_ceil(fewer));
+        let noise = Noise { connections, in_flight, pulse: None, ..*noise };
+        let experiment = Experiment::new(dataset).quiet(dataset.node()).flood(&nodes, noise);
+        experiment.run("Warming the JVM", time, cancel).map(|outcome| outcome.flood.per_second())
     };
     for (at, noise) in floods.iter().enumerate() {
         let time = options.warm_up / if at == 0 { 1 } else { 4 };
