@@ -3,7 +3,10 @@
 //! `cargo bench --bench limits [-- WORD...]` runs the scenarios whose names contain a WORD, or all of them, and
 //! fails if a figure misses its target.
 
+mod floods;
+mod jumps;
 mod rates;
+mod route;
 mod shares;
 mod window;
 
@@ -29,6 +32,8 @@ fn scenarios() -> Vec<Scenario> {
     all.push(("unlike-costs".into(), Box::new(shares::unlike_costs)));
     all.push(("max-share".into(), Box::new(shares::max_share)));
     all.push(("hundred-sidecars".into(), Box::new(shares::hundred_sidecars)));
+    all.extend(floods::scenarios());
+    all.extend(jumps::scenarios());
     all
 }
 

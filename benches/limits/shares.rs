@@ -44,8 +44,8 @@ pub fn unlike_costs() -> Vec<Figure> {
     let share = |results: f64| 100.0 * results * SERVICE_TIME.div_duration_f64(MEASURED) / SERVERS as f64;
     let (points, heavy) = (share(results[0]), share(results[1] * f64::from(HEAVY)));
     vec![
-        Figure::at_least("point reads' share of the node's time, %", points, 35.0),
-        Figure::at_least("heavy statements' share, %", heavy, 35.0),
+        Figure::at_least("point reads' share of the node's time, %", points, 40.0),
+        Figure::at_least("heavy statements' share, %", heavy, 40.0),
         Figure::at_least("both together, %", points + heavy, 85.0),
         Figure::note("requests a server", usage.per_server),
         errors,

@@ -213,6 +213,12 @@ impl Node {
         self.with_servers(|pool, now| pool.set_capacity(servers, service_time, now));
     }
 
+    /// From now on, so many percent of the answers wait this long once their work is done, as for a far or slow
+    /// replica. They hold no server meanwhile.
+    pub fn set_delay(&self, delay: Duration, percent: usize) {
+        self.with_servers(|pool, now| pool.set_delay(delay, percent, now));
+    }
+
     /// From now on, work stays in flight until it is released.
     pub fn hold(&self) {
         self.with_servers(|pool, _| pool.holding = true);

@@ -46,6 +46,10 @@ pub struct Servers {
     /// By finish time, then by order of starting.
     running: BTreeMap<(Instant, u64), Job>,
     started: u64,
+    delay: Duration,
+    delayed_percent: usize,
+    /// Served, with the time at which each is answered.
+    delayed: VecDeque<(Instant, Job)>,
     /// The instant that `stats` describes.
     clock: Instant,
     stats: Stats,
@@ -61,6 +65,9 @@ impl Default for Servers {
             queue: VecDeque::new(),
             running: BTreeMap::new(),
             started: 0,
+            delay: Duration::ZERO,
+            delayed_percent: 0,
+            delayed: VecDeque::new(),
             clock: Instant::now(),
             stats: Stats::default(),
         }
@@ -91,6 +98,11 @@ impl Servers {
         self.advance(now);
     }
 
+    pub fn set_delay(&mut self, delay: Duration, percent: usize, now: Instant) {
+        self.advance(now);
+        (self.delay, self.delayed_percent) = (delay, percent);
+    }
+
     pub fn stats(&mut self, now: Instant) -> Stats {
         self.advance(now);
         self.stats
@@ -98,6 +110,15 @@ impl Servers {
 
     /// Answers all that is due by `now`, and tells when the next answer is.
     pub fn advance(&mut self, now: Instant) -> Option<Instant> {
+        let next_finish = self.serve(now);
+        while let Some((_, job)) = self.delayed.pop_front_if(|(due, _)| *due <= now) {
+            job.outbox.send(job.answer);
+        }
+        next_finish.into_iter().chain(self.delayed.front().map(|(due, _)| *due)).min()
+    }
+
+    /// Finishes all work that is due by `now`, and tells when the next is.
+    fn serve(&mut self, now: Instant) -> Option<Instant> {
         loop {
             while self.running.len() < self.count
                 && let Some(job) = self.queue.pop_front()
@@ -115,7 +136,12 @@ impl Servers {
             self.stats.in_flight -= 1;
             self.stats.bytes -= job.bytes;
             self.stats.finished += 1;
-            job.outbox.send(job.answer);
+            // Evenly and not at random, so that two short runs meet the same delays.
+            if self.stats.finished * self.delayed_percent % 100 < self.delayed_percent {
+                self.delayed.push_back((finish + self.delay, job));
+            } else {
+                job.outbox.send(job.answer);
+            }
         }
     }
 
