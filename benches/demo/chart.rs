@@ -12,7 +12,7 @@ pub fn draw(results: &Results) -> String {
     let line_of = |height: f64| (height * f64::from(top)).round() as i32;
     let mark = |line: i32, column: usize| {
         let is_here = |latencies: &[f64]| line_of(timeline.height(latencies[column])) == line;
-        let time = timeline.step * column as u32;
+        let time = timeline.middle_of(column);
         match (is_here(&timeline.direct), is_here(&timeline.proxied)) {
             (true, true) => '*',
             (true, false) => 'x',

@@ -5,7 +5,7 @@ use std::time::Duration;
 use testkit::rig::{row::Results, timeline::Timeline};
 
 const SIZE: (f64, f64) = (880.0, 400.0);
-const LEFT: f64 = 76.0;
+const LEFT: f64 = 88.0;
 const RIGHT: f64 = 860.0;
 const TOP: f64 = 84.0;
 const BOTTOM: f64 = 346.0;
@@ -63,7 +63,7 @@ pub fn draw(results: &Results) -> String {
         (&timeline.proxied, "#0072b2", LEFT + 100.0, &proxied),
     ];
     for (latencies, colour, key, label) in lines {
-        let middles = (0..).map(|step| timeline.step * step + timeline.step / 2);
+        let middles = (0..).map(|step| timeline.middle_of(step));
         let point =
             |(time, latency): (Duration, &f64)| format!("{:.1},{:.1}", x(time), y(timeline.height(*latency)));
         let points = middles.zip(latencies).map(point).collect::<Vec<_>>().join(" ");

@@ -94,7 +94,7 @@ impl Row {
         proxied: impl IntoIterator<Item = Experiment<'a>>,
     ) -> io::Result<Results> {
         // A flood that pauses must start twice. One that does not is only harder to meet in a shorter run.
-        let length = bench.length(self.noise.pulse.map_or(Duration::from_secs(6), |pulse| 2 * pulse.period));
+        let length = bench.length(self.noise.pulse.map_or(Duration::from_secs(5), |pulse| 2 * pulse.period));
         let mut routes = vec![("direct", self.experiment(bench.dataset, &self.nodes(bench.dataset)))];
         routes.extend(bench.variants.iter().map(|variant| variant.name.as_str()).zip(proxied));
         let mut proxied = bench.compare(self.name, length, &routes)?;

@@ -38,6 +38,10 @@ impl Timeline {
         Self { length: *length, step: *length / steps as u32, floods, direct, proxied, powers }
     }
 
+    pub fn middle_of(&self, step: usize) -> Duration {
+        self.step.mul_f64(step as f64 + 0.5)
+    }
+
     /// How far up the logarithmic axis a latency is, from 0 to 1.
     pub fn height(&self, milliseconds: f64) -> f64 {
         let (low, high) = self.powers;
