@@ -23,10 +23,10 @@ pub enum Rule {
 impl Rule {
     pub fn replace_controller(self, profile: Profile) -> Profile {
         profile.with_controller(match self {
-            Self::Unlimited => |_, _, _| Limited::start(f64::INFINITY, Fixed),
-            Self::Vegas => |_, _, _| Limited::start(FIRST_LIMIT, Vegas::default()),
-            Self::Gradient2 => |_, _, _| Limited::start(FIRST_LIMIT, Gradient2::default()),
-            Self::Aimd => |_, _, _| Limited::start(FIRST_LIMIT, Aimd),
+            Self::Unlimited => |_, _| Limited::start(f64::INFINITY, Fixed),
+            Self::Vegas => |_, _| Limited::start(FIRST_LIMIT, Vegas::default()),
+            Self::Gradient2 => |_, _| Limited::start(FIRST_LIMIT, Gradient2::default()),
+            Self::Aimd => |_, _| Limited::start(FIRST_LIMIT, Aimd),
         })
     }
 }
@@ -50,17 +50,17 @@ impl<A: Algorithm> Limited<A> {
 }
 
 impl<A: Algorithm> Controller for Limited<A> {
-    fn check(&self, now: Moment, flight: Flight) -> Result<(), Wait> {
+    fn check(&mut self, _: Moment, in_flight: u32, _: u64) -> Result<(), Wait> {
         let wait = Wait { window: self.limit as u64, retry_after: None };
-        self.has_room(now, flight.plus(Flight::one(1))).then_some(()).ok_or(wait)
+        (f64::from(in_flight + 1) <= self.limit).then_some(()).ok_or(wait)
     }
 
-    fn has_room(&self, _: Moment, flight: Flight) -> bool {
-        f64::from(flight.requests) <= self.limit
+    fn has_room(&self, _: Moment, in_flight: u32, more: Flight) -> bool {
+        f64::from(in_flight + more.requests) <= self.limit
     }
 
     fn on_answer(&mut self, now: Moment, sample: &Sample, usage: &Usage) {
-        let in_flight = f64::from(usage.flight.requests + sample.count);
+        let in_flight = f64::from(usage.in_flight + sample.count);
         self.limit = self.algorithm.next_limit(self.limit, sample, in_flight, now);
     }
 

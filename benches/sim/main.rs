@@ -2,6 +2,7 @@
 //! published limiters beside it. It fails if a figure misses its threshold. See docs/simulator.md.
 
 mod controls;
+mod onsets;
 mod ours;
 mod quota;
 mod record;

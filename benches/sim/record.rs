@@ -115,6 +115,10 @@ impl Record {
 }
 
 impl Tenant {
+    pub fn mean(&self) -> f64 {
+        self.latencies.mean() / 1000.0
+    }
+
     pub fn p99(&self) -> f64 {
         quantile(&self.latencies, 0.99)
     }

@@ -47,12 +47,24 @@ pub struct Setup {
 pub const LONG: &str = "ten-minutes";
 
 /// These choose their own proxies, whatever the size of the fleet.
-pub const OF_ONE_SIZE: [&str; 7] =
-    ["unlike-costs", "uneven-costs", "only-scans", "colocated", "gateways", "whole-reads", "full-queues"];
+pub const OF_ONE_SIZE: [&str; 12] = [
+    "onset-scans",
+    "onset-scans-sidecar",
+    "ring-floods",
+    "ring-scans",
+    "sidecars-share-time",
+    "unlike-costs",
+    "uneven-costs",
+    "only-scans",
+    "colocated",
+    "gateways",
+    "whole-reads",
+    "full-queues",
+];
 
 pub type Scenario = (&'static str, fn(Setup) -> Vec<Figure>);
 
-pub const ALL: [Scenario; 28] = [
+pub const ALL: [Scenario; 37] = [
     ("half-load", |setup| setup.light(0.5)),
     ("80%-load", |setup| setup.light(0.8)),
     ("half-load-scans", Setup::light_with_scans),
@@ -77,6 +89,17 @@ pub const ALL: [Scenario; 28] = [
     ("whole-reads", Setup::whole_reads),
     ("full-queues", Setup::full_queues),
     ("burst", Setup::burst),
+    ("onset-on-and-off", Setup::on_and_off),
+    ("onset-bursts", |setup| setup.bursts(Statement::Point, 16_384, 2, (10.0, 85.0))),
+    ("onset-scans", |setup| Setup { proxies: 1, ..setup }.bursts(Statement::Heavy, 160, 4, (10.0, 80.0))),
+    ("onset-scans-sidecar", |setup| {
+        Setup { proxies: 2, ..setup }.bursts(Statement::Heavy, 160, 4, (8.0, 65.0))
+    }),
+    ("ring-floods", Setup::ring_floods),
+    ("ring-scans", Setup::ring_scans),
+    ("latency-jumps", |setup| setup.latency_jumps(100)),
+    ("latency-jumps-for-some", |setup| setup.latency_jumps(30)),
+    ("sidecars-share-time", Setup::sidecars_share_time),
     ("slow-replica-half-load", Setup::slow_replica_at_half_load),
     ("slow-replica-flood", Setup::slow_replica_under_flood),
     ("bypass-flood", Setup::beside_a_bypassing_flood),
@@ -98,11 +121,13 @@ const SETTLED: Range<usize> = 22..30;
 const ALWAYS: Range<u64> = 0..3600;
 
 impl Setup {
-    fn plan(self, sources: impl Into<Vec<Source>>) -> Plan {
+    pub fn plan(self, sources: impl Into<Vec<Source>>) -> Plan {
         let Self { servers, proxies, .. } = self;
         Plan {
             servers,
             proxies,
+            is_ring: false,
+            max_wait: "500ms",
             profile: Profile::SIDECAR,
             max_queue: None,
             seconds: 60,
@@ -115,11 +140,11 @@ impl Setup {
         }
     }
 
-    fn run(self, plan: &Plan) -> Record {
+    pub fn run(self, plan: &Plan) -> Record {
         plan.run(self.rule, self.seed)
     }
 
-    fn source(self, load: Load) -> Source {
+    pub fn source(self, load: Load) -> Source {
         Source {
             load,
             per_read: 1,
@@ -132,7 +157,7 @@ impl Setup {
     }
 
     /// 128 in flight for each server, and at least 32 at each proxy.
-    fn flood(self) -> Source {
+    pub fn flood(self) -> Source {
         self.source(Load::Closed((128 * self.servers / self.proxies).max(32)))
     }
 
@@ -382,7 +407,10 @@ impl Setup {
     }
 
     fn slow_replica(self, source: Source) -> Record {
-        self.run(&Plan { fault: Some((Fault::SlowReplica, 15..60)), ..self.plan([source]) })
+        self.run(&Plan {
+            fault: Some((Fault::SlowReplica { percent: 33, delay: 20 * MS }, 15..60)),
+            ..self.plan([source])
+        })
     }
 
     fn slow_replica_at_half_load(self) -> Vec<Figure> {

@@ -15,15 +15,14 @@ use super::{
     store::Store,
 };
 
-/// A request is refused once it has waited this long.
-const MAX_WAIT: &str = "500ms";
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Load {
     /// Poisson arrivals, with this part of the node's capacity.
     Open(f64),
     /// So many in flight at each proxy.
     Closed(usize),
+    /// So many at once at each proxy.
+    Burst(usize),
 }
 
 #[derive(Clone, Debug)]
@@ -52,6 +51,10 @@ impl Source {
 pub struct Plan {
     pub servers: usize,
     pub proxies: usize,
+    /// Whether each proxy has a node of its own. A request is then served there and at one other, as for a quorum.
+    pub is_ring: bool,
+    /// A request is refused once it has waited this long.
+    pub max_wait: &'static str,
     pub profile: Profile,
     /// For each tenant at each proxy.
     pub max_queue: Option<u64>,
@@ -79,7 +82,7 @@ struct World<'a> {
     plan: &'a Plan,
     rng: Rng,
     work: Work,
-    node: Node,
+    nodes: Vec<Node>,
     proxies: Vec<Ours>,
     timers: Vec<u64>,
     events: BinaryHeap<Reverse<(u64, Event)>>,
@@ -114,8 +117,9 @@ impl Plan {
     /// The default settings, but for the queues.
     fn policy(&self) -> Policy {
         let max_queue = self.max_queue.map_or("'unlimited'".to_owned(), |count| count.to_string());
+        let max_wait = self.max_wait;
         let mut text = format!(
-            "[cassandra]\nnodes = ['127.0.0.1']\n[defaults]\nmax_wait = '{MAX_WAIT}'\n\
+            "[cassandra]\nnodes = ['127.0.0.1']\n[defaults]\nmax_wait = '{max_wait}'\n\
              max_queue = {max_queue}\nmax_queue_bytes = 'unlimited'\n"
         );
         if self.in_fleet {
@@ -134,15 +138,16 @@ impl<'a> World<'a> {
         let work = Work::new(&mut rng);
         let fault =
             plan.fault.clone().map(|(fault, during)| (fault, during.start * SECOND..during.end * SECOND));
-        let node = Node::new(plan.servers, fault, plan.pauses, plan.seconds * SECOND, &mut rng);
-        let capacities = (0..plan.seconds).map(|second| node.capacity(second));
+        let node = |_| Node::new(plan.servers, fault.clone(), plan.pauses, plan.seconds * SECOND, &mut rng);
+        let nodes: Vec<_> = (0..if plan.is_ring { plan.proxies } else { 1 }).map(node).collect();
+        let capacities = (0..plan.seconds).map(|second| nodes[0].capacity(second));
         let record = Record::new(capacities, plan.proxies, (work.unloaded(0.5), work.unloaded(0.99)));
         let (events, in_flight, decisions) = Default::default();
         Self {
             plan,
             rng,
             work,
-            node,
+            nodes,
             proxies,
             timers: vec![u64::MAX; plan.proxies],
             events,
@@ -156,7 +161,7 @@ impl<'a> World<'a> {
     fn run(mut self) -> Record {
         for (at, source) in self.plan.sources.iter().enumerate() {
             let start = source.seconds.start * SECOND;
-            let Load::Closed(depth) = source.load else {
+            let (Load::Closed(depth) | Load::Burst(depth)) = source.load else {
                 self.events.push(Reverse((start, Event::Arrival(at as u32))));
                 continue;
             };
@@ -238,7 +243,10 @@ impl<'a> World<'a> {
     }
 
     fn send(&mut self, request: Request, held: Option<Held>) {
-        let answered = self.node.serve(request.work, self.now, &mut self.rng).min(self.now + TIMEOUT);
+        let (own, count) = (request.proxy % self.nodes.len(), self.nodes.len());
+        let other = (count > 1).then(|| (own + self.rng.usize(1..count)) % count);
+        let serve = |at: usize| self.nodes[at].serve(request.work, self.now, &mut self.rng);
+        let answered = [own].into_iter().chain(other).map(serve).max().unwrap().min(self.now + TIMEOUT);
         let slot = self.in_flight.insert((request, self.now, held));
         self.events.push(Reverse((answered, Event::Answer(slot as u32))));
     }

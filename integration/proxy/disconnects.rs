@@ -113,7 +113,10 @@ fn log_in(client: &mut Client) {
 #[test]
 fn after_disconnects_at_every_stage_all_gauges_are_zero_and_all_permits_are_back() {
     let node = Node::start();
-    let proxy = Proxy::start(&node, "threads = 2\n[global]\nmax_in_flight = 25\n[defaults]\nmax_wait = '1m'");
+    let proxy = Proxy::start(
+        &node,
+        "threads = 2\nadaptive.enabled = false\n[global]\nmax_in_flight = 25\n[defaults]\nmax_wait = '1m'",
+    );
     node.hold();
     for round in 0..40 {
         for stage in STAGES {

@@ -185,7 +185,7 @@ fn a_rule_on_a_kind_of_statement_is_not_for_control_traffic() {
 #[test]
 fn with_no_limit_control_traffic_is_never_held_back() {
     let node = Node::start();
-    let proxy = Proxy::start(&node, "[cassandra]\ntopology = 'gateway'");
+    let proxy = Proxy::start(&node, "adaptive.enabled = false\n[cassandra]\ntopology = 'gateway'");
     let mut client = proxy.client("app");
     for request in [Request::prepare(READ), Request::query(SCHEMA_READ)] {
         assert_eq!(errors_of(&mut client, 6000, &request), []);

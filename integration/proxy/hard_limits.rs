@@ -28,8 +28,9 @@ impl Rig {
             Scope::Global => ("[global]", ["etl", "etl", "web", "web"]),
         };
         let ring = Ring::new(2);
-        let config =
-            format!("threads = 2\n[defaults]\non_limit = '{on_limit}'\nmax_wait = '1m'\n{section}\n{limits}");
+        let config = format!(
+            "threads = 2\nadaptive.enabled = false\n[defaults]\non_limit = '{on_limit}'\nmax_wait = '1m'\n{section}\n{limits}"
+        );
         let proxy = Proxy::start(&ring[0], &config);
         let shown = discover(&mut proxy.client("etl"));
         proxy.await_idle();

@@ -149,5 +149,5 @@ fn gauges_show_what_is_queued_and_in_flight() {
     let metrics = proxy.metrics();
     assert!(metrics.get("in_flight_bytes", &tenant).unwrap() >= 20_000.0);
     assert!(metrics.get("memory_bytes", &[]).unwrap() >= 30_000.0);
-    assert_eq!(metrics.get("node_window", &at_node), Some(f64::INFINITY));
+    assert_eq!(metrics.get("node_window", &at_node), Some(2.0));
 }

@@ -55,7 +55,10 @@ fn an_endless_writer_is_blocked_at_max_memory_even_in_queue_mode() {
 fn a_slow_reader_of_wide_pages_gets_them_all_however_far_they_exceed_max_memory() {
     for dialect in [Dialect::V4, Dialect::V5] {
         let node = Node::start();
-        let proxy = Proxy::start(&node, &format!("{SMALL_MEMORY}[cassandra]\ntopology = 'gateway'"));
+        let proxy = Proxy::start(
+            &node,
+            &format!("{SMALL_MEMORY}[cassandra]\ntopology = 'gateway'\n[defaults]\nmax_wait = '1m'"),
+        );
         let mut client = Login::unnamed_driver("app").dialect(dialect).connect(proxy.listen);
         for _ in 0..2 {
             client.send(0..48, &Request::read_of(1 << 20));
@@ -82,7 +85,10 @@ fn no_more_is_sent_for_a_client_than_its_expected_answers_have_room_for() {
 #[test]
 fn a_client_that_never_reads_is_disconnected_while_another_goes_on() {
     let node = Node::start();
-    let proxy = Proxy::start(&node, &format!("{SMALL_MEMORY}[timeouts]\nmessage = '1h'"));
+    let proxy = Proxy::start(
+        &node,
+        &format!("{SMALL_MEMORY}[timeouts]\nmessage = '1h'\n[adaptive]\nenabled = false"),
+    );
     let (mut deaf, mut other) = (proxy.client("deaf"), proxy.client("other"));
     node.hold();
     deaf.send(0..200, &Request::read_of(200_000));

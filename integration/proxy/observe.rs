@@ -8,7 +8,7 @@ const OFFERED: i16 = 100;
 /// wait, or would have been.
 fn counts(mode: &str, limits: &str) -> [f64; 2] {
     let node = Node::start();
-    let proxy = Proxy::start(&node, &format!("mode = '{mode}'\n{limits}"));
+    let proxy = Proxy::start(&node, &format!("mode = '{mode}'\nadaptive.enabled = false\n{limits}"));
     let mut client = proxy.client("app");
     node.hold();
     (0..OFFERED)

@@ -50,7 +50,7 @@ fn each_retry_of_a_storm_is_refused_and_counted_until_the_rate_is_lifted() {
             client.heartbeat();
         }
         proxy.await_decisions("app", "refused", "rate", 3000);
-        proxy.reload("");
+        proxy.reload("adaptive.enabled = false");
         client.send(0..300, &request);
         client.expect_results(0..300);
         proxy.await_decisions("app", "admitted", "none", 301);
@@ -194,8 +194,10 @@ fn after_max_wait_a_request_is_refused_and_never_reaches_the_node() {
 #[test]
 fn a_tenant_that_waits_does_not_hold_up_another() {
     let node = Node::start();
-    let proxy =
-        Proxy::start(&node, "[[tenants]]\nname = 'slow'\nrate = '1/h'\nmax_queue = 10\nmax_wait = '2h'");
+    let proxy = Proxy::start(
+        &node,
+        "adaptive.enabled = false\n[[tenants]]\nname = 'slow'\nrate = '1/h'\nmax_queue = 10\nmax_wait = '2h'",
+    );
     let mut slow = proxy.client("slow");
     slow.send(0..100, &Request::read());
     proxy.await_metric("queue_depth", &[("tenant", "slow")], 10);

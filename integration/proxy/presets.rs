@@ -43,7 +43,10 @@ fn oltp_goes_sixteen_times_as_often_as_the_bulk_presets() {
     let tenants = presets.map(|name| {
         format!("[[tenants]]\nname = '{name}'\npreset = '{name}'\nmax_wait = '1m'\npause_early = false\n")
     });
-    let proxy = Proxy::start(&node, &format!("global.max_in_flight = 1\n{}", tenants.concat()));
+    let proxy = Proxy::start(
+        &node,
+        &format!("adaptive.enabled = false\nglobal.max_in_flight = 1\n{}", tenants.concat()),
+    );
     let mut clients = presets.map(|user| proxy.client(user));
     node.hold();
     clients.iter_mut().for_each(|client| client.send(0..200, &Request::read()));

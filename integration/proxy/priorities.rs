@@ -8,7 +8,7 @@ const CLASSES: &str = "[defaults]\nmax_wait = '1m'\non_limit = 'queue'
 
 fn held(settings: &str) -> (Node, Proxy, [Client; 3]) {
     let node = Node::start();
-    let proxy = Proxy::start(&node, &format!("{settings}\n{CLASSES}"));
+    let proxy = Proxy::start(&node, &format!("adaptive.enabled = false\n{settings}\n{CLASSES}"));
     node.hold();
     let clients = ["critical", "normal", "background"].map(|user| proxy.client(user));
     (node, proxy, clients)

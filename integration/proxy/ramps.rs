@@ -21,7 +21,10 @@ fn a_tenants_limits_start_at_a_tenth() {
 #[test]
 fn a_tenants_limits_rise_to_the_full_while_it_waits() {
     let node = Node::start();
-    let proxy = Proxy::start(&node, "[defaults]\nmax_in_flight = 50\nramp_up = '1s'\nmax_wait = '1m'");
+    let proxy = Proxy::start(
+        &node,
+        "adaptive.enabled = false\n[defaults]\nmax_in_flight = 50\nramp_up = '1s'\nmax_wait = '1m'",
+    );
     let mut client = proxy.client("app");
     node.hold();
     client.send(0..60, &Request::read());

@@ -121,7 +121,7 @@ fn what_waits_goes_as_soon_as_its_limit_is_lifted() {
 #[test]
 fn a_connection_moves_to_its_new_tenant_with_requests_in_flight_and_waiting() {
     let node = Node::start();
-    let config = "defaults = { max_in_flight = 2, max_wait = '1m' }\n";
+    let config = "adaptive.enabled = false\ndefaults = { max_in_flight = 2, max_wait = '1m' }\n";
     let proxy = Proxy::start(&node, config);
     let mut client = proxy.client("app");
     node.hold();

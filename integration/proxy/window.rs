@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::support::*;
 
-/// One tenant with 64 in flight at a node that takes 160 ms for that many. Alone, it would keep the window open.
+/// One tenant with 64 in flight at a node that takes 160 ms for that many.
 fn flood(settings: &str) -> (Node, Proxy, Load) {
     let node = Node::start();
     node.set_capacity(2, Duration::from_millis(5));
@@ -24,11 +24,34 @@ fn await_window(node: &Node, proxy: &Proxy, at_most: usize) {
 }
 
 #[test]
-fn a_tenant_that_is_alone_keeps_the_window_open() {
-    let (node, proxy, load) = flood("");
-    eventually(|| (node.stats().finished > 600).then_some(()).ok_or("too few answers".into()));
-    assert_eq!(proxy.metrics().get("node_window", &[]), Some(f64::INFINITY));
-    assert_eq!(load.stop().errors.count, 0);
+fn a_flood_is_limited_before_its_first_answer() {
+    let node = Node::start();
+    let proxy = Proxy::start(&node, "cassandra.topology = 'gateway'\ndefaults.max_wait = '1m'");
+    let mut client = proxy.client("app");
+    node.hold();
+    client.send(0..1000, &Request::read());
+    eventually(|| {
+        let queued = proxy.json(&["status"])["nodes"][0]["queued"].as_u64().unwrap();
+        (queued >= 900).then_some(()).ok_or(format!("{queued} wait"))
+    });
+    assert!(node.stats().peak_in_flight <= 100, "{:?}", node.stats());
+}
+
+#[test]
+fn others_give_way_to_a_tenant_that_misses_its_target_and_status_says_so() {
+    let node = Node::start();
+    node.set_capacity(2, Duration::from_millis(5));
+    let settings = "adaptive.allowed_delay = '50ms'\n[[tenants]]\nname = 'web'\ntarget_p99 = '40ms'";
+    let proxy = Proxy::start(&node, &format!("cassandra.topology = 'gateway'\n{settings}"));
+    let mut web = proxy.client("web");
+    // Its first answer shows what the statement takes without the flood's queue.
+    web.read();
+    let quiet = Load::closed(web, Request::read(), 1);
+    let load = Load::closed(proxy.client("app"), Request::read(), 64);
+    let expected = serde_json::json!("holding back \"app\" for the target_p99 of \"web\"");
+    await_eq("the node's note", expected, || proxy.json(&["status"])["nodes"][0]["trouble"].clone());
+    await_window(&node, &proxy, 16);
+    assert_eq!([quiet.stop().errors.count, load.stop().errors.count], [0, 0]);
 }
 
 #[test]

@@ -54,7 +54,7 @@ pub use self::{
     leases::{Outgoing, RULE_QUOTA, TENANT_QUOTA},
     permit::{Answer, Permit, Signal},
     registry::ClientOptions,
-    reports::{NodeReport, Overflow, Runaway, TenantReport},
+    reports::{GivingWay, NodeReport, Overflow, Runaway, TenantReport},
     rollout::{CanaryEnd, CanaryReport},
     shared::{Reloaded, SharedAdmission},
     stats::{Activity, Counters, Hold, Outcome, Use},

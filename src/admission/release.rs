@@ -1,6 +1,8 @@
 //! The end of a forwarded request. Its permit goes back to the limits, and its answer is shown to the node's
 //! controller, its cost model and the breakers, and counted as its tenant's use.
 
+use std::{sync::Arc, time::Duration};
+
 use super::{
     ids::RouteId,
     keyed::KeyedLimits,
@@ -14,7 +16,7 @@ use crate::{
     control::{Sample, Timing},
     limit::{BreakerState, Guarded, Trouble},
     moment::Moment,
-    policy::{Exceeded, Priority},
+    policy::{Enforcement, Exceeded, Priority},
 };
 
 /// `route` is the one that their connection now has. Results that are alike are learnt from together, which is most
@@ -59,7 +61,7 @@ fn give_back(registry: &mut Registry, keyed: &mut KeyedLimits, permit: &Permit, 
     tenant.limits.limiter.settle(permit.charge, moved, now);
     tenant.stats.record_ended(permit.charge.bytes);
     registry.global.limiter.settle(permit.charge, moved, now);
-    registry.nodes[flow.key.node].on_ended(permit.charge, permit.past_window);
+    registry.nodes[flow.key.node].on_ended(permit.charge, permit.sent, permit.past_window);
     keyed.settle(&permit.claims, permit.bytes, moved, &mut registry.rechecks, now);
 }
 
@@ -93,7 +95,7 @@ fn learn(registry: &mut Registry, ended: &[(Permit, Answer)], now: Moment) -> Op
         Signal::Result | Signal::Backpressure => node.costs.learn(
             statement,
             ended.iter().map(|(_, answer)| answer.bytes),
-            Timing { sent: permit.sent, latency, depth: permit.depth.max(node.flight().requests + 1) },
+            Timing { sent: permit.sent, latency, depth: permit.depth.max(node.seats() + 1) },
             node.controller.phase(permit.sent),
         ),
         Signal::Timeout => node.costs.learn_of_timeout(statement, permit.sent, latency),
@@ -107,13 +109,24 @@ fn learn(registry: &mut Registry, ended: &[(Permit, Answer)], now: Moment) -> Op
     };
     if overloaded || signal == Signal::Result {
         let share = tenant.limits.limiter.lease().map_or(1.0, |lease| lease.weight_share());
+        let mut target_p99 = tenant.policy.target_p99.filter(|_| tenant.policy.mode == Enforcement::Enforce);
+        if target_p99.is_some_and(|target| latency > target) {
+            if node.is_filled_by_others(flow.in_flight + count) {
+                node.protected = Some(Arc::clone(&tenant.name));
+            } else {
+                target_p99 = None;
+            }
+        }
         let sample = Sample {
             count,
+            size: permit.charge.size,
             sent: permit.sent,
             depth: last.depth.midpoint(permit.depth),
             latency,
             baseline,
+            expected: Duration::from_nanos(permit.charge.baseline),
             weight: share * flow.weight.get() as f64 / Priority::Normal.weight() as f64,
+            target_p99,
             held_back: permit.held_back,
             overloaded,
         };
@@ -146,7 +159,7 @@ fn count_use(registry: &mut Registry, ended: &[(Permit, Answer)], now: Moment) {
     let tenant = &mut registry.tenants[flow.key.tenant];
     let node = &mut registry.nodes[flow.key.node];
     let count = u32::try_from(ended.len()).unwrap_or(u32::MAX);
-    let is_behind_others = u64::from(flow.in_flight + count) * 2 < node.in_flight();
+    let is_behind_others = node.is_filled_by_others(flow.in_flight + count);
     let statement = (tenant.serial, permit.shape.0);
     let each = node.costs.node_time(statement, permit.sent, is_behind_others, now);
     if matches!(signal, Signal::Result | Signal::Tombstones) {

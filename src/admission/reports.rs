@@ -1,10 +1,13 @@
 //! Copies of admission's state, for metrics and the status.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use super::{
     permit::Signal,
-    registry::Registry,
+    registry::{Node, Registry},
     stats::{Activity, Counters},
 };
 use crate::{
@@ -12,6 +15,9 @@ use crate::{
     queue::Slice,
     statement::Digest,
 };
+
+/// How many of the tenants that give way at a node are named.
+const MAX_NAMED: usize = 5;
 
 #[derive(Clone, Debug, Default)]
 pub struct TenantReport {
@@ -30,13 +36,21 @@ pub struct NodeReport {
     pub requests: u64,
     pub in_flight: u64,
     pub queued: u64,
-    /// `None` while it is open.
+    /// `None` if it is turned off.
     pub window: Option<f64>,
+    pub giving_way: Option<GivingWay>,
     /// The seconds of node time that it can give in a second.
     pub capacity: f64,
     /// The worst of the node's own and its tenants'.
     pub breaker: BreakerState,
     pub signals: BTreeMap<Signal, u64>,
+}
+
+/// Who waits for a node longer than they would, for the `target_p99` of which tenant.
+#[derive(Clone, Debug)]
+pub struct GivingWay {
+    pub held_back: BTreeSet<Arc<str>>,
+    pub protected: Arc<str>,
 }
 
 /// A tenant's statement that keeps failing at a node.
@@ -88,11 +102,20 @@ pub(super) fn nodes(registry: &Registry, slice: &mut Slice) -> Vec<NodeReport> {
         in_flight: node.in_flight(),
         queued: node.queued,
         window: node.controller.window(),
+        giving_way: giving_way(registry, node),
         capacity: node.capacity(),
         breaker: node.breaker.state(),
         signals: node.stats.signals().clone(),
     });
     reports.collect()
+}
+
+fn giving_way(registry: &Registry, node: &Node) -> Option<GivingWay> {
+    let protected = node.protected.clone().filter(|_| node.controller.gives_way())?;
+    let tenants = node.waiting.flows().map(|flow| &registry.tenants[registry.flows[flow].key.tenant].name);
+    let held_back: BTreeSet<_> =
+        tenants.filter(|name| **name != protected).take(MAX_NAMED).cloned().collect();
+    (!held_back.is_empty()).then_some(GivingWay { held_back, protected })
 }
 
 /// The routes that have a statement whose breaker is not closed, by their node's name.

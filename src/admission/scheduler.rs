@@ -109,7 +109,7 @@ impl<'a> Scheduler<'a> {
         if self.has_room(flow, load) {
             self.record_demand(flow, load, None);
             self.registry.global.limiter.record_demand(load.total.tokens);
-            let before = self.registry.nodes[key.node].flight().requests;
+            let before = self.registry.nodes[key.node].seats();
             self.take_all_stages(flow, load);
             for ((request, charge), depth) in requests.drain(..).zip(charges).zip(before + 1..) {
                 let stream = request.stream;
@@ -204,7 +204,7 @@ impl<'a> Scheduler<'a> {
         if entry == Entry::PastWindow {
             node.on_past_window();
         }
-        let depth = node.flight().requests;
+        let depth = node.seats();
         Event::Forward { permit: Some(self.permit(flow, request, charge, depth, entry)), waited_for: None }
     }
 
@@ -270,11 +270,7 @@ impl<'a> Scheduler<'a> {
         let Flow { key, priority, .. } = self.registry.flows[flow];
         let tenant = &mut self.registry.tenants[key.tenant];
         tenant.limits.limiter.record_demand(load.total.tokens);
-        self.registry.nodes[key.node].on_offered(
-            load.count.into(),
-            (tenant.serial, priority, customer),
-            self.now,
-        );
+        self.registry.nodes[key.node].on_offered((tenant.serial, priority, customer), self.now);
     }
 
     /// Whether nobody waits, and every stage has room for the whole load.
@@ -563,7 +559,7 @@ impl<'a> Scheduler<'a> {
                 continue;
             };
             if stage == Stage::Global && !self.may_wait_for_global(id, charge) {
-                self.registry.free_seat(id, charge);
+                self.registry.free_seat(id, charge, self.now);
                 self.registry.flows[id].head = None;
                 self.waiters.refuse(self.registry, self.keyed, head, cause.into(), self.now);
                 stage = Stage::Tenant;
@@ -623,7 +619,7 @@ impl<'a> Scheduler<'a> {
         let flow = &mut self.registry.flows[id];
         flow.head = None;
         let cause = flow.cause.map(|cause| cause.limit);
-        let depth = self.registry.nodes[flow.key.node].flight().requests;
+        let depth = self.registry.nodes[flow.key.node].seats();
         let waited_for = cause.or(self.waiters[head].key_limit());
         let waiter =
             self.waiters.remove(self.registry, self.keyed, head, (Outcome::Delayed, waited_for), self.now);

@@ -311,7 +311,7 @@ impl Waiters {
         exceeded: Exceeded,
         now: Moment,
     ) {
-        self.withdraw(registry, keyed, id);
+        self.withdraw(registry, keyed, id, now);
         self.refuse(registry, keyed, id, Refusal { exceeded, waited: Some(now - self[id].arrived) }, now);
     }
 
@@ -366,7 +366,7 @@ impl Waiters {
         self.queues.unpause(registry, connection);
         while let Some(id) = registry.connections[connection].waiters.first() {
             let cause = self.cause(registry, keyed, id).map(|cause| cause.limit);
-            self.withdraw(registry, keyed, id);
+            self.withdraw(registry, keyed, id, now);
             self.remove(registry, keyed, id, (Outcome::Abandoned, cause), now);
         }
     }
@@ -384,7 +384,7 @@ impl Waiters {
     }
 
     /// Takes a request that will not be sent out of the place where it waits.
-    fn withdraw(&mut self, registry: &mut Registry, keyed: &mut KeyedLimits, id: WaiterId) {
+    fn withdraw(&mut self, registry: &mut Registry, keyed: &mut KeyedLimits, id: WaiterId, now: Moment) {
         let waiter = &mut self.all[id];
         if let Some(key_id) = waiter.key {
             let Some(key) = keyed.find(key_id) else { return };
@@ -397,7 +397,7 @@ impl Waiters {
         } else if registry.flows[waiter.flow].head.take_if(|head| *head == id).is_some() {
             if let (Some(Stage::Global), Some(charge)) = (registry.leave_fair_queue(waiter.flow), waiter.paid)
             {
-                registry.free_seat(waiter.flow, charge);
+                registry.free_seat(waiter.flow, charge, now);
             }
             registry.rechecks.push(Recheck::Flow(waiter.flow));
         } else {

@@ -49,7 +49,7 @@ struct Shape {
     unevenness: f32,
 }
 
-/// What a slow statement takes with nothing else of ours in flight.
+/// What a slow statement takes with no queue of ours.
 #[derive(Clone, Copy, Debug)]
 struct Alone {
     mean: Nanos,
@@ -89,11 +89,11 @@ impl Shape {
 
     /// What the window compares its latency with. One that is uneven by itself takes far longer than its least with no
     /// queue at all. Other proxies' queue would raise its mean too, but not its deviation.
-    fn baseline(&self, least: Duration) -> Duration {
-        self.alone.map_or(least, |Alone { mean, deviation }| {
-            least
-                .max(Duration::from_nanos(mean.min(self.least + deviation * 4).min(self.least * MOST_UNEVEN)))
-        })
+    #[inline]
+    fn baseline(&self) -> Nanos {
+        let Some(Alone { mean, deviation }) = self.alone else { return self.least.max(MIN_COST) };
+        let over = mean.saturating_sub(self.least).min(deviation * 4).min(self.least * (MOST_UNEVEN - 1));
+        self.least + over + over / 4
     }
 
     /// Unlike its cost, this holds none of the queue that the window allows.
@@ -161,6 +161,8 @@ pub struct Estimate {
     pub answer_bytes: u64,
     /// Of the node's time, in nanoseconds.
     pub cost: u64,
+    /// Its latency with no queue, in nanoseconds. `None` until its statement has been answered.
+    pub baseline: Option<u64>,
 }
 
 impl CostModel {
@@ -187,16 +189,16 @@ impl CostModel {
     #[inline]
     pub fn estimate(&mut self, serial: u64, shape: Digest, statements: u32) -> Estimate {
         let cheapest = self.cheapest.unwrap_or(FIRST_COST).max(MIN_COST);
-        let (answer_bytes, cost) = match self.shapes.get(&(serial, shape.0)).copied() {
-            Some(shape) => (shape.usual_answer, self.cost(shape)),
+        let (answer_bytes, cost, baseline) = match self.shapes.get(&(serial, shape.0)).copied() {
+            Some(shape) => (shape.usual_answer, self.cost(shape), Some(shape.baseline())),
             None => {
                 let recent = self.shapes.get(&(serial, NEW)).copied().map_or(0, |shape| self.cost(shape));
-                (0, recent.max(cheapest.saturating_mul(statements.into())))
+                (0, recent.max(cheapest.saturating_mul(statements.into())), None)
             }
         };
         // Among quick statements, the differences in the least latency are mostly luck.
         let cost = if cost < cheapest * 2 { cheapest } else { cost };
-        Estimate { answer_bytes, cost }
+        Estimate { answer_bytes, cost, baseline }
     }
 
     /// The node time of a statement, if it has been answered before.
@@ -226,8 +228,8 @@ impl CostModel {
         shape.least.max(shape.usual.saturating_sub(self.queueing))
     }
 
-    /// Learns from results of these sizes that took equally long. Gives the baseline of their statement,
-    /// unless they are the first answers to it.
+    /// Learns from results of these sizes that took equally long. Gives the baseline of their statement.
+    /// For the first answers to it, that is the baseline of the tenant's other new statements.
     pub fn learn(
         &mut self,
         key: ShapeKey,
@@ -237,16 +239,17 @@ impl CostModel {
     ) -> Option<Duration> {
         let (mut sizes, latency) = (sizes, nanos(timing.latency));
         self.cheapest = Some(self.cheapest.map_or(latency, |cheapest| cheapest.min(latency)));
-        let least = self.refine(key, &mut sizes, timing, phase);
-        if least.is_none() {
+        let mut baseline = self.refine(key, &mut sizes, timing, phase);
+        if baseline.is_none() {
             let first = |usual_answer| Shape { usual_answer, lightest: timing.depth, ..Shape::new(latency) };
             self.shapes.insert(key, first(sizes.next()?));
             self.refine(key, sizes, timing, phase);
-            if key.1 != NEW && self.refine((key.0, NEW), [0], timing, phase).is_none() {
+            baseline = self.refine((key.0, NEW), [0], timing, phase);
+            if baseline.is_none() {
                 self.shapes.insert((key.0, NEW), first(0));
             }
         }
-        least
+        baseline
     }
 
     /// Whether a later request has been answered promptly, so that this one was slow by itself and not because of a
@@ -263,7 +266,7 @@ impl CostModel {
         Timing { sent, latency, depth }: Timing,
         phase: Phase,
     ) -> Option<Duration> {
-        let calm = phase == Phase::Steady;
+        let calm = phase != Phase::Congested;
         let was_overtaken = self.was_overtaken(sent);
         let (shape, latency) = (self.shapes.get(&key)?, nanos(latency));
         shape.least = shape.least.min(latency);
@@ -282,7 +285,7 @@ impl CostModel {
         }
         if shape.least <= self.queueing {
             shape.alone = None;
-        } else if depth == 1 && shape.lightest == 1 {
+        } else if phase == Phase::Drained || depth <= NO_QUEUE.min(self.doubt.light) {
             shape.alone = Some(shape.alone.unwrap_or(Alone { mean: latency, deviation: 0 }).with(latency));
         }
         for bytes in sizes {
@@ -301,7 +304,7 @@ impl CostModel {
             }
         }
         self.last_refined = Some((key, *shape));
-        Some(shape.baseline(least))
+        Some(Duration::from_nanos(shape.baseline()))
     }
 
     /// A request that timed out took the node's time too, unless it only stood in a queue. Gives the least latency of its statement.
@@ -324,17 +327,6 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_sidecar_takes_a_slow_answer_for_the_baseline_only_while_the_node_is_calm() {
-        let latency = Duration::from_millis(100);
-        let baseline = |phase| {
-            let mut shapes = CostModel::new(Duration::from_millis(2), Profile::SIDECAR);
-            let timing = |depth| Timing { sent: Moment::START, latency, depth };
-            [8, 1, 1].map(|depth| shapes.learn((1, 7), [100].into_iter(), timing(depth), phase))[2]
-        };
-        assert_eq!([baseline(Phase::Steady), baseline(Phase::Congested)], [Some(latency), Some(latency / 8)]);
-    }
-
-    #[test]
     fn tenants_with_endless_statements_evict_no_other_tenants_cost_and_stay_bounded() {
         let mut shapes = CostModel::new(Duration::from_millis(2), Profile::SHARED);
         let timing =
@@ -344,7 +336,10 @@ mod tests {
         for number in 0..200_000 {
             shapes.learn((2 + number % 10, 1 + number), [100].into_iter(), timing(1), Phase::Steady);
         }
-        assert_eq!(shapes.estimate(1, Digest(7), 1), Estimate { answer_bytes: 5000, cost: 80_000_000 });
+        assert_eq!(
+            shapes.estimate(1, Digest(7), 1),
+            Estimate { answer_bytes: 5000, cost: 80_000_000, baseline: Some(80_000_000) }
+        );
         assert!(shapes.shapes.total <= 2 * TOTAL, "{}", shapes.shapes.total);
         (1..12).for_each(|serial| shapes.forget_tenant(serial));
         assert_eq!(shapes.shapes.total, 0);

@@ -24,14 +24,17 @@ pub trait Controller: Debug + Send {
         1
     }
 
-    /// Whether one more request may go beside these.
-    fn check(&self, now: Moment, flight: Flight) -> Result<(), Wait>;
+    /// Whether one more request may go, while so many are in flight and so many wait.
+    fn check(&mut self, now: Moment, in_flight: u32, backlog: u64) -> Result<(), Wait>;
 
-    /// Whether all of these may be in flight at once, with no pacing. If so, [`Self::check`] would pass each.
-    fn has_room(&self, now: Moment, flight: Flight) -> bool;
+    /// Whether all of `more` may go at once. If so, [`Self::check`] would pass each.
+    fn has_room(&self, now: Moment, in_flight: u32, more: Flight) -> bool;
 
     /// These have been added to the flight.
     fn on_sent(&mut self, _now: Moment, _sent: Flight) {}
+
+    /// These have left the flight, with an answer or without.
+    fn on_ended(&mut self, _sent: Moment, _ended: Flight) {}
 
     fn on_answer(&mut self, now: Moment, sample: &Sample, usage: &Usage);
 
@@ -41,6 +44,11 @@ pub trait Controller: Debug + Send {
     /// In requests. `None` while it limits nothing.
     fn window(&self) -> Option<f64>;
 
+    /// Whether it allows less than it would, because answers have missed a `target_p99`.
+    fn gives_way(&self) -> bool {
+        false
+    }
+
     /// How the node stood for a request that was sent then, and has just been answered.
     fn phase(&self, sent: Moment) -> Phase;
 }
@@ -48,6 +56,8 @@ pub trait Controller: Debug + Send {
 /// What an answer's latency says about its statement.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
+    /// The proxies had backed off, so it met no queue of theirs.
+    Drained,
     /// The node's queue is no longer than is allowed.
     Steady,
     /// Most of the latency may be the node's queue.
@@ -60,21 +70,29 @@ pub struct Flight {
     pub requests: u32,
     /// The sum of their [sizes](Controller::size_of).
     pub size: u64,
+    /// The sum of their [baselines](Estimate::baseline), as far as those are known.
+    pub baselines: u64,
 }
 
 impl Flight {
-    pub fn one(size: u64) -> Self {
-        Self { requests: 1, size }
-    }
-
     #[must_use]
+    #[inline]
     pub fn plus(self, other: Self) -> Self {
-        Self { requests: self.requests + other.requests, size: self.size + other.size }
+        Self {
+            requests: self.requests + other.requests,
+            size: self.size + other.size,
+            baselines: self.baselines.saturating_add(other.baselines),
+        }
     }
 
     #[must_use]
+    #[inline]
     pub fn minus(self, other: Self) -> Self {
-        Self { requests: self.requests - other.requests, size: self.size - other.size }
+        Self {
+            requests: self.requests.saturating_sub(other.requests),
+            size: self.size.saturating_sub(other.size),
+            baselines: self.baselines.saturating_sub(other.baselines),
+        }
     }
 }
 
@@ -91,14 +109,20 @@ pub struct Wait {
 #[derive(Clone, Copy, Debug)]
 pub struct Sample {
     pub count: u32,
+    /// Of each.
+    pub size: u64,
     pub sent: Moment,
     /// How many were in flight when it was sent, itself included.
     pub depth: u32,
     pub latency: Duration,
-    /// What its statement takes with no queue, unless this is the first answer to it.
+    /// What its statement takes with no queue, unless this is its tenant's first answer.
     pub baseline: Option<Duration>,
+    /// What that was taken to be when it was sent, or zero.
+    pub expected: Duration,
     /// Its share of the node, where 1 is the default.
     pub weight: f64,
+    /// Its tenant's, if others' load is what could make it miss that.
+    pub target_p99: Option<Duration>,
     /// Whether it waited for the window.
     pub held_back: bool,
     /// Whether the node timed out, or said that it is overloaded.
@@ -109,15 +133,11 @@ pub struct Sample {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Usage {
     /// Without the requests that have just been answered.
-    pub flight: Flight,
+    pub in_flight: u32,
     /// Whether more than one sender uses it.
-    pub shared: bool,
-    /// All requests so far, the refused ones too.
-    pub offered: u64,
-    /// Those that went to the node.
-    pub sent: u64,
-    /// Those that wait or are in flight now.
-    pub backlog: u64,
+    pub is_shared: bool,
+    /// Whether requests wait for the window.
+    pub is_holding_back: bool,
     /// The wall clock at [`Moment::START`], as the time since 1970.
     pub epoch: Duration,
 }

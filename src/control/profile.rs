@@ -11,14 +11,13 @@ pub struct Profile {
     make_controller: MakeController,
 }
 
-/// The random numbers keep proxies from sending in step.
-type MakeController = fn(Adaptive, Profile, fastrand::Rng) -> Box<dyn Controller>;
+type MakeController = fn(Adaptive, Profile) -> Box<dyn Controller>;
 
 impl Profile {
     /// For a proxy that all of a node's tenants share.
     pub const SHARED: Self = Self {
         has_peers: false,
-        make_controller: |settings, profile, rng| Box::new(Window::new(settings, profile.has_peers, rng)),
+        make_controller: |settings, profile| Box::new(Window::new(settings, profile)),
     };
     pub const SIDECAR: Self = Self { has_peers: true, ..Self::SHARED };
 
@@ -28,7 +27,23 @@ impl Profile {
         Self { make_controller, ..self }
     }
 
-    pub fn controller(self, settings: Adaptive, rng: fastrand::Rng) -> Box<dyn Controller> {
-        (self.make_controller)(settings, self, rng)
+    pub fn controller(self, settings: Adaptive) -> Box<dyn Controller> {
+        (self.make_controller)(settings, self)
+    }
+
+    /// What a new window allows.
+    pub(super) fn initial_seats(self) -> f64 {
+        if self.has_peers { 2.0 } else { 4.0 }
+    }
+
+    /// How much of a step a window makes in a round trip of so many seconds. Many sidecars that all stepped quickly would
+    /// swing together, and one answer can be all that a sidecar has to go by.
+    pub(super) fn part_of_step(self, round_trip: f64) -> f64 {
+        if self.has_peers { (round_trip / 0.12).min(0.25) } else { (round_trip / 0.02).min(0.35) }
+    }
+
+    /// The smallest window, for requests that hold so many seats each. Many sidecars share one node.
+    pub(super) fn floor(self, each: f64) -> f64 {
+        if self.has_peers { each / 16.0 } else { 1.0 }
     }
 }

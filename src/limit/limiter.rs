@@ -25,10 +25,12 @@ pub struct Charge {
     pub cost: u64,
     /// What it takes of its node's window.
     pub size: u64,
+    /// The nanoseconds for which it is expected to be in flight with no queue, or zero if that is not known.
+    pub baseline: u64,
 }
 
 impl Charge {
-    pub const NONE: Self = Self { tokens: 0, bytes: 0, cost: 0, size: 0 };
+    pub const NONE: Self = Self { tokens: 0, bytes: 0, cost: 0, size: 0, baseline: 0 };
 
     pub fn plus(self, other: Self) -> Self {
         Self {
@@ -36,6 +38,7 @@ impl Charge {
             bytes: self.bytes + other.bytes,
             cost: self.cost.saturating_add(other.cost),
             size: self.size + other.size,
+            baseline: self.baseline.saturating_add(other.baseline),
         }
     }
 }

@@ -87,6 +87,8 @@ pub struct TenantPolicy {
     pub pause_early: bool,
     /// How long its limits take to rise from a tenth, when it begins to send.
     pub ramp_up: Option<Duration>,
+    /// While others' load makes a node answer it later than this, they give way further.
+    pub target_p99: Option<Duration>,
     pub split_by: Option<SplitBy>,
     /// The limits of each customer.
     pub each: Limits,

@@ -44,7 +44,7 @@ use self::{
     traces::Traces,
 };
 use crate::{
-    admission::{Activity, Runaway, TenantReport},
+    admission::{Activity, GivingWay, Runaway, TenantReport},
     config,
     history::{Recorder, Stretch},
     limit::BreakerState,
@@ -216,11 +216,12 @@ impl Telemetry {
                 (_, Some(BreakerState::HalfOpen)) => Some("breaker half-open"),
                 _ => None,
             };
+            let giving_way = report.and_then(|report| report.giving_way.as_ref()).map(describe_giving_way);
             Row {
                 queued: report.map_or(0, |report| report.queued),
                 in_flight: report.map_or(0, |report| report.in_flight),
                 connections: status.connections,
-                trouble: trouble.map(Into::into),
+                trouble: trouble.map(Into::into).or(giving_way),
                 ..collected.nodes.row(&status.name, now)
             }
         });
@@ -230,6 +231,11 @@ impl Telemetry {
         };
         (tenants.filter(is_shown).collect(), nodes.collect())
     }
+}
+
+fn describe_giving_way(GivingWay { held_back, protected }: &GivingWay) -> String {
+    let names: Vec<_> = held_back.iter().map(|name| format!("{name:?}")).collect();
+    format!("holding back {} for the target_p99 of {protected:?}", names.join(", "))
 }
 
 fn log_stretch(stretch: &Stretch) {

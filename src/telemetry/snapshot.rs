@@ -111,7 +111,7 @@ fn add_node(page: &mut Page, report: &NodeReport, logins: usize) {
     page.gauge("node_in_flight_requests", "Requests that the node has not answered.", node, report.in_flight);
     page.gauge("node_queue_depth", "Requests that wait to go to the node.", node, report.queued);
     page.gauge("node_logins_waiting", "Logins that wait to go to the node.", node, logins as f64);
-    let help = "How many requests the node may have in flight; +Inf while it is open.";
+    let help = "How many requests the node may have in flight; +Inf if that is not limited.";
     page.gauge("node_window", help, node, report.window.unwrap_or(f64::INFINITY));
     let help = "The seconds of node time that it can give in a second, as far as is known.";
     page.gauge("node_capacity", help, node, report.capacity);

@@ -84,8 +84,11 @@ impl Work {
 pub enum Fault {
     HalfTheServers,
     HalfTheSpeed,
-    /// A third of the requests wait 20 ms for another node, which takes no server here.
-    SlowReplica,
+    /// This many requests in a hundred wait so long for another node, which takes no server here.
+    SlowReplica {
+        percent: u8,
+        delay: u64,
+    },
 }
 
 pub struct Node {
@@ -148,7 +151,14 @@ impl Node {
             }
         }
         *self.free.peek_mut().unwrap() = Reverse(end);
-        let replica = if self.has(Fault::SlowReplica, start) && rng.u8(..3) == 0 { 20 * MS } else { 0 };
+        let replica = match &self.fault {
+            Some((Fault::SlowReplica { percent, delay }, during))
+                if during.contains(&start) && rng.u8(..100) < *percent =>
+            {
+                *delay
+            }
+            _ => 0,
+        };
         end + replica + ROUND_TRIP / 2
     }
 }

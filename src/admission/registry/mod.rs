@@ -163,12 +163,7 @@ impl Registry {
 
     pub(super) fn node_named(&mut self, name: &str) -> NodeId {
         *self.node_ids.entry(name.into()).or_insert_with_key(|name| {
-            self.nodes.insert(Node::new(
-                Arc::clone(name),
-                self.stable.policy(),
-                self.profile,
-                self.rng.fork(),
-            ))
+            self.nodes.insert(Node::new(Arc::clone(name), self.stable.policy(), self.profile))
         })
     }
 
@@ -204,9 +199,9 @@ impl Registry {
     }
 
     /// For a flow's head that has a seat in the window, and will not be sent.
-    pub(super) fn free_seat(&mut self, flow: FlowId, charge: Charge) {
+    pub(super) fn free_seat(&mut self, flow: FlowId, charge: Charge, now: Moment) {
         let node = self.flows[flow].key.node;
-        self.nodes[node].free_seat(charge);
+        self.nodes[node].free_seat(charge, now);
         self.rechecks.push(Recheck::Node(node));
     }
 

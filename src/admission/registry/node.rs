@@ -52,7 +52,7 @@ pub(in crate::admission) struct Node {
     pub(super) last_left: Moment,
     pub waiting: FlowQueue,
     /// Requests in flight, and heads of flows that hold a seat while they wait for a global limit.
-    flight: Flight,
+    seats: u32,
     /// Those of them that were let past a full window.
     past_window: u32,
     in_flight: u64,
@@ -68,25 +68,30 @@ pub(in crate::admission) struct Node {
     recovery: Duration,
     allowed_delay: Duration,
     senders: Latest<Sender>,
-    offered: u64,
     /// The serials of tenants that get results and no failures.
     served: Latest<u64>,
+    /// The last tenant that others' load has made miss its `target_p99`.
+    pub protected: Option<Arc<str>>,
+}
+
+fn flight(requests: u32, total: Charge) -> Flight {
+    Flight { requests, size: total.size, baselines: total.baseline }
 }
 
 impl Node {
-    pub(crate) fn new(name: Arc<str>, policy: &Policy, profile: Profile, rng: fastrand::Rng) -> Self {
+    pub(crate) fn new(name: Arc<str>, policy: &Policy, profile: Profile) -> Self {
         Self {
             name,
             routes: 0,
             last_left: Moment::START,
             waiting: FlowQueue::default(),
-            flight: Flight::default(),
+            seats: 0,
             past_window: 0,
             in_flight: 0,
             queued: 0,
             requests: 0,
             stats: NodeStats::default(),
-            controller: profile.controller(policy.enforced_adaptive(), rng),
+            controller: profile.controller(policy.enforced_adaptive()),
             costs: CostModel::new(policy.adaptive.allowed_delay, profile),
             measured_capacity: Capacity::default(),
             stated_capacity: policy.adaptive.node_capacity,
@@ -95,12 +100,12 @@ impl Node {
             allowed_delay: policy.adaptive.allowed_delay,
             recovery: policy.breaker.ramp_up,
             senders: Latest::NONE,
-            offered: 0,
             served: Latest::NONE,
+            protected: None,
         }
     }
 
-    /// A window whose settings have changed starts open again.
+    /// A window whose settings have changed starts small again.
     pub(crate) fn update(&mut self, policy: &Policy, now: Moment) {
         self.controller.update(policy.enforced_adaptive());
         self.costs.update(policy.adaptive.allowed_delay);
@@ -119,6 +124,7 @@ impl Node {
             bytes: request.bytes + estimate.answer_bytes,
             cost: estimate.cost,
             size: self.controller.size_of(&estimate),
+            baseline: estimate.baseline.unwrap_or(0),
         }
     }
 
@@ -147,12 +153,17 @@ impl Node {
             && self.measured_capacity.on_limited(Duration::from_nanos(price.cost), now)
     }
 
-    pub(crate) fn flight(&self) -> Flight {
-        self.flight
+    pub(crate) fn seats(&self) -> u32 {
+        self.seats
     }
 
     pub(crate) fn in_flight(&self) -> u64 {
         self.in_flight
+    }
+
+    /// Whether most of what is in flight is other than these.
+    pub(crate) fn is_filled_by_others(&self, own: u32) -> bool {
+        u64::from(own) * 2 < self.in_flight
     }
 
     /// How many it has been sent in all.
@@ -164,15 +175,17 @@ impl Node {
         self.allowed_delay
     }
 
+    #[inline]
     pub(crate) fn take_seats(&mut self, count: u32, total: Charge, now: Moment) {
-        let sent = Flight { requests: count, size: total.size };
-        self.flight = self.flight.plus(sent);
-        self.controller.on_sent(now, sent);
+        self.seats += count;
+        self.controller.on_sent(now, flight(count, total));
     }
 
     /// `charge` must be the one with which the seat was taken.
-    pub(crate) fn free_seat(&mut self, charge: Charge) {
-        self.flight = self.flight.minus(Flight::one(charge.size));
+    #[inline]
+    pub(crate) fn free_seat(&mut self, charge: Charge, sent: Moment) {
+        self.seats -= 1;
+        self.controller.on_ended(sent, flight(1, charge));
     }
 
     /// Requests that have seats have passed the global limits too.
@@ -181,8 +194,8 @@ impl Node {
         self.requests += u64::from(count);
     }
 
-    pub(crate) fn on_ended(&mut self, charge: Charge, was_past_window: bool) {
-        self.free_seat(charge);
+    pub(crate) fn on_ended(&mut self, charge: Charge, sent: Moment, was_past_window: bool) {
+        self.free_seat(charge, sent);
         self.in_flight -= 1;
         self.past_window -= u32::from(was_past_window);
     }
@@ -199,8 +212,7 @@ impl Node {
         }
     }
 
-    pub(crate) fn on_offered(&mut self, count: u64, sender: Sender, now: Moment) {
-        self.offered += count;
+    pub(crate) fn on_offered(&mut self, sender: Sender, now: Moment) {
         self.senders.record(sender, now);
     }
 
@@ -218,15 +230,9 @@ impl Node {
     }
 
     pub(crate) fn on_answer(&mut self, sample: &Sample, epoch: Duration, now: Moment) {
-        let shared = self.senders.other.is_some_and(|at| now - at < ACTIVE_FOR);
-        let usage = Usage {
-            flight: self.flight,
-            shared,
-            offered: self.offered,
-            sent: self.requests,
-            backlog: self.queued + self.in_flight,
-            epoch,
-        };
+        let is_shared = self.senders.other.is_some_and(|at| now - at < ACTIVE_FOR);
+        let usage =
+            Usage { in_flight: self.seats, is_shared, is_holding_back: !self.waiting.is_empty(), epoch };
         self.controller.on_answer(now, sample, &usage);
     }
 
@@ -240,7 +246,7 @@ impl Node {
         let Some(since) = self.recovered else { return Ok(()) };
         let progress = (now - since).div_duration_f64(self.recovery);
         let allowed = (RECOVERY_FROM * (RECOVERY_TO / RECOVERY_FROM).powf(progress)) as u32;
-        if self.flight.requests < allowed {
+        if self.seats < allowed {
             return Ok(());
         }
         let retry_after = Some((self.recovery / RECOVERY_STEPS).max(Duration::from_millis(1)));
@@ -252,13 +258,13 @@ impl Node {
     pub(crate) fn has_room(&self, count: u32, total: Charge, now: Moment) -> bool {
         self.recovered.is_none()
             && self.waiting.is_empty()
-            && self.controller.has_room(now, self.flight.plus(Flight { requests: count, size: total.size }))
+            && self.controller.has_room(now, self.seats, flight(count, total))
     }
 
     /// Whether the first flow that waits may have a seat.
     pub(crate) fn check_seat(&mut self, now: Moment) -> Result<(), Exceeded> {
         self.check_recovery(now)?;
-        self.controller.check(now, self.flight).map_err(|Wait { window, retry_after }| Exceeded {
+        self.controller.check(now, self.seats, self.queued).map_err(|Wait { window, retry_after }| Exceeded {
             limit: Limit::NodeWindow,
             setting: Setting::Count(window),
             retry_after,
@@ -273,7 +279,7 @@ impl Node {
 
     /// Whether one more request may be let past a full window.
     pub(crate) fn has_room_past_window(&mut self, now: Moment) -> bool {
-        self.past_window < PAST_WINDOW.max(self.flight.requests / 4) && self.check_recovery(now).is_ok()
+        self.past_window < PAST_WINDOW.max(self.seats / 4) && self.check_recovery(now).is_ok()
     }
 
     pub(crate) fn on_past_window(&mut self) {

@@ -17,12 +17,12 @@ use crate::{
 struct FixedWindow(u32);
 
 impl Controller for FixedWindow {
-    fn check(&self, _: Moment, flight: Flight) -> Result<(), Wait> {
-        if flight.requests < self.0 { Ok(()) } else { Err(Wait { window: self.0.into(), retry_after: None }) }
+    fn check(&mut self, _: Moment, in_flight: u32, _: u64) -> Result<(), Wait> {
+        if in_flight < self.0 { Ok(()) } else { Err(Wait { window: self.0.into(), retry_after: None }) }
     }
 
-    fn has_room(&self, _: Moment, flight: Flight) -> bool {
-        flight.requests <= self.0
+    fn has_room(&self, _: Moment, in_flight: u32, more: Flight) -> bool {
+        in_flight + more.requests <= self.0
     }
 
     fn on_answer(&mut self, _: Moment, _: &Sample, _: &Usage) {}
@@ -70,7 +70,7 @@ pub(super) struct Rig {
 impl Rig {
     /// There is a connection for each of `users`.
     pub(super) fn new(config: &str, users: &[&str]) -> Self {
-        let profile = Profile::SHARED.with_controller(|settings, _, _| {
+        let profile = Profile::SHARED.with_controller(|settings, _| {
             Box::new(FixedWindow(settings.min_in_flight.map_or(u32::MAX, |size| size.get())))
         });
         let admission = Arc::new(SharedAdmission::new(policy(config), profile, 1));

@@ -66,6 +66,8 @@ pub(super) struct Settings {
     pause_early: Key<bool>,
     /// The tenant's limits rise from a tenth over this time, when it begins to send.
     ramp_up: Key<OrNone<Duration>>,
+    /// While other tenants' load makes over 1% of its answers later than this, they give way further.
+    target_p99: Key<OrNone<Duration>>,
     #[serde(flatten)]
     pub limits: Limits,
     /// The part of each node's time that the tenant may use, such as "25%", also while the node is idle.
@@ -108,6 +110,7 @@ impl Base {
             priority: Priority::default(),
             pause_early: false,
             ramp_up: None,
+            target_p99: None,
             split_by: None,
             each: policy::Limits::NONE,
             per_node: policy::Limits::NONE,
@@ -152,6 +155,7 @@ impl Settings {
             priority: self.priority.or(base.priority),
             pause_early: self.pause_early.or(base.pause_early),
             ramp_up: self.ramp_up.or(base.ramp_up),
+            target_p99: self.target_p99.or(base.target_p99),
             split_by: self.split_by.or(base.split_by),
             each: self.each.limits.resolve_alone(&base.each, None)?,
             per_node: policy::Limits {

@@ -1,146 +1,110 @@
-//! When probes are made, and what the window learns from them about ambient latency.
-
-use std::{mem, time::Duration};
+//! Latency that is no queue of ours: a far or slow replica, or load that bypasses the proxies.
+//!
+//! In a queue, less in flight means less latency. So when cuts have had no effect, they are undone, and what remains is
+//! taken as *ambient*. It could still be the queue of other proxies, so until a [probe](super::probe) has confirmed it,
+//! this proxy may only go on at the rate that it had before.
 
 use super::{
-    FAR, LIGHT_LOAD, SLOW, Window,
-    probe::{self, Probe, Reason},
-    round::Means,
-    steering::{BRAKE, RELAPSE},
+    round::{Means, SAME},
+    usual::Usual,
 };
-use crate::moment::Moment;
+use crate::control::Profile;
 
-/// Ambient latency that probes keep finding is checked more and more seldom, down to this.
-const MAX_AUDIT_PERIOD: Duration = Duration::from_secs(256);
+/// A verdict takes so many late rounds at half the load or less, since one or two can be a pause of the node.
+const TRIAL_ROUNDS: u32 = 3;
 
-/// If a probe leaves this part of the excess, none of it was our queue.
-const UNMOVED: f64 = 0.6;
-
-const FEW_ANSWERS: f64 = 6.0;
-
-/// A sidecar with more headroom than this takes two probes to be sure. One can fail for all sidecars, when slow
-/// statements happen to hold most of the node, and those that believed it would crowd the others out.
-const CAN_WAIT: f64 = 0.7;
-
-/// A sidecar's probe allows for statements of at most so many times the mean latency. If a rare scan made it longer, and
-/// so rarer, the busiest sidecars would sit out the others' probes, and the queue would never drain.
-const RARE_SPAN: f64 = 2.0;
-
-impl Window {
-    /// If the node has become much quicker, what is left of the excess may be our own queue.
-    pub(super) fn forget_ambient(&mut self) {
-        if self.last.excess() * 2.0 < self.target.ambient {
-            self.target.ambient +=
-                (self.last.excess() * 2.0 - self.target.ambient) * self.last.confidence(&self.last);
-            self.audit_period = probe::PERIOD;
-        }
-    }
-
-    pub(super) fn plan_probe(&mut self, epoch: Duration, now: Moment) -> Option<Probe> {
-        let last = &self.last;
-        let is_loaded = self.size.is_some() || last.depth >= LIGHT_LOAD;
-        let asked_every = match self.size {
-            None if self.has_standing_queue() => Some(probe::PERIOD),
-            Some(_) if self.headroom < SLOW && last.held_back > 0.5 => Some(probe::PERIOD),
-            _ if is_loaded && self.target.counted_ambient() > 0.0 => Some(self.audit_period),
-            _ => None,
-        };
-        let routine =
-            self.size.is_some() && (last.held_back > 0.5 || self.headroom < 1.0 && last.held_back > 0.0);
-        // Newcomers depend on a sidecar's probes to see the node without a queue.
-        let routine_every = routine.then_some(probe::PERIOD * if self.has_peers { 1 } else { 4 });
-        let span = if self.has_peers { last.span.min(last.latency * RARE_SPAN) } else { last.span };
-        let last = Means { span, ..*last };
-        Probe::plan(Reason { routine_every, asked_every }, self.load(), &last, self.rng.f64(), epoch, now)
-    }
-
-    pub(super) fn end_probe(&mut self, probe: &Probe, now: Moment) {
-        let Some(found) = probe.finding() else { return };
-        let (before, load) = (self.target.ambient, self.load());
-        let found_before = mem::replace(&mut self.last_found, found.excess());
-        let can_wait = self.has_peers && self.headroom >= CAN_WAIT;
-        let is_sure =
-            (!can_wait && found.count >= FEW_ANSWERS && self.last.latency < probe.latency_before / SLOW)
-                || found_before >= self.last.excess() * UNMOVED;
-        let stays_slow = self.headroom < SLOW && is_sure;
-        let varies = found.needed().max(self.last.needed()) / 4.0 - 0.9;
-        // The finding counts as much as it has answers, against `doubt` for what was believed.
-        let (excess, doubt) = match found.excess() {
-            // The last round knows better how much it is that has not gone away.
-            excess if excess >= self.last.excess() * UNMOVED && stays_slow => (self.last.excess(), 1.0),
-            // A sidecar that wrongly took its queue for ambient would crowd the others out.
-            excess if excess > before => (excess.min(found_before.max(before)), varies.max(FEW_ANSWERS)),
-            excess => (excess, varies),
-        };
-        self.target.ambient += (excess - before) * found.count / (found.count + doubt);
-        self.target.ambient = self.target.ambient.min(before.max(self.last.excess()));
-        let headroom = self.target.headroom(&self.last, load);
-        if found.latency < self.last.latency * FAR
-            && self.target.headroom(&Means { least: found.least.min(self.last.least), ..self.last }, load)
-                < FAR
-        {
-            self.queue_proven_until = now + RELAPSE;
-            self.trial = None;
-        }
-        if self.headroom < 1.0 && headroom >= SLOW && headroom > self.headroom / SLOW {
-            self.undo_cuts(self.brake / BRAKE, now);
-        }
-        let is_confirmed = self.target.ambient >= before * 0.8;
-        self.audit_period =
-            if is_confirmed { (self.audit_period * 2).min(MAX_AUDIT_PERIOD) } else { probe::PERIOD };
-        self.last_probe = Some(now);
-        self.brake = self.size.map_or(load, |size| size.min(load * 2.0)) * BRAKE;
-    }
+#[derive(Debug, Default)]
+pub(super) struct Ambient {
+    /// In seconds.
+    excess: f64,
+    /// The excess of the last few rounds.
+    recent: f64,
+    /// The most seats, while no probe has confirmed it.
+    limit: Option<f64>,
+    trial: Option<Trial>,
+    /// By the last probe. It rises only as far as two agree.
+    last_found: f64,
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::policy::Adaptive;
+/// A run of late rounds, since latency last changed.
+#[derive(Clone, Copy, Debug)]
+struct Trial {
+    load: f64,
+    excess: f64,
+    rounds: u32,
+}
 
-    const ROUND: Means = Means {
-        count: 50.0,
-        depth: 2.0,
-        latency: 0.006,
-        unclipped: 0.006,
-        least: 0.000_3,
-        excess_squared: 0.0,
-        span: 0.006,
-        weight: 1.0,
-        held_back: 1.0,
-        prompt: 0.0,
-    };
-
-    fn narrow_sidecar(last: Means, headroom: f64) -> Window {
-        let window = Window::new(Adaptive::default(), true, fastrand::Rng::with_seed(1));
-        Window { size: Some(2.0), last, headroom, ..window }
+impl Ambient {
+    /// It varies, so the target allows somewhat more.
+    #[inline]
+    pub(super) fn allowed(&self) -> f64 {
+        self.excess * SAME
     }
 
-    fn at(milliseconds: u64) -> Moment {
-        Moment::START + Duration::from_millis(milliseconds)
+    #[inline]
+    pub(super) fn limit(&self) -> Option<f64> {
+        self.limit
     }
 
-    #[test]
-    fn a_rare_scan_does_not_keep_a_sidecar_out_of_the_next_probe() {
-        let takes_part = |last| {
-            let probe = narrow_sidecar(last, 1.0).plan_probe(Duration::ZERO, at(100)).unwrap();
-            probe.covers(at(1950))
-        };
-        let only_scans = Means { latency: 0.2, unclipped: 0.2, least: 0.2, span: 0.2, ..ROUND };
-        assert_eq!([ROUND, Means { span: 0.08, ..ROUND }, only_scans].map(takes_part), [true, true, false]);
+    /// What is left once ambient latency has clearly fallen may be a queue, so all of it is judged anew.
+    pub(super) fn follow(&mut self, round: &Means) {
+        self.recent += (round.excess - self.recent) / 8.0;
+        if self.recent * SAME * SAME < self.excess {
+            (self.excess, self.limit) = (0.0, None);
+        }
     }
 
-    #[test]
-    fn a_sidecar_that_is_only_a_little_slow_believes_the_second_probe_and_not_the_first() {
-        let believed = |headroom| {
-            let mut window = narrow_sidecar(ROUND, headroom);
-            let mut probe = window.plan_probe(Duration::ZERO, at(100)).unwrap();
-            probe.add(at(1950), &Means { count: 8.0, ..ROUND });
-            [2000, 4000].map(|now| {
-                window.end_probe(&probe, at(now));
-                window.target.ambient > 0.004
-            })
-        };
-        assert_eq!([0.85, 0.5].map(believed), [[false, true], [true, true]]);
+    /// Takes a round in which the window was in use. Gives the seats to go back to, if cuts have not helped.
+    pub(super) fn judge(
+        &mut self,
+        round: &Means,
+        is_at_floor: bool,
+        profile: Profile,
+        usual: &Usual,
+    ) -> Option<f64> {
+        // Proxies must not outbid each other between probes, but one at its floor would starve.
+        let before = self.trial.take().filter(|_| self.limit.is_none() || is_at_floor);
+        if round.step >= 0.0 {
+            return None;
+        }
+        let trial = self.trial.insert(match before {
+            // With so little in flight, a round is a single answer, and those vary.
+            Some(trial) if is_at_floor => Trial { excess: trial.excess.midpoint(round.excess), ..trial },
+            Some(trial) if (trial.excess / SAME..trial.excess * SAME).contains(&round.excess) => {
+                Trial { load: trial.load.max(round.load), ..trial }
+            }
+            _ => Trial { load: round.load, excess: round.excess, rounds: 0 },
+        });
+        // Near the target, other sidecars take what this one gives up, and latency stays as it is.
+        let is_telling = round.is_far_too_late() || !profile.has_peers;
+        trial.rounds += u32::from(is_at_floor || is_telling && round.load * 2.0 <= trial.load);
+        if trial.rounds < TRIAL_ROUNDS {
+            return None;
+        }
+        (self.excess, self.recent, self.trial) = (trial.excess, trial.excess, None);
+        // By Little's law, this is the work that it does now, or would with one in flight.
+        let seats = round.load.max(round.weight.min(1.0)) * round.baseline / round.latency;
+        Some(*self.limit.insert(usual.seats().max(seats).max(if profile.has_peers {
+            0.0
+        } else {
+            profile.floor(round.seats)
+        })))
+    }
+
+    /// For a load so small that a probe has had no answer. The next one needs more to go by.
+    pub(super) fn relax(&mut self) {
+        self.limit = self.limit.map(|seats| seats * 4.0);
+    }
+
+    /// `found` remained in a probe, and `before` is the excess outside it. Less than `negligible` is not counted.
+    pub(super) fn on_probe(&mut self, found: f64, before: f64, has_backed_off: bool, negligible: f64) {
+        let excess = (found - negligible).max(0.0);
+        let (has_fallen, has_risen) = (found * SAME < before, found > before * SAME);
+        // A queue that was still draining is not ambient, and what is slower than the full load was a pause.
+        if has_backed_off && !has_risen || has_fallen {
+            let last = std::mem::replace(&mut self.last_found, if has_fallen { 0.0 } else { excess });
+            let most = if has_fallen { self.excess } else { self.excess.max(last) };
+            (self.excess, self.recent, self.limit) = (excess.min(most), found, None);
+        }
     }
 }

@@ -1,255 +1,382 @@
-//! How many requests a node may have in flight, found from its latency.
+//! How much may be in flight at a node, steered by how late its answers are. `docs/scheduling.md` explains it.
 //!
-//! The window starts open. Near its [target](target) it is steered gently, and [probes](probe) tell our queue
-//! from ambient latency. Far above the target it is cut hard, in a [trial] that undoes the cuts if they do not
-//! help. So overload never becomes the baseline, and latency that is not ours never closes the window.
+//! Each request has a [target](target) latency. It holds *seats* of the window: its baseline over its target, which is
+//! the part of its time in flight in which it is being served. So the window comes to about the number of the node's
+//! servers whatever the statements are, and one that was learnt from point reads also holds back scans.
 
 mod ambient;
-mod appetite;
+mod flight;
 mod probe;
 mod round;
-mod steering;
+mod size;
+mod tail;
 mod target;
 #[cfg(test)]
 mod tests;
-mod trial;
+mod usual;
 
-use std::time::Duration;
+use std::{num::NonZeroU32, time::Duration};
 
 use self::{
-    appetite::Appetite,
+    ambient::Ambient,
+    flight::{InFlight, Pacer},
     probe::Probe,
-    round::{Means, Round},
+    round::{Means, Round, SAME},
+    size::{MAX_CUT, Size},
+    tail::Tail,
     target::Target,
-    trial::Trial,
+    usual::Usual,
 };
-use super::{Controller, Flight, Phase, Sample, Usage, Wait};
+use super::{Controller, Estimate, Flight, Phase, Profile, Sample, Usage, Wait};
 use crate::{moment::Moment, policy::Adaptive};
 
-/// With fewer in flight than this, there is no queue of ours to blame.
-const LIGHT_LOAD: f64 = 4.0;
+/// The size of a whole seat.
+const SEAT: f64 = (1 << 24) as f64;
 
-/// Below this headroom a round is far from the target.
-const FAR: f64 = 0.5;
+/// A window that has not been half full for this long is halved.
+const MEMORY: Duration = Duration::from_secs(300);
 
-/// Below this headroom a round is slow by more than chance.
-const SLOW: f64 = 0.9;
+/// Two rounds that are far too late cut the window at once, to no less than this part of what is in flight.
+const DEEPEST_CUT: f64 = 0.25;
 
-/// A round need not be precise if its excess is this many times what is allowed.
-const OBVIOUS: f64 = 8.0;
+/// Fewer in flight than this are no queue that a probe would have to drain.
+const FEW: f64 = 8.0;
 
-/// A rest lasts at most so many seconds, and so many times its statement's least latency more, up to the last.
-const REST_SECONDS: f64 = 0.15;
-const REST_LATENCIES: f64 = 8.0;
-const MAX_REST_SECONDS: f64 = 2.0;
+/// One probe can fail to drain a queue because other proxies did not join in.
+const PROBES_TO_TRUST: u32 = 3;
 
-/// A window opens when it has held nothing back for this long.
-const REOPEN_AFTER: Duration = Duration::from_secs(10);
-
+/// Times are in seconds, and sizes in seats.
 #[derive(Debug)]
 pub(super) struct Window {
     settings: Adaptive,
-    has_peers: bool,
-    rng: fastrand::Rng,
-    /// `None` while it is open.
-    size: Option<f64>,
-    /// What gentle steps and distress may not cut it below.
-    brake: f64,
+    profile: Profile,
+    size: Size,
     target: Target,
-    appetite: Appetite,
+    in_flight: InFlight,
+    pacer: Pacer,
+    usual: Usual,
     round: Round,
     last: Means,
-    headroom: f64,
-    /// The same without a modest sidecar's raise, under which a queue would pass for a statement's own time.
-    plain_headroom: f64,
-    /// Answers a second, over the last few rounds.
-    rate: f64,
-    /// The slow rounds running.
-    slow: u32,
-    /// Those of them in which latency did not fall.
-    undrained: f64,
-    trial: Option<Trial>,
-    /// When it was last cut hard, and the answers a second before that run of cuts.
-    last_cut: Option<(Moment, f64)>,
-    probe: Option<Probe>,
-    /// How often what it counts on is checked, while it holds nothing back.
-    audit_period: Duration,
-    last_probe: Option<Moment>,
-    /// The excess that it found. Ambient latency rises only as far as two probes agree.
-    last_found: f64,
-    /// A probe or a cut has shown that the node is slow because of a queue. If our cuts do not help, others' will.
-    queue_proven_until: Moment,
-    /// How many rounds running it has grown.
-    growing: u32,
+    ambient: Ambient,
+    probe: Probe,
+    /// How many more probes must drain nothing, before what it takes for unloaded latency is known to be no queue.
+    probes_to_trust: u32,
+    tail: Tail,
+    /// When it was last a quarter full, and half full.
+    last_used: Moment,
     last_needed: Moment,
-    /// With whether the last round was distressed.
-    last_distress: Option<(Moment, bool)>,
-    /// When the last answer came, what it was like, and a number from 0 to 1 that was drawn then.
-    pace: (Moment, Means, f64),
+    last_overload: Moment,
+    last_revision: Moment,
 }
 
 impl Controller for Window {
-    fn update(&mut self, settings: Adaptive) {
-        if settings != self.settings {
-            *self = Self::new(settings, self.has_peers, self.rng.fork());
-        }
+    #[inline]
+    #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "from 0 to SEAT")]
+    fn size_of(&self, estimate: &Estimate) -> u64 {
+        let seats = estimate.baseline.map_or(1.0, |nanos| self.seats_of(nanos as f64 * 1e-9));
+        (seats * SEAT) as u64 + 1
     }
 
-    fn window(&self) -> Option<f64> {
-        self.size
-    }
-
-    fn phase(&self, _sent: Moment) -> Phase {
-        let so_far = &self.round.means;
-        let is_near_target =
-            self.plain_headroom > SLOW && so_far.unclipped <= self.last.latency * self.plain_headroom / FAR;
-        if is_near_target { Phase::Steady } else { Phase::Congested }
-    }
-
-    /// A window of 2.3 has three requests in flight for three answers in ten, and one
-    /// of 0.2 rests four times as long as each request took.
     #[expect(
         clippy::cast_possible_truncation,
         clippy::cast_sign_loss,
         reason = "positive; the cast saturates"
     )]
-    fn check(&self, now: Moment, flight: Flight) -> Result<(), Wait> {
-        let full = |retry_after| {
-            let window = self.size.unwrap_or(self.last.depth).ceil() as u64;
-            Err(Wait { window, retry_after })
-        };
-        let (answered, answer, chance) = self.pace;
-        if self.size.is_some_and(|size| flight.requests >= ((size + chance) as u32).max(1)) {
-            return full(None);
+    fn check(&mut self, now: Moment, in_flight: u32, backlog: u64) -> Result<(), Wait> {
+        if !self.settings.enabled || in_flight < self.min_in_flight() {
+            return Ok(());
         }
-        if let Some(delay) = self.probe.as_ref().and_then(|probe| probe.delay(now)) {
-            return full(Some(delay));
+        let expiry = self.in_flight.expire(self.pacer.queue, now);
+        let until = if self.is_full(self.in_flight.total()) { expiry } else { self.pacer.next() };
+        let usual = self.usual.next(backlog).filter(|_| !self.probe.slows(now) && !self.gives_way());
+        match until.min(usual.unwrap_or(until)) - now {
+            Duration::ZERO => Ok(()),
+            wait => Err(Wait { window: self.requests().ceil() as u64, retry_after: Some(wait) }),
         }
-        let Some(size) = self.size.filter(|size| *size < 1.0) else { return Ok(()) };
-        let rest = (answer.latency * (1.0 / size - 1.0))
-            .min(REST_SECONDS + answer.least * REST_LATENCIES)
-            .min(MAX_REST_SECONDS);
-        let until = answered + Duration::from_secs_f64(rest * (0.5 + chance));
-        if now < until { full(Some(until - now)) } else { Ok(()) }
     }
 
-    fn has_room(&self, now: Moment, flight: Flight) -> bool {
-        self.size.is_none_or(|size| f64::from(flight.requests) <= size)
-            && self.probe.as_ref().is_none_or(|probe| !probe.covers(now))
+    #[inline]
+    fn has_room(&self, now: Moment, _: u32, more: Flight) -> bool {
+        !self.settings.enabled
+            || !self.is_full(self.in_flight.total().plus(more))
+                && self.pacer.has_room(self.gap(more, now), now)
     }
 
-    fn on_sent(&mut self, now: Moment, _sent: Flight) {
-        self.probe.iter_mut().for_each(|probe| probe.on_sent(now));
+    #[inline]
+    fn on_sent(&mut self, now: Moment, sent: Flight) {
+        if !self.settings.enabled {
+            return;
+        }
+        self.in_flight.add(sent, self.pacer.queue, now);
+        self.pacer.take(self.gap(sent, now), now);
+        self.usual.on_sent(sent, self.last.weight, self.target.is_new, now);
+        if now - self.last_needed >= MEMORY {
+            self.size.forget(0.5_f64.powf((now - self.last_needed).div_duration_f64(MEMORY)));
+            self.last_needed = now;
+        }
+        let total = self.in_flight.total();
+        if self.is_full(total.plus(total).plus(total).plus(total)) {
+            self.last_used = now;
+            if self.is_full(total.plus(total)) {
+                self.last_needed = now;
+            }
+        }
+    }
+
+    #[inline]
+    fn on_ended(&mut self, sent: Moment, ended: Flight) {
+        self.in_flight.remove(sent, ended);
     }
 
     fn on_answer(&mut self, now: Moment, sample: &Sample, usage: &Usage) {
         if !self.settings.enabled {
             return;
         }
-        let expected = self.last.excess().max(self.target.ambient) + self.target.allowed();
-        let usual_least = if self.last.count > 0.0 { self.last.least } else { f64::MAX };
-        let one = Means::of(sample, usual_least, expected, self.target.negligible());
-        self.pace = (now, one, self.rng.f64());
-        self.target.record_latency(sample.latency, sample.count);
-        if let Some(probe) = self.probe.take_if(|probe| probe.is_over(now)) {
-            self.end_probe(&probe, now);
+        self.target.is_alone = !usage.is_shared;
+        // A window that is hardly in use is not what makes answers late.
+        let is_used = sample.held_back || self.last_used >= sample.sent;
+        if sample.overloaded {
+            return self.on_overload(sample, is_used, now);
         }
-        match &mut self.probe {
-            Some(probe) if probe.covers(sample.sent) && !sample.overloaded => probe.add(sample.sent, &one),
-            // A round that ended now would hold only the slowest requests from before the probe.
-            Some(probe) if probe.covers(now) && !sample.overloaded => _ = self.round.add(sample, &one, now),
-            _ if self.round.add(sample, &one, now) => self.end_round(*usage, now),
-            _ => {}
+        let Some(one) = self.observe(sample, is_used, now) else { return };
+        if self.probe.has_ended(now) {
+            self.end_probe(usage, now);
+        }
+        let unit = self.target.shortest_queue();
+        self.probe.on_answer(sample, &one, unit);
+        // While the queue is drained, a timely answer does not show that the node can take more.
+        if self.probe.slows(sample.sent) {
+            return;
+        }
+        let answered = one.seats * f64::from(sample.count);
+        let part = answered / (answered + seats(self.in_flight.total()));
+        self.pacer.follow(
+            one.excess,
+            self.target.latency(one.baseline, 0.0) - one.baseline + self.ambient.allowed(),
+            part,
+        );
+        if is_used {
+            self.steer(sample, usage, &one);
+        }
+        if (is_used || self.ambient.allowed() > 0.0) && self.round.add(sample, &one, unit, now) {
+            self.end_round(is_used, usage, now);
+        }
+    }
+
+    fn update(&mut self, settings: Adaptive) {
+        if settings != self.settings {
+            *self = Self::new(settings, self.profile);
+        }
+    }
+
+    fn window(&self) -> Option<f64> {
+        self.settings.enabled.then(|| self.requests())
+    }
+
+    fn gives_way(&self) -> bool {
+        self.tail.part() < 1.0
+    }
+
+    fn phase(&self, sent: Moment) -> Phase {
+        if self.probe.measures(sent) && (self.profile.has_peers || self.probe.backs_off()) {
+            Phase::Drained
+        } else if self.last_used >= sent && self.last.step < -MAX_CUT / 2.0 {
+            Phase::Congested
+        } else {
+            Phase::Steady
         }
     }
 }
 
+fn seats(flight: Flight) -> f64 {
+    flight.size as f64 / SEAT
+}
+
 impl Window {
-    pub(super) fn new(settings: Adaptive, has_peers: bool, rng: fastrand::Rng) -> Self {
+    pub(super) fn new(settings: Adaptive, profile: Profile) -> Self {
+        let last = Means { seats: 1.0, weight: 1.0, step: 1.0, latency: 1.0, ..Means::default() };
+        let (size, mut target) = (Size::new(profile), Target::new(settings, profile));
+        target.follow_share(size.seats, &last);
         Self {
             settings,
-            has_peers,
-            rng,
-            size: None,
-            brake: 0.0,
-            target: Target::new(&settings, has_peers),
-            appetite: Appetite::default(),
-            round: Round::new(Moment::START, 0.0, 0.0, &Means::default()),
-            last: Means::default(),
-            headroom: f64::INFINITY,
-            plain_headroom: f64::INFINITY,
-            rate: 0.0,
-            slow: 0,
-            undrained: 0.0,
-            trial: None,
-            last_cut: None,
-            probe: None,
-            audit_period: probe::PERIOD,
-            last_probe: None,
-            last_found: 0.0,
-            queue_proven_until: Moment::START,
-            growing: 0,
+            profile,
+            size,
+            target,
+            in_flight: InFlight::default(),
+            pacer: Pacer::default(),
+            usual: Usual::default(),
+            round: Round::default(),
+            last,
+            ambient: Ambient::default(),
+            probe: Probe::default(),
+            probes_to_trust: PROBES_TO_TRUST,
+            tail: Tail::default(),
+            last_used: Moment::START,
             last_needed: Moment::START,
-            last_distress: None,
-            pace: (Moment::START, Means::default(), 0.0),
+            last_overload: Moment::START,
+            last_revision: Moment::START,
         }
     }
 
-    fn end_round(&mut self, usage: Usage, now: Moment) {
-        let (round, before, latency_before) = (self.round, self.size, self.last.unclipped);
-        if round.means.count > 0.0 {
-            self.last = round.means;
-            self.rate += (self.load() / self.last.unclipped.max(f64::EPSILON) - self.rate) / 4.0;
-            self.target.follow_tail();
-            let [plain, raised] =
-                [false, true].map(|is_modest| self.target.headroom_if(is_modest, &self.last, self.load()));
-            self.target.is_modest =
-                self.appetite.judge(usage, &self.last, raised, self.target.allowed(), now);
-            self.headroom = if self.target.is_modest { raised } else { plain };
-            self.plain_headroom = plain;
+    // What may be sent.
+
+    fn min_in_flight(&self) -> u32 {
+        self.settings.min_in_flight.map_or(0, NonZeroU32::get)
+    }
+
+    fn allowed_seats(&self) -> f64 {
+        self.size.seats * self.tail.part()
+    }
+
+    /// How many requests like the recent ones may be in flight.
+    fn requests(&self) -> f64 {
+        (self.allowed_seats() / self.last.seats).min(self.size.max_requests).max(self.min_in_flight().into())
+    }
+
+    #[inline]
+    fn is_full(&self, flight: Flight) -> bool {
+        f64::from(flight.requests) >= self.size.max_requests || seats(flight) >= self.allowed_seats()
+    }
+
+    /// About what a target allows over the baseline. It is the same in all proxies, so their seats are alike.
+    fn room(&self) -> f64 {
+        self.ambient.allowed() + self.target.shortest_queue()
+    }
+
+    fn seats_of(&self, baseline: f64) -> f64 {
+        baseline / (baseline + self.room())
+    }
+
+    /// How long these requests would take to pass, if they had the whole window.
+    #[inline]
+    fn gap(&self, flight: Flight, now: Moment) -> Duration {
+        let count = f64::from(flight.requests);
+        if self.probe.slows(now) {
+            return Pacer::gap(2.0 * count / self.last.rate);
         }
-        self.trial.iter_mut().for_each(|trial| trial.record_earlier(&round.earlier));
-        // Otherwise there is nobody to protect.
-        let needed = usage.shared
-            || self.has_peers
-            || self.settings.target_p99.is_some()
-            || self.last_distress.is_some_and(|(at, _)| now - at < REOPEN_AFTER);
-        let mut cut = false;
-        if let Some(load) = round.distress() {
-            self.back_off(load, now);
-            cut = true;
-        } else {
-            self.last_distress.iter_mut().for_each(|(_, running)| *running = false);
-            match self.size {
-                _ if !needed => self.open(),
-                None => self.watch(latency_before, now),
-                Some(size) => self.steer(size, round.lasted(now), now),
-            }
-        }
-        let factor = self.size.map_or(1.0, |size| size / before.unwrap_or(self.last.depth.max(size)));
-        // After a large change, requests that are still in flight say nothing about the new size.
-        cut |= self.trial.is_some() || !(0.4..=3.0).contains(&factor);
-        let span = if self.size.is_some() { self.last.span * factor.min(1.0) } else { 0.0 };
-        let obvious = OBVIOUS * (self.target.allowed() + self.target.ambient);
-        self.round = Round::new(if cut { now } else { round.sent_from }, span, obvious, &self.last);
-        if self.probe.is_none_or(|probe| !probe.has_begun(now)) {
-            self.probe = if needed { self.plan_probe(usage.epoch, now) } else { None };
+        // While it is limited to a rate, quicker answers must not make it send faster.
+        let queue = if self.ambient.limit().is_some() { self.room() } else { self.pacer.queue };
+        // The sum of each one's seats times its latency.
+        let seat_seconds = flight.baselines as f64 * 1e-9 + seats(flight) * (queue - self.room());
+        Pacer::gap(
+            seat_seconds
+                / self.allowed_seats().max(self.profile.floor(seats(flight) / count) * self.tail.part()),
+        )
+    }
+
+    // What an answer changes.
+
+    fn on_overload(&mut self, sample: &Sample, is_used: bool, now: Moment) {
+        self.last_overload = now;
+        let each = sample.size as f64 / SEAT;
+        if is_used {
+            let cut = MAX_CUT * (each * f64::from(sample.count)).min(self.size.seats);
+            // One statement can fail for ever, so failures leave room for a whole request.
+            self.size.cut_to(self.size.seats - cut, each);
         }
     }
 
-    /// How many were in flight in the last round.
-    fn load(&self) -> f64 {
-        self.load_at(self.last.depth)
+    /// Learns what any answer shows, in a probe or not. `None` if there is nothing to judge it by.
+    fn observe(&mut self, sample: &Sample, is_used: bool, now: Moment) -> Option<Means> {
+        let (baseline, each) = (sample.baseline?.as_secs_f64(), sample.size as f64 / SEAT);
+        let latency = sample.latency.as_secs_f64().max(f64::EPSILON);
+        if is_used && sample.sent >= self.last_revision && baseline * SAME < sample.expected.as_secs_f64() {
+            self.follow_baseline(each, self.seats_of(baseline), sample.depth, now);
+        }
+        let one = Means {
+            excess: latency - baseline,
+            step: size::step(self.target.latency(baseline, each) + self.ambient.allowed(), latency),
+            latency,
+            baseline,
+            load: f64::from(sample.depth).min(self.allowed_seats() / each),
+            seats: each,
+            rate: 0.0,
+            weight: sample.weight,
+            held_back: sample.held_back.into(),
+        };
+        if one.step > 0.0 {
+            self.size.max_requests = self.size.max_requests.max(2.0 * f64::from(sample.depth));
+        }
+        let p99 = sample.target_p99.into_iter().chain(self.settings.target_p99).min();
+        let p99 = p99.filter(|p99| baseline < p99.as_secs_f64());
+        self.tail.on_answer(p99.map(|p99| is_used && sample.latency > p99), sample.count, now);
+        let met_queue = one.excess > self.ambient.allowed() + self.target.queue() / 2.0;
+        self.usual.on_answer(baseline * f64::from(sample.count), sample.held_back || met_queue, now);
+        if latency < self.target.shortest_queue() && !self.probe.has_begun(now) {
+            self.probes_to_trust = 0;
+        }
+        Some(one)
     }
 
-    /// A window below one, or requests that were let past it, make the depth more than the load.
-    fn load_at(&self, depth: f64) -> f64 {
-        self.size.map_or(depth, |size| size.min(depth))
+    /// A baseline that held a queue has fallen, and its requests now take fewer seats. No more of them may go for that.
+    fn follow_baseline(&mut self, before: f64, after: f64, depth: u32, now: Moment) {
+        let share = (before * f64::from(depth) / (before + seats(self.in_flight.total()))).min(1.0);
+        self.size.cut_to(self.size.seats * (1.0 - share * (1.0 - after / before)), after * self.last.load);
+        self.usual = Usual::default();
+        self.last_revision = now;
     }
 
-    fn open(&mut self) {
-        self.resize(None);
-        self.trial = None;
-        self.slow = 0;
+    fn steer(&mut self, sample: &Sample, usage: &Usage, one: &Means) {
+        if one.step < 0.0 {
+            return self.size.cut(one, sample.count, &self.last);
+        }
+        // A quiet tenant's answers say nothing of the room for what waits.
+        let is_needed = sample.held_back || !usage.is_holding_back && self.last_needed >= sample.sent;
+        if is_needed && sample.sent >= self.last_overload && !self.gives_way() {
+            // `max_requests` can be what holds requests back, and the seats must not run ahead of it.
+            let in_use = (one.seats * self.size.max_requests).max(seats(self.in_flight.total()));
+            let most = (2.0 * in_use).min(self.ambient.limit().unwrap_or(f64::MAX));
+            self.size.grow(one, sample.count, &self.last, most);
+        }
+    }
+
+    fn end_round(&mut self, is_used: bool, usage: &Usage, now: Moment) {
+        let (room, was_far) = (self.room(), self.last.is_far_too_late());
+        self.last = self.round.end(self.target.shortest_queue(), now);
+        let Means { load, seats: each, baseline, excess, .. } = self.last;
+        let floor = self.profile.floor(each);
+        let is_at_floor = self.size.seats <= floor.max(each * f64::from(self.min_in_flight())) * SAME;
+        self.ambient.follow(&self.last);
+        if is_used && let Some(seats) = self.ambient.judge(&self.last, is_at_floor, self.profile, &self.usual)
+        {
+            self.size.seats = seats;
+            self.size.stretch(self.room() / room);
+        } else if is_used && was_far && self.last.is_far_too_late() {
+            // A queue's length is in proportion to what is in flight, which may be far less than the window.
+            let part = (self.target.latency(baseline, each) + self.ambient.allowed()) / (baseline + excess);
+            // One late answer says too little for a window to go below one request by it.
+            let in_use = (load * each).max(seats(self.in_flight.total()).min(self.size.seats));
+            self.size.cut_to(in_use * part.clamp(DEEPEST_CUT, 1.0), floor.max(each));
+        }
+        self.target.follow_share(self.size.seats, &self.last);
+        if !self.probe.has_begun(now) {
+            self.plan_probe(usage, now);
+        }
+    }
+
+    fn plan_probe(&mut self, usage: &Usage, now: Moment) {
+        let is_urgent = self.profile.has_peers || self.target.is_new || self.ambient.allowed() > 0.0;
+        let Means { held_back, load, latency, .. } = self.last;
+        let is_suspect =
+            self.probes_to_trust > 0 && load >= FEW && latency > 2.0 * self.target.shortest_queue();
+        self.probe = Probe::plan(&self.last, is_urgent, held_back > 0.5 || is_suspect, usage.epoch, now);
+    }
+
+    fn end_probe(&mut self, usage: &Usage, now: Moment) {
+        let (backed_off, unit) = (self.probe.backs_off(), self.target.shortest_queue());
+        let found = self.probe.finding(unit);
+        if let Some(found) = found {
+            self.ambient.on_probe(found.excess, self.last.excess, backed_off, unit / 2.0);
+            let has_drained = found.latency * SAME < self.last.latency;
+            self.probes_to_trust = if has_drained {
+                PROBES_TO_TRUST
+            } else {
+                self.probes_to_trust.saturating_sub(backed_off.into())
+            };
+        } else if backed_off {
+            self.ambient.relax();
+        }
+        self.target.is_new &= !backed_off && found.is_none();
+        self.plan_probe(usage, now);
     }
 }

@@ -1,133 +1,79 @@
-//! The latency that a window steers towards.
-//!
-//! A request's *excess* is its latency over the least that its statement has ever taken, so a change in the mix
-//! of statements does not look like load. Some excess is *ambient*: it comes from variance, or from load that
-//! is not ours, and sending less does not remove it. The rest is our queue, which may be so long and no longer.
+//! The latency that a request may have: its statement's baseline, what is ambient, and a short queue.
 
 use std::time::Duration;
 
 use super::round::Means;
-use crate::policy::Adaptive;
+use crate::{control::Profile, policy::Adaptive};
 
-/// Slow statements need a queue in proportion to keep the node busy: this part of their unloaded latency.
-const RELATIVE_DELAY: f64 = 0.35;
+/// The queue that is allowed, in `allowed_delay`s. A tenant that is alone delays only those who come later, or who use
+/// another coordinator, so it may have the deep queue in which Cassandra is quickest.
+const SIDECAR_QUEUE: f64 = 1.15;
+const SHARED_QUEUE: f64 = 2.2;
+const LONE_QUEUE: f64 = 9.0;
 
-/// A proxy that serves all of a node's tenants aims at this many times the allowed delay.
-const SOLE_SCALE: f64 = 1.75;
+/// All proxies see the same queue, and come to rest where they allow the same one. So one with fewer seats for its
+/// weight allows more: this many `allowed_delay`s for each factor of e, and this part of a quick statement's baseline.
+const SHARE_SLOPE: f64 = 0.125;
+const BASELINE_SLOPE: f64 = 0.5;
 
-/// Much of the cost of requests quicker than so many seconds is system calls and wake-ups, which a deep queue lets
-/// the node share between them. For them it aims at this depth, as far as that takes between these scales.
-const QUICK: f64 = 0.000_3;
-const BATCHED_DEPTH: f64 = 160.0;
-const MIN_BATCHED_SCALE: f64 = 1.25;
-const MAX_BATCHED_SCALE: f64 = 6.0;
-/// A busy node that answers fewer than this a second spends its time on something else.
-const BATCHED_RATE: f64 = 8000.0;
+/// How much of a new proxy's baselines is taken to be the queue of others, as far as the allowed queue goes.
+const DOUBT: f64 = 0.75;
 
-/// A sidecar's scale starts at the first, and rises by the second each time its load, for its weight, falls by a factor of e from
-/// [`FULL_LOAD`]. All sidecars see the same queue, so they come to rest where their scales are equal.
-const SIDECAR_SCALE: f64 = 1.3;
-const SHARE_SLOPE: f64 = 0.15;
-const FULL_LOAD: f64 = 1024.0;
-/// Below one request in flight it rises by this much more, since so few answers steer slowly and noisily.
-const SMALL_SHARE_SLOPE: f64 = 0.6;
-const MAX_WEIGHT: f64 = 64.0;
-
-/// A [modest](super::appetite) sidecar's scale is this much more. Sidecars differ in what they measure by more than
-/// the slope makes up for. Floods can bear that, and a tenant that needs all of its share cannot.
-const MODEST: f64 = 2.25;
-
-/// `target_p99` is judged over this many answers, and can cut the delay to this part.
-const TAIL_SAMPLES: u32 = 200;
-const TIGHTEST: f64 = 0.1;
-
+/// Times are in seconds.
 #[derive(Debug)]
 pub(super) struct Target {
-    allowed: f64,
-    p99: Option<Duration>,
-    has_peers: bool,
-    pub is_modest: bool,
-    /// As measured.
-    pub ambient: f64,
-    /// How much of the delay is left by `target_p99`.
-    slack: f64,
-    /// Answers since `slack` last moved, and those of them that were late.
-    tail: (u32, u32),
+    allowed_delay: f64,
+    profile: Profile,
+    pub is_alone: bool,
+    /// Until its first probe.
+    pub is_new: bool,
+    /// What it allows beyond the shortest queue, for its small share, and the part of a baseline on top of that.
+    extra: f64,
+    extra_part: f64,
 }
 
 impl Target {
-    pub(super) fn new(settings: &Adaptive, has_peers: bool) -> Self {
-        let allowed = settings
-            .target_p99
-            .map_or(settings.allowed_delay, |p99| settings.allowed_delay.min(p99 / 4))
-            .as_secs_f64();
+    pub(super) fn new(settings: Adaptive, profile: Profile) -> Self {
+        let allowed_delay =
+            settings.allowed_delay.min(settings.target_p99.map_or(Duration::MAX, |p99| p99 / 4));
         Self {
-            allowed,
-            p99: settings.target_p99,
-            has_peers,
-            is_modest: false,
-            ambient: 0.0,
-            slack: 1.0,
-            tail: (0, 0),
+            allowed_delay: allowed_delay.as_secs_f64(),
+            profile,
+            is_alone: false,
+            is_new: true,
+            extra: 0.0,
+            extra_part: 0.0,
         }
     }
 
-    pub(super) fn allowed(&self) -> f64 {
-        self.allowed
+    /// The queue that any proxy of its kind allows.
+    #[inline]
+    pub(super) fn shortest_queue(&self) -> f64 {
+        let shared = if self.is_alone { LONE_QUEUE } else { SHARED_QUEUE };
+        self.allowed_delay * if self.profile.has_peers { SIDECAR_QUEUE } else { shared }
     }
 
-    /// An excess that is too small to be called a queue.
-    pub(super) fn negligible(&self) -> f64 {
-        self.allowed * self.slack / 2.0
+    #[inline]
+    pub(super) fn queue(&self) -> f64 {
+        self.shortest_queue() + self.extra
     }
 
-    /// A little ambient excess is left out, since sidecars that measured it differently would share unfairly.
-    pub(super) fn counted_ambient(&self) -> f64 {
-        (self.ambient - self.negligible()).max(0.0)
+    /// Without what is ambient, for a request that holds so many `seats`.
+    #[inline]
+    pub(super) fn latency(&self, baseline: f64, seats: f64) -> f64 {
+        let doubt = if self.is_new { baseline.min(self.queue()) * DOUBT } else { 0.0 };
+        // A slow request follows one that has just freed a server, so it meets less of the queue than quick ones do.
+        let unseen = self.shortest_queue() * seats.powi(4);
+        let own = if self.profile.has_peers { baseline - unseen } else { baseline };
+        (own + self.queue() - doubt).max(baseline + self.extra)
+            + self.extra_part * baseline.min(2.0 * self.allowed_delay)
     }
 
-    pub(super) fn unloaded(&self, round: &Means) -> f64 {
-        round.least + self.counted_ambient()
-    }
-
-    /// The target over the round's latency, at this load. Below one, the round was slow.
-    pub(super) fn headroom(&self, round: &Means, load: f64) -> f64 {
-        self.headroom_if(self.is_modest, round, load)
-    }
-
-    pub(super) fn headroom_if(&self, is_modest: bool, round: &Means, load: f64) -> f64 {
-        let rate = load / round.latency.max(f64::EPSILON);
-        let scale = if self.has_peers {
-            let want = round.weight.min(MAX_WEIGHT) / load;
-            let scale = SIDECAR_SCALE
-                + SHARE_SLOPE * (FULL_LOAD * want).ln_1p()
-                + SMALL_SHARE_SLOPE * want.ln().clamp(0.0, 2.0);
-            if is_modest { scale + MODEST } else { scale }
-        } else if round.least < QUICK && rate >= BATCHED_RATE {
-            (BATCHED_DEPTH / rate / self.allowed).clamp(MIN_BATCHED_SCALE, MAX_BATCHED_SCALE)
-        } else {
-            SOLE_SCALE
-        };
-        let unloaded = self.unloaded(round);
-        let delay = self.allowed.max(unloaded * RELATIVE_DELAY) * scale;
-        (unloaded + delay * self.slack) / round.latency.max(f64::EPSILON)
-    }
-
-    pub(super) fn record_latency(&mut self, latency: Duration, count: u32) {
-        if let Some(p99) = self.p99 {
-            self.tail = (
-                self.tail.0.saturating_add(count),
-                self.tail.1.saturating_add(if latency > p99 { count } else { 0 }),
-            );
-        }
-    }
-
-    /// Ends a round. It takes many rounds that were in time to undo one that was not.
-    pub(super) fn follow_tail(&mut self) {
-        let (all, late) = self.tail;
-        if all >= TAIL_SAMPLES || late > TAIL_SAMPLES / 100 {
-            self.slack = (self.slack * if late > all / 100 { 0.85 } else { 1.01 }).clamp(TIGHTEST, 1.0);
-            self.tail = (0, 0);
+    pub(super) fn follow_share(&mut self, seats: f64, means: &Means) {
+        let weight = if self.profile.has_peers { means.weight } else { 1.0 };
+        self.extra = SHARE_SLOPE * self.allowed_delay * (64.0 * weight / seats).ln_1p();
+        if self.profile.has_peers {
+            self.extra_part = BASELINE_SLOPE * (16.0 / (seats / weight + 1.0)).ln_1p();
         }
     }
 }

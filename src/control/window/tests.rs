@@ -1,172 +1,192 @@
-//! One window before a first-in, first-out node, on virtual time. The simulator covers fleets.
+//! The window before a node of equal servers. The simulator has the cases with many proxies.
 
-use std::{collections::VecDeque, num::NonZeroU32};
+use std::{cmp::Reverse, collections::BinaryHeap, time::Duration};
 
-use super::*;
+use super::Window;
+use crate::{
+    control::{Controller, Estimate, Flight, Profile, Sample, Usage},
+    moment::Moment,
+    policy::Adaptive,
+};
 
-const SERVERS: u32 = 16;
+const MS: u64 = 1_000_000;
+const SERVERS: usize = 16;
 
-struct Rig {
+/// A flood without end, of statements that take `cost` nanoseconds.
+struct Flood {
     window: Window,
-    /// The requests at the node, each with when it was sent, its depth and when it ends.
-    at_node: VecDeque<(Moment, u32, Moment)>,
+    cost: u64,
+    /// What each request waits elsewhere, with no server.
+    far: u64,
     now: Moment,
-    shared: bool,
-    service: Duration,
-    /// If it is less than the service time.
-    least: Option<Duration>,
+    free: BinaryHeap<Reverse<u64>>,
+    /// When each is answered, when it was sent, its size and its depth.
+    in_flight: BinaryHeap<Reverse<(Moment, Moment, u64, u32)>>,
 }
 
-impl Rig {
-    fn new(settings: Adaptive) -> Self {
-        let window = Window::new(settings, false, fastrand::Rng::with_seed(1));
-        Self {
-            window,
-            at_node: VecDeque::new(),
-            now: Moment::START,
-            shared: true,
-            service: Duration::from_millis(4),
-            least: None,
+#[derive(Debug, Default)]
+struct Seen {
+    most_in_flight: u32,
+    /// The part of the servers' time.
+    busy: f64,
+}
+
+impl Flood {
+    fn new(cost: u64) -> Self {
+        let window = Window::new(Adaptive::default(), Profile::SHARED);
+        let free = vec![Reverse(0); SERVERS].into();
+        Self { window, cost, far: 0, now: Moment::START, free, in_flight: BinaryHeap::new() }
+    }
+
+    fn count(&self) -> u32 {
+        self.in_flight.len().try_into().unwrap()
+    }
+
+    fn flight(&self, size: u64) -> Flight {
+        Flight { requests: 1, size, baselines: self.cost }
+    }
+
+    /// Sends what the window allows, and says when to ask again.
+    fn send(&mut self) -> Moment {
+        loop {
+            if let Err(wait) = self.window.check(self.now, self.count(), u64::MAX) {
+                return self.now + wait.retry_after.unwrap();
+            }
+            let size = self.window.size_of(&Estimate {
+                answer_bytes: 0,
+                cost: self.cost,
+                baseline: Some(self.cost),
+            });
+            self.window.on_sent(self.now, self.flight(size));
+            let end = self.free.pop().unwrap().0.max(self.now.0) + self.cost;
+            self.free.push(Reverse(end));
+            self.in_flight.push(Reverse((Moment(end + self.far), self.now, size, self.count() + 1)));
         }
     }
 
-    /// Keeps up to `wanted` in flight for ten seconds. Gives the sorted latencies of the answers.
-    fn run(&mut self, wanted: u32) -> Vec<Duration> {
-        let (end, mut latencies) = (self.now + Duration::from_secs(10), Vec::new());
+    fn answer(&mut self) {
+        let Reverse((at, sent, size, depth)) = self.in_flight.pop().unwrap();
+        self.now = at;
+        self.window.on_ended(sent, self.flight(size));
+        let baseline = Duration::from_nanos(self.cost);
+        let sample = Sample {
+            count: 1,
+            size,
+            sent,
+            depth,
+            latency: at - sent,
+            baseline: Some(baseline),
+            expected: baseline,
+            weight: 1.0,
+            target_p99: None,
+            held_back: true,
+            overloaded: false,
+        };
+        let usage =
+            Usage { in_flight: self.count(), is_shared: true, is_holding_back: true, ..Usage::default() };
+        self.window.on_answer(at, &sample, &usage);
+    }
+
+    fn run(&mut self, millis: u64) -> Seen {
+        let (end, mut seen) = (Moment(self.now.0 + millis * MS), Seen::default());
         while self.now < end {
-            let seats = self.at_node.len() as u32;
-            if seats < wanted
-                && self.window.check(self.now, Flight { requests: seats, size: seats.into() }).is_ok()
-            {
-                let free =
-                    seats.checked_sub(SERVERS).map_or(self.now, |ahead| self.at_node[ahead as usize].2);
-                self.at_node.push_back((self.now, seats + 1, free + self.service));
-                self.window.on_sent(self.now, Flight::one(1));
-                continue;
-            }
-            self.now = self.now + Duration::from_micros(100);
-            while let Some((sent, depth, _)) = self.at_node.pop_front_if(|(.., ends)| *ends <= self.now) {
-                let (latency, held_back) = (self.now - sent, depth < wanted && wanted > SERVERS);
-                let sample = Sample {
-                    count: 1,
-                    sent,
-                    depth,
-                    latency,
-                    baseline: self.least.or(Some(self.service)),
-                    weight: 1.0,
-                    held_back,
-                    overloaded: false,
-                };
-                let usage = Usage { shared: self.shared, ..Usage::default() };
-                self.window.on_answer(self.now, &sample, &usage);
-                latencies.push(latency);
+            let retry = self.send();
+            seen.most_in_flight = seen.most_in_flight.max(self.count());
+            if self.in_flight.peek().is_some_and(|next| next.0.0 <= retry) {
+                self.answer();
+                seen.busy += self.cost as f64 / (millis * MS) as f64 / SERVERS as f64;
+            } else {
+                self.now = retry;
             }
         }
-        latencies.sort();
-        latencies
+        seen
     }
 
-    /// The p99 and the node's use, once a flood has settled.
-    fn flood(&mut self) -> (Duration, f64) {
-        self.run(1000);
-        let latencies = self.run(1000);
-        (
-            latencies[latencies.len() * 99 / 100],
-            latencies.len() as f64 * self.service.as_secs_f64() / f64::from(SERVERS) / 10.0,
-        )
+    fn rest(&mut self, seconds: u64) {
+        (0..self.count()).for_each(|_| self.answer());
+        self.now = self.now + Duration::from_secs(seconds);
     }
 }
 
 #[test]
-fn a_flood_is_held_near_twice_the_allowed_delay_and_the_window_opens_after_it() {
-    let mut rig = Rig::new(Adaptive::default());
-    let (p99, busy) = rig.flood();
-    assert!(p99 <= Duration::from_millis(12) && busy > 0.95, "{p99:?}, {busy}");
-    rig.run(2);
-    rig.run(2);
-    assert_eq!(rig.window.window(), None);
+fn a_flood_fills_the_node_at_once_and_never_more_than_twice() {
+    // Its target is reached with about 60 in flight.
+    let seen = Flood::new(2 * MS).run(1000);
+    assert!(seen.busy > 0.9 && seen.most_in_flight <= 130, "{seen:?}");
 }
 
 #[test]
-fn many_quick_requests_get_a_queue_of_160_within_3_and_12_ms() {
-    // Requests a second, and the latency in milliseconds. The last has the usual 3.5 over its ambient latency.
-    for (rate, expected) in [(100_000, 2.7), (32_000, 5.2), (12_000, 12.2), (6_000, 5.2)] {
-        let service = Duration::from_secs(SERVERS.into()) / rate;
-        let mut rig =
-            Rig { service, least: Some(Duration::from_micros(200)), ..Rig::new(Adaptive::default()) };
-        rig.run(4000);
-        let latencies = rig.run(4000);
-        let median = latencies[latencies.len() / 2].as_secs_f64() * 1e3;
-        assert!((median / expected - 1.0).abs() < 0.15, "{median} ms at {rate}/s");
+fn a_statement_that_is_not_known_takes_a_whole_seat() {
+    let mut window = Window::new(Adaptive::default(), Profile::SHARED);
+    let size = window.size_of(&Estimate { answer_bytes: 0, cost: MS, baseline: None });
+    let mut sent = 0;
+    while window.check(Moment::START, sent, u64::MAX).is_ok() {
+        window.on_sent(Moment::START, Flight { requests: 1, size, baselines: 0 });
+        sent += 1;
     }
+    assert_eq!(sent, 4);
 }
 
 #[test]
-fn it_stays_open_while_nobody_needs_protecting_or_it_is_off() {
-    for (enabled, shared) in [(true, false), (false, true)] {
-        let mut rig = Rig { shared, ..Rig::new(Adaptive { enabled, ..Adaptive::default() }) };
-        assert_eq!((rig.flood().0 > Duration::from_millis(240), rig.window.window()), (true, None));
-    }
+fn what_quick_statements_have_shown_holds_slow_ones_back() {
+    let mut flood = Flood::new(MS / 2);
+    assert!(flood.run(3000).most_in_flight > 150);
+    flood.rest(60);
+    flood.cost = 100 * MS;
+    let seen = flood.run(1000);
+    assert!(seen.busy > 0.8 && seen.most_in_flight <= 24, "{seen:?}");
 }
 
 #[test]
-fn target_p99_is_held_with_the_node_still_busy() {
-    let settings = Adaptive { target_p99: Some(Duration::from_millis(6)), ..Adaptive::default() };
-    let (p99, busy) = Rig { shared: false, ..Rig::new(settings) }.flood();
-    assert!(p99 <= Duration::from_millis(6) && busy > 0.9, "{p99:?}, {busy}");
-}
-
-#[test]
-fn a_target_that_the_node_cannot_meet_does_not_close_it() {
-    let (_, busy) =
-        Rig::new(Adaptive { target_p99: Some(Duration::from_millis(1)), ..Adaptive::default() }).flood();
-    assert!(busy > 0.9, "{busy}");
-}
-
-#[test]
-fn min_in_flight_is_a_floor() {
-    let mut rig = Rig::new(Adaptive { min_in_flight: NonZeroU32::new(200), ..Adaptive::default() });
-    rig.run(1000);
-    assert!(rig.window.window().is_some_and(|size| size >= 200.0), "{:?}", rig.window.window());
-}
-
-fn quick_answer(sent: Moment, latency: Duration, depth: u32, held_back: bool) -> Sample {
-    let baseline = Some(Duration::from_micros(200));
-    Sample { count: 1, sent, depth, latency, baseline, weight: 1.0, held_back, overloaded: false }
-}
-
-#[test]
-fn a_modest_sidecar_is_not_calm_in_a_queue_that_only_its_raised_target_allows() {
-    let is_calm = |milliseconds| {
-        let mut window = Window::new(Adaptive::default(), true, fastrand::Rng::with_seed(1));
-        let latency = Duration::from_millis(milliseconds);
-        for count in 0..200 {
-            let sent = Moment::START + Duration::from_millis(count * 10);
-            let sample = quick_answer(sent, latency, 1, false);
-            let usage = Usage { offered: count, sent: count, ..Usage::default() };
-            window.on_answer(sent + latency, &sample, &usage);
-        }
-        assert!(window.target.is_modest && window.headroom > 1.0);
-        window.phase(Moment::START) == Phase::Steady
+fn what_it_has_learnt_lasts_for_minutes_and_not_for_hours() {
+    let at_once = |rest| {
+        let mut flood = Flood::new(2 * MS);
+        flood.run(3000);
+        flood.rest(rest);
+        flood.send();
+        flood.count()
     };
-    assert_eq!([4, 8].map(is_calm), [true, false]);
+    assert!(at_once(240) > 40 && at_once(7200) <= 16, "{:?}", [at_once(240), at_once(7200)]);
 }
 
 #[test]
-fn a_sidecar_with_few_in_flight_widens_if_most_answers_meet_no_queue() {
-    // Both have a mean of about 10 ms, which is over the target.
-    let size_after = |microseconds: [u64; 3]| {
-        let window = Window::new(Adaptive::default(), true, fastrand::Rng::with_seed(1));
-        let mut window = Window { size: Some(1.0), ..window };
-        for (count, latency) in (0..150).zip(microseconds.into_iter().cycle()) {
-            let (sent, latency) =
-                (Moment::START + Duration::from_millis(count * 10), Duration::from_micros(latency));
-            let sample = quick_answer(sent, latency, 1, true);
-            let usage = Usage { offered: count * 100, sent: count, backlog: 1000, ..Usage::default() };
-            window.on_answer(sent + latency, &sample, &usage);
-        }
-        window.window().unwrap()
-    };
-    let (slow_replica, queue) = (size_after([300, 300, 30_000]), size_after([10_000; 3]));
-    assert!(slow_replica > 1.0 && queue < 1.0, "{slow_replica}, {queue}");
+fn cuts_that_do_not_shorten_latency_are_undone() {
+    let mut flood = Flood::new(2 * MS);
+    flood.run(3000);
+    flood.far = 60 * MS;
+    flood.run(1000);
+    let seen = flood.run(4000);
+    assert!(seen.busy > 0.85, "{seen:?}");
+}
+
+#[test]
+fn a_sidecar_is_not_left_at_its_floor_by_latency_that_keeps_rising() {
+    let mut flood = Flood::new(MS / 5);
+    flood.window = Window::new(Adaptive::default(), Profile::SIDECAR);
+    flood.run(50);
+    for (far, millis) in [(8, 300), (16, 300), (40, 20_000)] {
+        flood.far = far * MS;
+        flood.run(millis);
+    }
+    let seen = flood.run(2000);
+    assert!(seen.busy > 0.8, "{seen:?}");
+}
+
+#[test]
+fn ambient_latency_that_has_gone_leaves_no_queue_in_its_place() {
+    let mut flood = Flood::new(2 * MS);
+    flood.far = 60 * MS;
+    assert!(flood.run(10_000).most_in_flight > 400);
+    flood.far = 0;
+    flood.run(10_000);
+    let seen = flood.run(2000);
+    assert!(seen.busy > 0.9 && seen.most_in_flight <= 130, "{seen:?}");
+}
+
+#[test]
+fn requests_that_hang_give_up_their_seats_ever_more_slowly() {
+    let mut flood = Flood::new(2 * MS);
+    flood.far = 3_600_000 * MS;
+    let (first, later) = (flood.run(1).most_in_flight, flood.run(10_000).most_in_flight);
+    assert!(later > first && later <= 8 * first, "{first}, then {later}");
 }

@@ -47,7 +47,7 @@ fn count(limits: &str, version: u8) -> u64 {
 
 #[test]
 fn a_forwarded_prepared_request_allocates_nothing() {
-    let limits = "defaults = { rate = '100000000/s', max_in_flight = 1000 }\n";
+    let limits = "defaults = { rate = '100000000/s', max_in_flight = 1000 }\nadaptive.min_in_flight = 32\n";
     let rule = "[[rules]]\nname = 'hot'\nper = 'partition'\nrate = '100000000/s'";
     for limits in [limits.into(), format!("{limits}{rule}")] {
         assert_eq!([4, 5].map(|version| count(&limits, version)), [0, 0], "{limits}");
