@@ -147,7 +147,7 @@ impl Ours {
 
     pub fn answer(&mut self, tenant: usize, held: Held, timed_out: bool, now: u64, out: &mut Vec<Decision>) {
         let signal = if timed_out { Signal::Timeout } else { Signal::Result };
-        self.clients[tenant].exchange.released.push((held.0, Answer { bytes: BYTES, signal }));
+        self.clients[tenant].exchange.release(held.0, Answer { bytes: BYTES, signal });
         self.exchange(tenant, now, out);
     }
 

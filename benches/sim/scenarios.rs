@@ -64,7 +64,7 @@ pub const OF_ONE_SIZE: [&str; 12] = [
 
 pub type Scenario = (&'static str, fn(Setup) -> Vec<Figure>);
 
-pub const ALL: [Scenario; 37] = [
+pub const ALL: [Scenario; 40] = [
     ("half-load", |setup| setup.light(0.5)),
     ("80%-load", |setup| setup.light(0.8)),
     ("half-load-scans", Setup::light_with_scans),
@@ -72,6 +72,9 @@ pub const ALL: [Scenario; 37] = [
     ("overload-slight", Setup::slight_overload),
     ("overload-closed", |setup| setup.overload(&setup.run(&setup.plan([setup.flood()])), 0)),
     ("overload-slow", Setup::slow_overload),
+    ("overload-cold", |setup| setup.overload_of_new(32, false)),
+    ("overload-new", |setup| setup.overload_of_new(32, true)),
+    ("overload-of-light", |setup| setup.overload_of_new(16, true)),
     (LONG, Setup::ten_minutes),
     ("late-starters", |setup| setup.late_starters(5 * MS)),
     ("clock-error", |setup| setup.late_starters(20 * MS)),
@@ -157,7 +160,7 @@ impl Setup {
     }
 
     /// 128 in flight for each server, and at least 32 at each proxy.
-    pub fn flood(self) -> Source {
+    fn flood(self) -> Source {
         self.source(Load::Closed((128 * self.servers / self.proxies).max(32)))
     }
 
@@ -226,6 +229,21 @@ impl Setup {
         let sources = [steady(self.source(Load::Open(0.05)), 0..3), steady(self.flood(), 3..38)];
         let record = self.run(&Plan { seconds: 38, pauses: false, ..self.plan(sources) });
         vec![at_least("Jain index", record.tenants[0].jain(), 0.8)]
+    }
+
+    /// New proxies flood together, each with so few 4 ms statements in flight that it could pass for a light load. Unless
+    /// they `have_seen` the node idle, they take each other's queue for their baselines.
+    fn overload_of_new(self, in_flight: usize, have_seen: bool) -> Vec<Figure> {
+        let steady = |load, seconds| Source { statement: Statement::Steady, seconds, ..self.source(load) };
+        let (first, flood) =
+            (steady(Load::Open(0.3), 0..have_seen.into()), steady(Load::Closed(in_flight), 1..46));
+        let point_reads = Source { tenant: 1, proxies: None, ..self.source(Load::Open(0.005)) };
+        let record = self.run(&Plan { seconds: 46, pauses: false, ..self.plan([first, flood, point_reads]) });
+        vec![
+            at_most("the node's queue from 5 s on, ms", record.median(6..46), 12.0),
+            at_least("goodput, %", record.goodput(6..46), 90.0),
+            at_least("Jain index from 15 s on", record.tenants[0].jain(), 0.8),
+        ]
     }
 
     fn overload(self, record: &Record, from: usize) -> Vec<Figure> {

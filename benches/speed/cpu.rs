@@ -2,61 +2,93 @@
 
 use std::{env, thread, time::Duration};
 
-use testkit::{Dialect, fast::Node, figures::Figure};
+use testkit::{fast::Node, figures::Figure};
 
 use crate::{
     load::{self, Workload},
     plot,
-    routes::{Route, compare},
+    routes::{Rounds, Route, compare},
 };
 
 const USUAL: Workload = Workload::PIPELINED;
 const ALONE: Workload = Workload { connections: 1, in_flight: 1, ..USUAL };
 
 fn all_routes(node: &Node) -> [Route; 3] {
-    [Route::direct(node), Route::haproxy(node, 1), Route::ours(node, "", "")]
+    [Route::direct(node), Route::haproxy(node.address, 1), Route::ours(node.address, "", "")]
 }
 
 #[derive(Clone, Copy)]
 pub struct Row {
     pub title: &'static str,
     pub workload: Workload,
-    /// The most CPU over HAProxy's, and the least throughput over Shotover's.
-    pub targets: Option<(f64, f64)>,
+    /// The most CPU over HAProxy's.
+    pub target: f64,
+    /// The least throughput over Shotover's, if that is compared.
+    pub over_shotover: Option<f64>,
 }
 
-pub fn beside_others(Row { title, workload, targets }: Row) -> Vec<Figure> {
+pub fn beside_others(Row { title, workload, target, over_shotover }: Row) -> Vec<Figure> {
     let node = Node::start();
     let [direct, haproxy, ours] = &all_routes(&node);
-    // Shotover does not speak version 5.
-    let ([direct, haproxy, ours], shotover) =
-        match Route::shotover(&node).filter(|_| workload.dialect.version < 5) {
-            Some(shotover) => {
-                let [others @ .., shotover] =
-                    compare([direct, haproxy, ours, &shotover].map(|route| (route, workload)));
-                (others, Some(shotover))
-            }
-            None => (compare([direct, haproxy, ours].map(|route| (route, workload))), None),
-        };
+    let ([direct, haproxy, ours], shotover) = match Route::shotover(&node).filter(|_| over_shotover.is_some())
+    {
+        Some(shotover) => {
+            let [others @ .., shotover] =
+                compare([direct, haproxy, ours, &shotover].map(|route| (route, workload)));
+            (others, Some(shotover))
+        }
+        None => (compare([direct, haproxy, ours].map(|route| (route, workload))), None),
+    };
     let proxies = [("HAProxy", &haproxy), ("cql-throttle", &ours)].into_iter();
     let proxies: Vec<_> = proxies.chain(shotover.as_ref().map(|rounds| ("Shotover", rounds))).collect();
     assert!(proxies.iter().all(|(_, rounds)| rounds.percent_refused() == 0.0));
     let bars = proxies.iter().map(|(name, rounds)| (*name, rounds.cpu_over(&haproxy), rounds.cpu()));
     plot::GROUPS.lock().push((title, bars.collect()));
 
-    let (cpu, throughput) = ("our CPU for a request, over HAProxy's", "our throughput, over Shotover's");
-    let ratio = ours.cpu_over(&haproxy);
-    let mut figures =
-        vec![targets.map_or(Figure::note(cpu, ratio), |(most, _)| Figure::at_most(cpu, ratio, most))];
-    figures.extend(shotover.iter().map(|shotover| ours.throughput_over(shotover)).map(|ratio| {
-        targets
-            .map_or(Figure::note(throughput, ratio), |(_, least)| Figure::at_least(throughput, ratio, least))
+    let mut figures = over_haproxy(&ours, &haproxy, target);
+    figures.extend(shotover.iter().zip(over_shotover).map(|(shotover, least)| {
+        Figure::at_least("our throughput, over Shotover's", ours.throughput_over(shotover), least)
     }));
     figures.push(Figure::note("direct, requests a second", direct.per_second()));
-    for (name, rounds) in proxies {
+    figures
+}
+
+fn over_haproxy(ours: &Rounds, haproxy: &Rounds, target: f64) -> Vec<Figure> {
+    let mut figures =
+        vec![Figure::at_most("our CPU for a request, over HAProxy's", ours.cpu_over(haproxy), target)];
+    for (name, rounds) in [("HAProxy", haproxy), ("cql-throttle", ours)] {
         figures.push(Figure::note(&format!("{name}, requests a second"), rounds.per_second()));
         figures.push(Figure::note(&format!("{name}, us for a request"), rounds.cpu()));
     }
+    figures
+}
+
+pub fn tls() -> Vec<Figure> {
+    let node = Node::start();
+    let (routes, _tunnel) = Route::both_with_tls(node.address);
+    let [haproxy, ours] = compare(routes.each_ref().map(|route| (route, USUAL)));
+    over_haproxy(&ours, &haproxy, 1.0)
+}
+
+/// A rule that counts every request takes each through the limits by itself.
+pub fn counted_by_a_rule() -> Vec<Figure> {
+    let (node, rule) = (Node::start(), "[[rules]]\nname = 'hot'\nper = 'partition'\nrate = '100000000/s'");
+    let [haproxy, ours] = [Route::haproxy(node.address, 1), Route::ours(node.address, "", rule)];
+    let [haproxy, ours] = compare([(&haproxy, USUAL), (&ours, USUAL)]);
+    vec![Figure::note("our CPU for a request, over HAProxy's", ours.cpu_over(&haproxy))]
+}
+
+/// Two tenants flood a node that serves 64,000 requests a second, as Cassandra does on two cores.
+pub fn held_back() -> Vec<Figure> {
+    let node = Node::taking(Duration::from_secs(1) / 64_000);
+    let routes = [Route::haproxy(node.address, 1), Route::ours(node.address, "", "")];
+    let [haproxy, ours] =
+        compare(routes.each_ref().map(|route| (route, Workload { in_flight: 1024, ..USUAL })));
+    let metrics = routes[1].proxy().metrics();
+    let count = |outcome| metrics.get("decisions_total", &[("outcome", outcome)]).unwrap_or(0.0);
+    let mut figures = over_haproxy(&ours, &haproxy, 1.5);
+    let waited = 100.0 * count("delayed") / (count("delayed") + count("admitted"));
+    figures.push(Figure::at_least("requests that waited, %", waited, 90.0));
     figures
 }
 
@@ -66,7 +98,8 @@ pub fn beside_other_builds(workload: Workload) -> Vec<Figure> {
     let node = Node::start();
     let figure = |binary: std::path::PathBuf| {
         let mut ratios = [(); 3].map(|()| {
-            let routes = [Route::other_build(&node, &binary), Route::ours(&node, "", "")];
+            let ours = Route::ours(node.address, "", "");
+            let routes = [ours.other_build(&binary), ours];
             let [other, ours] = compare(routes.each_ref().map(|route| (route, workload)));
             100.0 * ours.cpu_over(&other)
         });
@@ -87,32 +120,13 @@ pub fn latency() -> Vec<Figure> {
     figures.flatten().collect()
 }
 
-pub fn lz4_and_tls() -> Vec<Figure> {
-    let node = Node::start();
-    let (plain, tls) = (
-        Route::ours(&node, "", ""),
-        Route::ours(&node, "", "[tls]\ncert_file = 'proxy.pem'\nkey_file = 'proxy.key'"),
-    );
-    let speaking = |dialect| (&plain, Workload { dialect, ..USUAL });
-    let [v4, v4_lz4, v5, v5_lz4, secured] = compare([
-        speaking(Dialect::V4),
-        speaking(Dialect::V4.lz4()),
-        speaking(Dialect::V5),
-        speaking(Dialect::V5.lz4()),
-        (&tls, USUAL),
-    ]);
-    vec![
-        Figure::note("CPU with LZ4 over without, v4", v4_lz4.cpu_over(&v4)),
-        Figure::note("the same, v5", v5_lz4.cpu_over(&v5)),
-        Figure::note("CPU with TLS to clients over without", secured.cpu_over(&v4)),
-    ]
-}
-
 pub fn refusals() -> Vec<Figure> {
     let node = Node::start();
     let spent = "[[tenants]]\nname = 'all'\nmatch.application = '*'\nrate = '1/h'\non_limit = 'reject'";
-    let [forwarded, refused] =
-        compare([(&Route::ours(&node, "", ""), USUAL), (&Route::ours(&node, "", spent), USUAL)]);
+    let [forwarded, refused] = compare([
+        (&Route::ours(node.address, "", ""), USUAL),
+        (&Route::ours(node.address, "", spent), USUAL),
+    ]);
     assert_eq!(refused.percent_refused(), 100.0);
     vec![Figure::at_most("CPU to refuse, over CPU to forward", refused.cpu_over(&forwarded), 1.0)]
 }
@@ -121,14 +135,15 @@ pub fn refusals() -> Vec<Figure> {
 pub fn beside_a_flood() -> Vec<Figure> {
     let (nodes, time) = ([(); 2].map(|()| Node::start()), Duration::from_secs(2));
     let [haproxy, ours] =
-        [Route::haproxy(&nodes[0], 1), Route::ours(&nodes[1], "adaptive.enabled = false", "")].map(|route| {
-            let (mut quiet, mut flood) =
-                (route.connect(ALONE), route.connect(Workload { in_flight: 16_384, ..ALONE }));
-            thread::scope(|scope| {
-                scope.spawn(|| load::run(&mut flood, time));
-                load::run(&mut quiet, time).report.latency(0.99).as_secs_f64() * 1e3
-            })
-        });
+        [Route::haproxy(nodes[0].address, 1), Route::ours(nodes[1].address, "adaptive.enabled = false", "")]
+            .map(|route| {
+                let (mut quiet, mut flood) =
+                    (route.connect(ALONE), route.connect(Workload { in_flight: 16_384, ..ALONE }));
+                thread::scope(|scope| {
+                    scope.spawn(|| load::run(&mut flood, time));
+                    load::run(&mut quiet, time).report.latency(0.99).as_secs_f64() * 1e3
+                })
+            });
     vec![
         Figure::note("another connection's p99, HAProxy, ms", haproxy),
         Figure::note("ours, ms", ours),
@@ -136,48 +151,33 @@ pub fn beside_a_flood() -> Vec<Figure> {
     ]
 }
 
-/// CPU for each request, or each byte, should stay as it is. A quarter more is allowed for the processor's caches.
-pub fn ten_times() -> Vec<Figure> {
-    let (node, many) = (Node::start(), Workload { connections: 500, in_flight: 1, ..USUAL });
-    let cases = [
-        ("connections", Workload { connections: 50, ..many }, many, 1.0),
-        ("tenants", Workload { tenants: 50, ..many }, Workload { tenants: 500, ..many }, 1.0),
-        ("statements", Workload { statements: 100, ..USUAL }, Workload { statements: 1000, ..USUAL }, 1.0),
-        (
-            "size",
-            Workload { in_flight: 2, size: 100_000, ..USUAL },
-            Workload { in_flight: 2, size: 1_000_000, ..USUAL },
-            10.0,
-        ),
-    ];
-    let figures = cases.map(|(what, small, large, work)| {
-        let routes = [(); 2].map(|()| Route::ours(&node, "", ""));
-        let haproxy = Route::haproxy(&node, 1);
-        let [small, large, their_small, their_large] =
-            compare([(&routes[0], small), (&routes[1], large), (&haproxy, small), (&haproxy, large)]);
-        [
-            Figure::note(
-                &format!("{what}: HAProxy's CPU, after over before"),
-                their_large.cpu_over(&their_small) / work,
-            ),
-            Figure::at_most(&format!("{what}: ours"), large.cpu_over(&small) / work, 1.25),
-            Figure::at_most(
-                &format!("{what}: resident memory"),
-                routes[1].resident_kib() / routes[0].resident_kib(),
-                10.0,
-            ),
-        ]
-    });
-    figures.into_iter().flatten().collect()
+/// Each connection is a tenant of its own, with one request in flight.
+pub fn at_scale() -> Vec<Figure> {
+    let (nodes, most) = ([(); 2].map(|()| Node::start()), Workload::most_connections());
+    let of = |count, statements| Workload { connections: count, tenants: count, statements, ..ALONE };
+    let both = |start: fn(&Node) -> Route| {
+        let [small, large] = nodes.each_ref().map(start);
+        compare([(&small, of(10, 1)), (&large, of(most, 10))])
+    };
+    let [small, large] = both(|node| Route::ours(node.address, "", ""));
+    let [their_small, their_large] = both(|node| Route::haproxy(node.address, 1));
+    vec![
+        Figure::note("tenants and connections, with ten statements each", most as f64),
+        Figure::at_most("CPU for a request, over that with ten of each", large.cpu_over(&small), 1.5),
+        Figure::note("the same for HAProxy", their_large.cpu_over(&their_small)),
+        Figure::note("us for a request with ten", small.cpu()),
+        Figure::note("us for a request with all", large.cpu()),
+        Figure::at_most("refused, %", large.percent_refused(), 0.0),
+    ]
 }
 
 pub fn two_threads() -> Vec<Figure> {
     let node = Node::start();
     let routes = [
-        Route::haproxy(&node, 1),
-        Route::haproxy(&node, 2),
-        Route::ours(&node, "", ""),
-        Route::ours(&node, "threads = 2", ""),
+        Route::haproxy(node.address, 1),
+        Route::haproxy(node.address, 2),
+        Route::ours(node.address, "", ""),
+        Route::ours(node.address, "threads = 2", ""),
     ];
     let [haproxy, haproxy_two, ours, ours_two] = compare(routes.each_ref().map(|route| (route, USUAL)));
     let theirs = (haproxy_two.cpu_over(&haproxy) * 100.0).round() / 100.0;

@@ -18,14 +18,14 @@ use cql_throttle::{
 use testkit::figures::Figure;
 
 /// As many as one read brings in the pipelined workload.
-const IN_A_TURN: usize = 32;
+pub const IN_A_TURN: usize = 32;
 const TURNS: usize = 30_000;
 
 /// Each tenant has one connection, and limits that it never reaches.
 pub fn with_tenants(tenants: usize) -> (SharedAdmission, Vec<ConnectionHandle>) {
     let limits = "{ rate = '1000000000/s', max_in_flight = 1000000 }";
     let config =
-        Config::parse(&format!("cassandra.nodes = 'db'\nglobal = {limits}\ndefaults = {limits}"), "bench")
+        Config::parse(&format!("cassandra.nodes = 'db'\nglobal = {limits}\ndefaults = {limits}\nadaptive.min_in_flight = {IN_A_TURN}"), "bench")
             .unwrap();
     let admission = SharedAdmission::new(config.policy, Profile::SHARED, 1);
     let handles = (0..tenants).map(|tenant| {
@@ -43,9 +43,10 @@ pub fn with_tenants(tenants: usize) -> (SharedAdmission, Vec<ConnectionHandle>) 
 
 /// The nanoseconds to admit a request and to take its answer, with the tenants taking turns. `together` is the
 /// way of prepared statements that are near no limit.
-fn time(tenants: usize, together: bool) -> [f64; 2] {
+pub fn time(tenants: usize, together: bool) -> [f64; 2] {
     let (admission, handles) = with_tenants(tenants);
     let (mut exchange, mut spent) = (Exchange::default(), [Duration::ZERO; 2]);
+    let mut answered = Vec::new();
     for (step, handle) in handles.iter().cycle().take(TURNS * 2).enumerate() {
         let (now, began) = (Moment(step as u64 * 200_000), Instant::now());
         // A priority of its own makes a request be decided alone, as a rule's would.
@@ -53,11 +54,20 @@ fn time(tenants: usize, together: bool) -> [f64; 2] {
             priority: (!together).then_some(Priority::Normal),
             ..Request::new(0, 1, 180, Digest(7))
         };
-        exchange.requests.extend((0..IN_A_TURN).map(|_| black_box(request())));
+        if together {
+            let all = Request { count: IN_A_TURN as u32, bytes: 180 * IN_A_TURN as u64, ..request() };
+            exchange.requests.push_back(black_box(all));
+        } else {
+            exchange.requests.extend((0..IN_A_TURN).map(|_| black_box(request())));
+        }
         admission.lock().exchange(handle, now, &mut exchange);
         for (_, event) in exchange.events.drain(..) {
             let Event::Forward { permit: Some(permit), .. } = event else { panic!("a limit has tripped") };
-            exchange.released.push((permit, Answer { bytes: 130, signal: Signal::Result }));
+            answered.push(permit);
+        }
+        for permit in answered.drain(..) {
+            let bytes = 130 * u64::from(permit.count());
+            exchange.release(permit, Answer { bytes, signal: Signal::Result });
         }
         let admitted = Instant::now();
         admission.lock().exchange(handle, now + Duration::from_micros(100), &mut exchange);

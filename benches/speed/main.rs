@@ -2,6 +2,7 @@
 //!
 //! `cargo bench --bench speed [-- WORD...]` runs the scenarios whose names contain a WORD, or all of them.
 
+mod core;
 mod cpu;
 mod decision;
 mod load;
@@ -9,6 +10,7 @@ mod lock;
 mod memory;
 mod plot;
 mod routes;
+mod stalls;
 
 use std::{env, fs, process::ExitCode};
 
@@ -25,26 +27,36 @@ fn main() -> ExitCode {
     rlimit::increase_nofile_limit(u64::MAX).unwrap();
     let usual = Workload::PIPELINED;
     let single = Workload { connections: 64, in_flight: 1, ..usual };
+    let row = |title, workload, target, over_shotover| cpu::Row { title, workload, target, over_shotover };
+    let mixed = Workload { connections: 10, tenants: 10, statements: 10, ..usual };
+    let large = Workload { in_flight: 4, ..usual };
+    // Shotover does not speak version 5.
     let rows = [
-        ("64x1", "64 connections, 1 in flight on each", single, Some((1.1, 1.0))),
-        ("4x32-v4", "4 connections, 32 in flight on each, v4", usual, Some((1.3, 1.5))),
-        ("4x32-v5", "The same, v5", Workload { dialect: Dialect::V5, ..usual }, Some((1.4, 1.0))),
-        ("4x32-mixed", "The same, v4, ten statements in turn", Workload { statements: 10, ..usual }, None),
-        ("64KiB", "64 KiB writes", Workload { in_flight: 4, size: 64 << 10, ..usual }, Some((1.0, 1.0))),
+        ("64x1", row("64 connections, 1 in flight on each", single, 1.0, Some(1.0))),
+        ("4x32-v4", row("4 connections, 32 in flight on each, v4", usual, 1.1, Some(1.5))),
+        ("4x32-v5", row("The same, v5", Workload { dialect: Dialect::V5, ..usual }, 1.1, None)),
+        ("mixed", row("Ten statements from each of ten tenants", mixed, 1.15, Some(1.0))),
+        ("lz4-v4", row("LZ4, v4", Workload { dialect: Dialect::V4.lz4(), ..usual }, 1.4, None)),
+        ("lz4-v5", row("LZ4, v5", Workload { dialect: Dialect::V5.lz4(), ..usual }, 1.4, None)),
+        ("64KiB", row("64 KiB writes", Workload { size: 64 << 10, ..large }, 0.8, Some(1.0))),
+        ("1MiB", row("1 MiB pages", Workload { has_pages: true, ..large }, 0.8, None)),
     ];
-    let builds = rows.map(|(name, _, workload, _)| -> Scenario {
-        (format!("builds/{name}"), Box::new(move || cpu::beside_other_builds(workload)))
+    let builds = rows.map(|(name, row)| -> Scenario {
+        (format!("builds/{name}"), Box::new(move || cpu::beside_other_builds(row.workload)))
     });
-    let rows = rows.map(|(name, title, workload, targets)| -> Scenario {
-        (format!("cpu/{name}"), Box::new(move || cpu::beside_others(cpu::Row { title, workload, targets })))
+    let rows = rows.map(|(name, row)| -> Scenario {
+        (format!("cpu/{name}"), Box::new(move || cpu::beside_others(row)))
     });
     let others = [
-        ("latency", cpu::latency as fn() -> Vec<Figure>),
-        ("lz4-and-tls", cpu::lz4_and_tls),
+        ("cpu/tls", cpu::tls as fn() -> Vec<Figure>),
+        ("cpu/held-back", cpu::held_back),
+        ("cpu/counted-by-a-rule", cpu::counted_by_a_rule),
+        ("latency", cpu::latency),
         ("refusals", cpu::refusals),
         ("flood-on-the-thread", cpu::beside_a_flood),
-        ("ten-times", cpu::ten_times),
+        ("at-scale", cpu::at_scale),
         ("two-threads", cpu::two_threads),
+        ("core", core::run),
         ("decision", decision::run),
         ("lock-in-a-scrape", lock::run),
         ("memory", memory::run),
@@ -52,6 +64,7 @@ fn main() -> ExitCode {
     let outcome = figures::run(
         rows.into_iter()
             .chain(builds)
+            .chain(stalls::scenarios())
             .chain(others.map(|(name, run)| -> Scenario { (name.into(), Box::new(run)) }))
             .collect(),
     );

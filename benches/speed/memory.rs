@@ -25,9 +25,9 @@ fn idle(route: &Route) -> (f64, f64) {
 
 pub fn run() -> Vec<Figure> {
     let node = Node::start();
-    let (haproxy, ours) = (idle(&Route::haproxy(&node, 1)), idle(&Route::ours(&node, "", "")));
+    let (haproxy, ours) = (idle(&Route::haproxy(node.address, 1)), idle(&Route::ours(node.address, "", "")));
 
-    let route = Route::ours(&node, "", "");
+    let route = Route::ours(node.address, "", "");
     let mut flood =
         route.connect(Workload { connections: 200, in_flight: 8, size: 50_000, ..Workload::PIPELINED });
     let before = route.resident_kib();
@@ -35,9 +35,9 @@ pub fn run() -> Vec<Figure> {
     let peak = route.resident_kib();
     sleep(SETTLE);
     vec![
-        Figure::at_most("idle, MiB", ours.0, 16.0),
+        Figure::at_most("idle, MiB", ours.0, 12.0),
         Figure::note("HAProxy", haproxy.0),
-        Figure::at_most("each of 8,000 idle connections, KiB", ours.1, 8.0),
+        Figure::at_most("each of 8,000 idle connections, KiB", ours.1, 4.0),
         Figure::note("HAProxy", haproxy.1),
         Figure::note("added by a burst, MiB", (peak - before) / 1024.0),
         Figure::at_most(

@@ -3,7 +3,7 @@
 use std::{env, fs, net::SocketAddr, path::Path, process::Command, sync::Arc, time::Duration};
 
 use tempfile::TempDir;
-use testkit::{Authority, fast::Node, load::Flood, rig::other_proxy::OtherProxy};
+use testkit::{Authority, Tunnel, fast::Node, load::Flood, rig::other_proxy::OtherProxy};
 use tokio_rustls::TlsConnector;
 use tokio_util::sync::CancellationToken;
 
@@ -12,10 +12,12 @@ use crate::{
     load::{self, Outcome, Workload},
 };
 
-/// Tenants, limits that never trip, and the window and metrics as they always are.
-const SETTINGS: &str = "identify_by = 'application'\ncassandra.topology = 'colocated'\n\
+/// Tenants, limits that never trip, a rule that each statement is held against, and the window and metrics as they
+/// always are.
+pub const SETTINGS: &str = "identify_by = 'application'\ncassandra.topology = 'colocated'\n\
     [global]\nrate = '100000000/s'\nmax_in_flight = 1000000\n\
-    [defaults]\nrate = '100000000/s'\nmax_in_flight = 1000000\n";
+    [defaults]\nrate = '100000000/s'\nmax_in_flight = 1000000\n\
+    [[rules]]\nname = 'scans'\nmatch = { keyspace = 'app', kind = 'scan' }\nmax_in_flight = 4\n";
 
 const ROUNDS: usize = 7;
 const ROUND: Duration = Duration::from_millis(500);
@@ -24,18 +26,42 @@ pub struct Route {
     pub address: SocketAddr,
     process: Option<u32>,
     tls: Option<TlsConnector>,
-    _holds: Box<dyn Send>,
+    ours: Option<Proxy>,
+    _other: Option<OtherProxy>,
 }
 
 impl Route {
     pub fn direct(node: &Node) -> Self {
-        Self { address: node.address, process: None, tls: None, _holds: Box::new(()) }
+        Self { address: node.address, process: None, tls: None, ours: None, _other: None }
     }
 
-    pub fn haproxy(node: &Node, threads: usize) -> Self {
-        Self::through(
-            OtherProxy::haproxy(&node.address.to_string(), threads, &CancellationToken::new()).unwrap(),
-        )
+    pub fn haproxy(node: SocketAddr, threads: usize) -> Self {
+        Self::through(OtherProxy::haproxy(&node.to_string(), threads, &CancellationToken::new()).unwrap())
+    }
+
+    /// HAProxy and ours, each with TLS on both sides. The node must have that for as long as the tunnel lives.
+    pub fn both_with_tls(node: SocketAddr) -> ([Self; 2], Tunnel) {
+        let (authority, folder) = (Authority::new("ca"), Arc::new(TempDir::new().unwrap()));
+        let tunnel = Tunnel::for_open_node(node, &authority, &["node", "node"]);
+        authority.write(folder.path(), "proxy", &["proxy", "proxy"]);
+        let path = |name| folder.path().join(name).display().to_string();
+        fs::write(path("ca.pem"), authority.pem()).unwrap();
+        fs::copy(path("proxy.key"), path("proxy.pem.key")).unwrap();
+        let bind = format!("ssl crt {}", path("proxy.pem"));
+        let server = format!("ssl ca-file {}", path("ca.pem"));
+        let haproxy = OtherProxy::haproxy_with(
+            &tunnel.address.to_string(),
+            1,
+            [&bind, &server],
+            &CancellationToken::new(),
+        );
+        let keys = "cert_file = 'proxy.pem', key_file = 'proxy.key'";
+        let settings = format!(
+            "threads = 1\ntls = {{ {keys} }}\ncassandra.tls = {{ ca_file = 'ca.pem', server_name = 'node' }}\n{SETTINGS}"
+        );
+        let ours = Self::of(Proxy::in_folder(folder, &[tunnel.address], &settings, &[]));
+        let routes = [Self::through(haproxy.unwrap()), ours];
+        (routes.map(|route| Self { tls: Some(authority.connector(None)), ..route }), tunnel)
     }
 
     /// If `SHOTOVER` names its binary.
@@ -50,24 +76,28 @@ impl Route {
             address: other.listen.parse().unwrap(),
             process: Some(other.id()),
             tls: None,
-            _holds: Box::new(other),
+            ours: None,
+            _other: Some(other),
         }
     }
 
-    /// `before` and `after` are further lines of its file.
-    pub fn ours(node: &Node, before: &str, after: &str) -> Self {
-        let (authority, folder) = (Authority::new("ca"), Arc::new(TempDir::new().unwrap()));
-        authority.write(folder.path(), "proxy", &["proxy", "proxy"]);
-        let proxy = Proxy::in_folder(folder, &[node.address], &format!("{before}\n{SETTINGS}{after}"), &[]);
-        let tls = after.contains("[tls]").then(|| authority.connector(None));
-        Self { address: proxy.listen, process: Some(proxy.id()), tls, _holds: Box::new(proxy) }
+    fn of(proxy: Proxy) -> Self {
+        Self { address: proxy.listen, process: Some(proxy.id()), tls: None, ours: Some(proxy), _other: None }
     }
 
-    /// Another build of the proxy, with the file that [`Self::ours`] has.
-    pub fn other_build(node: &Node, binary: &Path) -> Self {
-        let ours = Proxy::with_contacts(&[node.address], SETTINGS);
-        let other = Proxy::spawn(Command::new(binary).args(["run", "--config"]).arg(ours.file()));
-        Self { address: other.listen, process: Some(other.id()), tls: None, _holds: Box::new((other, ours)) }
+    /// `before` and `after` are further lines of its file. It has one thread unless they say otherwise.
+    pub fn ours(node: SocketAddr, before: &str, after: &str) -> Self {
+        let threads = if before.contains("threads") { "" } else { "threads = 1" };
+        Self::of(Proxy::with_contacts(&[node], &format!("{threads}\n{before}\n{SETTINGS}{after}")))
+    }
+
+    /// Another build of the proxy, with the file that `self` has.
+    pub fn other_build(&self, binary: &Path) -> Self {
+        Self::of(Proxy::spawn(Command::new(binary).args(["run", "--config"]).arg(self.proxy().file())))
+    }
+
+    pub fn proxy(&self) -> &Proxy {
+        self.ours.as_ref().expect("it is not ours")
     }
 
     pub fn connect(&self, workload: Workload) -> Flood {
@@ -94,7 +124,7 @@ impl Route {
 #[derive(Debug, Default)]
 pub struct Rounds(Vec<(f64, Outcome)>);
 
-fn median(values: impl Iterator<Item = f64>) -> f64 {
+pub fn median(values: impl Iterator<Item = f64>) -> f64 {
     let mut values: Vec<_> = values.collect();
     values.sort_by(f64::total_cmp);
     values[values.len() / 2]

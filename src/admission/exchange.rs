@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, time::Duration};
 
 use super::{
-    permit::{Answer, Permit},
+    permit::{Answer, Permit, Signal},
     stats::Outcome,
 };
 use crate::policy::{Exceeded, Limit, Refusal, Request};
@@ -11,7 +11,7 @@ use crate::policy::{Exceeded, Limit, Refusal, Request};
 /// Admission empties what it is told and fills in the rest. A connection keeps one, so that it need not allocate.
 #[derive(Debug, Default)]
 pub struct Exchange {
-    pub released: Vec<(Permit, Answer)>,
+    pub(super) released: Vec<(Permit, Answer)>,
     /// New requests, in their order. Those that are left afterwards are undecided.
     pub requests: VecDeque<Request>,
     /// Whether the requests are to be left undecided, unless one decision does for all of them.
@@ -31,9 +31,27 @@ pub struct Exchange {
     pub queued: usize,
     /// The full queue for which the first of `requests` waits. The connection is woken when there is room.
     pub full_queue: Option<Limit>,
+    /// How many requests the connection may next put in a bundle.
+    pub largest_bundle: u32,
+    /// Whether the first of `requests` is too large a bundle. It is to be submitted again as single requests.
+    pub must_unbundle: bool,
 }
 
 impl Exchange {
+    /// Keeps a permit for the next exchange. Results that are alike are learnt from together, which is most of the work.
+    #[inline]
+    pub fn release(&mut self, permit: Permit, answer: Answer) {
+        match self.released.last_mut() {
+            Some((last, sum))
+                if [sum.signal, answer.signal] == [Signal::Result; 2] && last.is_like(&permit) =>
+            {
+                last.absorb(&permit);
+                sum.bytes += answer.bytes;
+            }
+            _ => self.released.push((permit, answer)),
+        }
+    }
+
     /// Whether admission has anything to hear or to tell.
     pub fn is_due(&self) -> bool {
         let has_news = !(self.released.is_empty() && self.requests.is_empty() && self.refused.is_empty());

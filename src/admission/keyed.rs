@@ -124,7 +124,7 @@ pub(super) struct Demand {
 }
 
 fn charge(claim: Claim, bytes: u64) -> Charge {
-    Charge { tokens: claim.tokens, bytes, ..Charge::NONE }
+    Charge { requests: 1, tokens: claim.tokens, bytes, ..Charge::NONE }
 }
 
 /// Whether the key's limits have room for the claim, whoever else waits.
@@ -266,7 +266,7 @@ impl KeyedLimits {
     ) {
         let Some(key) = self.open(claim.id(), claim.observed, tenant, now) else { return };
         *claim = claim.with_key(key.key());
-        key.limiter.take(1, charge(*claim, bytes), now);
+        key.limiter.take(charge(*claim, bytes), now);
         key.limiter.take_share(price, now);
         // A key that limits only a rate need not hear of the request again, so nothing keeps it in its table.
         claim.held = key.limiter.needs_answers();

@@ -120,8 +120,8 @@ impl Admission {
             now,
         );
         exchange.released.clear();
-        let refused = exchange.refused.len();
-        exchange.refused.drain(..).for_each(|limit| self.registry.record_refusals(key, limit, 1));
+        let refused = exchange.refused.len() as u64;
+        exchange.refused.drain(..).for_each(|limit| self.registry.record_refusals(id, limit, 1));
         if let merged @ 1.. = mem::take(&mut exchange.merged) {
             self.registry.tenants[key.tenant].stats.record_decisions(Outcome::Merged, None, merged);
         }
@@ -144,16 +144,14 @@ impl Admission {
         exchange.events.append(&mut connection.events);
         exchange.queued = connection.waiters.len();
         exchange.full_queue = connection.paused.map(|(_, limit)| limit);
-        self.rollout.record(connection.in_canary, || {
-            let refusals =
-                exchange.events.iter().filter(|(_, event)| matches!(event, Event::Refuse(_))).count();
-            Tally { requests: (submitted + refused) as u64, refused: (refusals + refused) as u64 }
-        });
+        let tally =
+            Tally { requests: u64::from(submitted) + refused, refused: mem::take(&mut connection.refused) };
+        self.rollout.record(connection.in_canary, || tally);
     }
 
     /// Decides the whole read at once if it can, and else one request after another until a queue is full. Gives how
     /// many were decided, of those that the limits apply to.
-    fn submit(&mut self, id: ConnectionId, route: RouteId, exchange: &mut Exchange, now: Moment) -> usize {
+    fn submit(&mut self, id: ConnectionId, route: RouteId, exchange: &mut Exchange, now: Moment) -> u32 {
         let Exchange { requests, events, .. } = exchange;
         let key = self.registry.routes[route].key;
         if requests.front().is_some_and(|request| request.is_overdue(key.max_wait, now)) {
@@ -162,17 +160,30 @@ impl Admission {
         if self.registry.connections[id].paused.is_some() {
             return 0;
         }
-        let offered = requests.len();
+        let mut decided = 0;
         // A connection is resumed for each free place in its queue, which is too often to look at all its requests.
         if !self.registry.connections[id].is_resumed {
             let mut scheduler = Scheduler::new(&mut self.registry, &mut self.keyed, &mut self.waiters, now);
-            scheduler.submit_all(route, requests, &mut self.charges, events);
+            decided = scheduler.submit_all(id, requests, &mut self.charges, events);
         }
-        let mut exempt = 0;
-        while let Some(mut request) = requests.pop_front_if(|_| !exchange.all_or_none) {
-            let stream = request.stream;
+        if exchange.all_or_none {
+            return decided;
+        }
+        if let Some(last) = requests.back().filter(|last| !last.is_exempt) {
+            exchange.largest_bundle = self.scheduler(now).largest_bundle(route, last);
+        }
+        while let Some(mut request) = requests.pop_front() {
+            let (stream, count) = (request.stream, request.count);
+            if count > 1
+                && let largest = self.scheduler(now).largest_bundle(route, &request)
+                && count > largest
+            {
+                requests.push_front(request);
+                exchange.largest_bundle = largest;
+                exchange.must_unbundle = true;
+                break;
+            }
             if request.is_exempt {
-                exempt += 1;
                 self.registry.tenants[key.tenant].stats.record_decisions(Outcome::Exempt, None, 1);
                 events.push((stream, Event::Forward { permit: None, waited_for: None }));
                 continue;
@@ -193,12 +204,13 @@ impl Admission {
                     break;
                 }
                 Err(refusal) => {
-                    self.registry.record_refusals(key, refusal.exceeded.limit, 1);
+                    self.registry.record_refusals(id, refusal.exceeded.limit, count);
                     events.push((stream, Event::Refuse(refusal)));
                 }
             }
+            decided += count;
         }
-        offered - requests.len() - exempt
+        decided
     }
 
     /// The limit that would let the fewest more of such requests pass at once, and how many that is.

@@ -1,9 +1,17 @@
 //! What a forwarded request holds, and how it ends.
 
 use super::ids::FlowId;
-use crate::{limit::Charge, moment::Moment, policy::Claims, statement::Digest};
+use crate::{
+    limit::{Charge, split_off},
+    moment::Moment,
+    policy::Claims,
+    statement::Digest,
+};
 
 /// A request's part of every limit that it passed. It must go back to admission, with the [`Answer`].
+///
+/// The requests of a [bundle](crate::policy::Request::count) share one.
+/// Its bytes and its charge are then their sums.
 #[derive(Debug)]
 #[must_use]
 pub struct Permit {
@@ -14,7 +22,7 @@ pub struct Permit {
     pub(super) charge: Charge,
     pub(super) arrived: Moment,
     pub(super) sent: Moment,
-    /// How many requests the node had in flight, this one included.
+    /// How many requests the node had in flight, its first one included.
     pub(super) depth: u32,
     /// Its connection may have moved to another tenant since.
     pub(super) flow: FlowId,
@@ -29,22 +37,41 @@ impl Permit {
         self.sent
     }
 
-    /// The size of its request.
-    pub fn bytes(&self) -> u64 {
-        self.bytes
+    /// How many requests share it.
+    pub fn count(&self) -> u32 {
+        self.charge.requests
     }
 
-    /// Whether the two are for one statement, and were sent together.
+    /// Takes out a permit for some of its requests, but not for all.
+    pub fn split_off(&mut self, count: u32) -> Self {
+        let part = Self {
+            bytes: split_off(&mut self.bytes, count, self.charge.requests),
+            charge: self.charge.split_off(count),
+            claims: Claims::new(),
+            ..*self
+        };
+        self.depth += count;
+        part
+    }
+
+    /// Whether the two are for one statement, were sent together, and hold nothing but what adds up.
     pub(super) fn is_like(&self, other: &Self) -> bool {
-        self.flow == other.flow
-            && self.shape == other.shape
+        self.shape == other.shape
             && self.sent == other.sent
+            && self.flow == other.flow
+            && self.statement == other.statement
             && self.arrived == other.arrived
             && self.held_back == other.held_back
+            && [self, other].iter().all(|permit| permit.claims.is_empty() && !permit.past_window)
+    }
+
+    pub(super) fn absorb(&mut self, like: &Self) {
+        self.bytes += like.bytes;
+        self.charge = self.charge.plus(like.charge);
     }
 }
 
-/// How a forwarded request ended.
+/// How the requests of a permit ended, and the bytes of all their answers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Answer {
     pub bytes: u64,

@@ -3,7 +3,7 @@
 use super::{
     ids::{ConnectionId, FlowId, TenantId},
     keyed::KeyedLimits,
-    registry::{QueueBound, QueueId, Registry},
+    registry::{Places, QueueBound, QueueId, Registry},
 };
 use crate::{
     moment::Moment,
@@ -61,6 +61,13 @@ impl Queues {
         })
     }
 
+    /// How many more requests of this size all of the flow's queues hold.
+    pub(super) fn room(&mut self, registry: &mut Registry, flow: FlowId, bytes: u64) -> u64 {
+        let rooms =
+            of_flow(registry, flow).into_iter().filter_map(|id| Some(self.bound(registry, id)?.room(bytes)));
+        rooms.min().unwrap_or(u64::MAX)
+    }
+
     /// Whether a request may wait in this queue. If not, a connection that `pauses` is put among those that wait
     /// for room, and gives false. Any other has its request refused.
     pub(super) fn check(
@@ -68,17 +75,17 @@ impl Queues {
         registry: &mut Registry,
         id: QueueId,
         connection: ConnectionId,
-        bytes: u64,
+        places: Places,
         pausing: Pausing,
     ) -> Result<bool, Exceeded> {
         let Some(bound) = self.bound(registry, id) else { return Ok(true) };
-        let limit = match (bound.check(bytes), pausing) {
+        let limit = match (bound.check(places), pausing) {
             (Err(exceeded), Pausing::Never) => return Err(exceeded),
             (Err(exceeded), _) => exceeded.limit,
             (Ok(()), Pausing::InTurn) if !bound.paused.is_empty() => bound.requests.limit(),
             (Ok(()), _) => return Ok(true),
         };
-        bound.paused.push_back((connection, bytes));
+        bound.paused.push_back((connection, places));
         registry.connections[connection].paused = Some((id, limit));
         self.paused += 1;
         Ok(false)

@@ -1,26 +1,25 @@
 //! The end of a forwarded request. Its permit goes back to the limits, and its answer is shown to the node's
 //! controller, its cost model and the breakers, and counted as its tenant's use.
 
-use std::{sync::Arc, time::Duration};
+use std::{iter, sync::Arc, time::Duration};
 
 use super::{
     ids::RouteId,
     keyed::KeyedLimits,
     permit::{Answer, Permit, Signal},
     rechecks::Recheck,
-    registry::{Flow, Registry},
+    registry::{Flow, Node, Registry, Tenant},
     stats::Use,
     waiters::Waiters,
 };
 use crate::{
     control::{Sample, Timing},
-    limit::{BreakerState, Guarded, Trouble},
+    limit::{BreakerState, Guarded, Runaways, StatementBreakers, Trouble},
     moment::Moment,
-    policy::{Enforcement, Exceeded, Priority},
+    policy::{self, Enforcement, Exceeded, Priority},
 };
 
-/// `route` is the one that their connection now has. Results that are alike are learnt from together, which is most
-/// of the work.
+/// `route` is the one that their connection now has.
 pub(super) fn release(
     registry: &mut Registry,
     keyed: &mut KeyedLimits,
@@ -29,164 +28,180 @@ pub(super) fn release(
     ended: &[(Permit, Answer)],
     now: Moment,
 ) {
-    let are_alike = |(one, first): &(Permit, Answer), (other, second): &(Permit, Answer)| {
-        one.is_like(other) && first.signal == Signal::Result && second.signal == Signal::Result
-    };
-    for run in ended.chunk_by(are_alike) {
-        let Some((first, _)) = run.first() else { continue };
-        let Flow { route: admitted_on, key, .. } = registry.flows[first.flow];
-        // A breaker that has seen failures counts each success.
-        let is_sound = registry.nodes[key.node].breaker.is_sound()
-            && registry.routes[admitted_on].breakers.is_sound(first.shape);
-        for alike in run.chunks(if is_sound { run.len() } else { 1 }) {
-            if admitted_on != route {
-                registry.rechecks.push(Recheck::Route(admitted_on));
-            }
-            alike.iter().for_each(|(permit, answer)| give_back(registry, keyed, permit, *answer, now));
-            if let Some(opened) = learn(registry, alike, now) {
-                waiters.refuse_statement(registry, keyed, (admitted_on, first.shape), opened, now);
-            }
-            count_use(registry, alike, now);
-            follow_runaways(registry, alike, now);
-        }
-    }
-}
-
-#[inline]
-fn give_back(registry: &mut Registry, keyed: &mut KeyedLimits, permit: &Permit, answer: Answer, now: Moment) {
-    let flow = &mut registry.flows[permit.flow];
-    let tenant = &mut registry.tenants[flow.key.tenant];
-    let moved = permit.bytes + answer.bytes;
-    flow.in_flight -= 1;
-    tenant.limits.limiter.settle(permit.charge, moved, now);
-    tenant.stats.record_ended(permit.charge.bytes);
-    registry.global.limiter.settle(permit.charge, moved, now);
-    registry.nodes[flow.key.node].on_ended(permit.charge, permit.sent, permit.past_window);
-    keyed.settle(&permit.claims, permit.bytes, moved, &mut registry.rechecks, now);
-}
-
-/// Learns from one answer, or from several results that are alike. Says so if their statement's breaker has opened.
-fn learn(registry: &mut Registry, ended: &[(Permit, Answer)], now: Moment) -> Option<Exceeded> {
-    let (permit, Answer { signal, .. }) = ended.first()?;
-    let (last, _) = ended.last()?;
-    let count = u32::try_from(ended.len()).ok()?;
-    // Tombstones say something of the statement, and nothing of the node.
-    let signal = match signal {
-        Signal::Tombstones => Signal::Result,
-        Signal::ReadFailure => Signal::Error,
-        other => *other,
-    };
-    let flow = &registry.flows[permit.flow];
-    let tenant = &mut registry.tenants[flow.key.tenant];
-    let node = &mut registry.nodes[flow.key.node];
-    let latency = now - permit.sent;
-    match signal {
-        Signal::Unsent => return None,
-        Signal::Result | Signal::Error | Signal::ReadLate | Signal::Lost => {}
-        _ => node.stats.record_signal(signal),
-    }
-    if !matches!(signal, Signal::Lost | Signal::ReadLate) {
-        node.stats.record_latency(latency, count);
-        tenant.stats.record_time(now - permit.arrived, count);
-    }
-
-    let statement = (tenant.serial, permit.shape.0);
-    let baseline = match signal {
-        Signal::Result | Signal::Backpressure => node.costs.learn(
-            statement,
-            ended.iter().map(|(_, answer)| answer.bytes),
-            Timing { sent: permit.sent, latency, depth: permit.depth.max(node.seats() + 1) },
-            node.controller.phase(permit.sent),
-        ),
-        Signal::Timeout => node.costs.learn_of_timeout(statement, permit.sent, latency),
-        _ => None,
-    };
-    let overloaded = match signal {
-        Signal::Backpressure | Signal::Overloaded => true,
-        // While another tenant is served well, it is this one's queries that are slow.
-        Signal::Timeout => !node.serves_others_than(tenant.serial, now),
-        _ => false,
-    };
-    if overloaded || signal == Signal::Result {
-        let share = tenant.limits.limiter.lease().map_or(1.0, |lease| lease.weight_share());
-        let mut target_p99 = tenant.policy.target_p99.filter(|_| tenant.policy.mode == Enforcement::Enforce);
-        if target_p99.is_some_and(|target| latency > target) {
-            if node.is_filled_by_others(flow.in_flight + count) {
-                node.protected = Some(Arc::clone(&tenant.name));
-            } else {
-                target_p99 = None;
-            }
-        }
-        let sample = Sample {
-            count,
-            size: permit.charge.size,
-            sent: permit.sent,
-            depth: last.depth.midpoint(permit.depth),
-            latency,
-            baseline,
-            expected: Duration::from_nanos(permit.charge.baseline),
-            weight: share * flow.weight.get() as f64 / Priority::Normal.weight() as f64,
-            target_p99,
-            held_back: permit.held_back,
-            overloaded,
-        };
-        node.on_answer(&sample, registry.epoch, now);
-    }
-
-    let breakers = &mut registry.routes[flow.route].breakers;
-    let failed = matches!(signal, Signal::Timeout | Signal::Unavailable | Signal::Lost);
-    if signal == Signal::Result && breakers.is_sound(permit.shape) {
-        node.on_served(tenant.serial, now);
-    }
-    if !failed && node.breaker.record(false, permit.sent, now) == Some(BreakerState::Closed) {
-        node.recover(now);
-    }
-    let changed = breakers.record(permit.shape, failed, permit.sent, now)?;
-    // If nothing else was served meanwhile, it is the node that has recovered.
-    if changed.state() == BreakerState::Closed && !node.has_served_since(changed.opened()) {
-        node.recover(now);
-    }
-    (changed.state() == BreakerState::Open).then(|| changed.exceeded(Guarded::Statement, now))
-}
-
-/// Charges the tenant for the node's time. It comes after learning, which prices a statement's first answer.
-fn count_use(registry: &mut Registry, ended: &[(Permit, Answer)], now: Moment) {
-    let Some((permit, Answer { signal, .. })) = ended.first() else { return };
-    if matches!(signal, Signal::Unsent | Signal::Overloaded) {
-        return;
-    }
-    let flow = &registry.flows[permit.flow];
-    let tenant = &mut registry.tenants[flow.key.tenant];
-    let node = &mut registry.nodes[flow.key.node];
-    let count = u32::try_from(ended.len()).unwrap_or(u32::MAX);
-    let is_behind_others = node.is_filled_by_others(flow.in_flight + count);
-    let statement = (tenant.serial, permit.shape.0);
-    let each = node.costs.node_time(statement, permit.sent, is_behind_others, now);
-    if matches!(signal, Signal::Result | Signal::Tombstones) {
-        node.measured_capacity.on_results(count, each, permit.sent, now);
-    }
-    let mut used = Use { node_nanos: each * u64::from(count), ..Use::default() };
     for (permit, answer) in ended {
-        used.requests += u64::from(permit.charge.tokens);
-        used.bytes += permit.bytes + answer.bytes;
+        let settings = registry.policy().breaker;
+        let flow = &mut registry.flows[permit.flow];
+        let (admitted_on, moved) = (flow.route, permit.bytes + answer.bytes);
+        if admitted_on != route {
+            registry.rechecks.push(Recheck::Route(admitted_on));
+        }
+        registry.global.limiter.settle(permit.charge, moved, now);
+        keyed.settle(&permit.claims, permit.bytes, moved, &mut registry.rechecks, now);
+        let (tenant, node) = (&mut registry.tenants[flow.key.tenant], &mut registry.nodes[flow.key.node]);
+        let runaways = &mut registry.shares[flow.share].runaways;
+        let mut ended = Ended { permit, answer: *answer, flow, tenant, node, now };
+        ended.give_back();
+        if answer.signal == Signal::Unsent {
+            continue;
+        }
+        ended.learn(registry.epoch);
+        ended.count_use();
+        let opened = ended.tell_breakers(&mut registry.routes[admitted_on].breakers);
+        ended.follow_runaways(runaways, &settings);
+        if let Some(opened) = opened {
+            waiters.refuse_statement(registry, keyed, (admitted_on, permit.shape), opened, now);
+        }
     }
-    tenant.stats.record_use(permit.statement, used);
 }
 
-fn follow_runaways(registry: &mut Registry, ended: &[(Permit, Answer)], now: Moment) {
-    let Some((permit, Answer { signal, .. })) = ended.first() else { return };
-    let Flow { key, share, .. } = registry.flows[permit.flow];
-    let trouble = match signal {
-        Signal::Result => {
-            let count = u32::try_from(ended.len()).unwrap_or(u32::MAX);
-            return registry.shares[share].runaways.on_results(permit.statement, count);
+/// The requests of one permit, with what they belong to.
+struct Ended<'a> {
+    permit: &'a Permit,
+    answer: Answer,
+    flow: &'a mut Flow,
+    tenant: &'a mut Tenant,
+    node: &'a mut Node,
+    now: Moment,
+}
+
+impl Ended<'_> {
+    fn give_back(&mut self) {
+        let Permit { charge, bytes, .. } = *self.permit;
+        self.flow.in_flight -= charge.requests;
+        self.tenant.limits.limiter.settle(charge, bytes + self.answer.bytes, self.now);
+        self.tenant.stats.record_ended(charge.requests, charge.bytes);
+        self.node.on_ended(self.permit);
+    }
+
+    /// Tombstones say something of the statement, and nothing of the node.
+    fn signal_of_node(&self) -> Signal {
+        match self.answer.signal {
+            Signal::Tombstones => Signal::Result,
+            Signal::ReadFailure => Signal::Error,
+            other => other,
         }
-        Signal::Tombstones => Trouble::TombstoneWarnings,
-        Signal::ReadFailure => Trouble::ReadFailures,
-        // If the node has served nothing meanwhile, it is the node that fails.
-        Signal::Timeout if registry.nodes[key.node].has_served_since(permit.sent) => Trouble::Timeouts,
-        _ => return,
-    };
-    let settings = registry.policy().breaker;
-    registry.shares[share].runaways.on_trouble(permit.statement, trouble, &settings, now);
+    }
+
+    fn statement(&self) -> (u64, u64) {
+        (self.tenant.serial, self.permit.shape.0)
+    }
+
+    fn is_behind_others(&self) -> bool {
+        self.node.is_filled_by_others(self.flow.in_flight + self.permit.count())
+    }
+
+    /// Shows the answers to the statistics, the cost model and the controller.
+    fn learn(&mut self, epoch: Duration) {
+        let (&Permit { sent, depth, charge, .. }, count, now) = (self.permit, self.permit.count(), self.now);
+        let (signal, statement, latency) = (self.signal_of_node(), self.statement(), now - sent);
+        let each = |sum: u64| sum / u64::from(count);
+        match signal {
+            Signal::Lost | Signal::ReadLate => return,
+            Signal::Result | Signal::Error => {}
+            _ => self.node.stats.record_signal(signal),
+        }
+        self.node.stats.record_latency(latency, count);
+        self.tenant.stats.record_time(now - self.permit.arrived, count);
+
+        let (baseline, overloaded) = match signal {
+            Signal::Result | Signal::Backpressure => {
+                let sizes = iter::repeat_n(each(self.answer.bytes), count as usize);
+                let timing = Timing { sent, latency, depth: depth.max(self.node.in_window() + 1) };
+                let phase = self.node.controller.phase(sent);
+                (self.node.costs.learn(statement, sizes, timing, phase), signal == Signal::Backpressure)
+            }
+            Signal::Timeout => {
+                self.node.costs.learn_of_timeout(statement, sent, latency);
+                // While another tenant is served well, it is this one's queries that are slow.
+                (None, !self.node.serves_others_than(self.tenant.serial, now))
+            }
+            _ => (None, signal == Signal::Overloaded),
+        };
+        if overloaded || signal == Signal::Result {
+            let share = self.tenant.limits.limiter.lease().map_or(1.0, |lease| lease.weight_share());
+            let sample = Sample {
+                count,
+                size: each(charge.size),
+                sent,
+                depth: depth + (count - 1) / 2,
+                latency,
+                baseline,
+                expected: Duration::from_nanos(each(charge.baseline)),
+                weight: share * self.flow.weight.get() as f64 / Priority::Normal.weight() as f64,
+                target_p99: self.target_p99(latency),
+                held_back: self.permit.held_back,
+                overloaded,
+            };
+            self.node.on_answer(&sample, epoch, now);
+        }
+    }
+
+    /// The tenant's, unless its own load has made it miss that.
+    fn target_p99(&mut self, latency: Duration) -> Option<Duration> {
+        let policy = &self.tenant.policy;
+        let target = policy.target_p99.filter(|_| policy.mode == Enforcement::Enforce)?;
+        if latency > target {
+            self.is_behind_others().then_some(())?;
+            self.node.protected = Some(Arc::clone(&self.tenant.name));
+        }
+        Some(target)
+    }
+
+    /// Charges the tenant for the node's time. It comes after learning, which prices a statement's first answer.
+    fn count_use(&mut self) {
+        let (sent, count, Answer { signal, bytes }) = (self.permit.sent, self.permit.count(), self.answer);
+        if signal == Signal::Overloaded {
+            return;
+        }
+        let each = self.node.costs.node_time(self.statement(), sent, self.is_behind_others(), self.now);
+        if matches!(signal, Signal::Result | Signal::Tombstones) {
+            self.node.measured_capacity.on_results(count, each, sent, self.now);
+        }
+        let used = Use {
+            requests: self.permit.charge.tokens.into(),
+            node_nanos: each * u64::from(count),
+            bytes: self.permit.bytes + bytes,
+        };
+        self.tenant.stats.record_use(self.permit.statement, used);
+    }
+
+    /// Says so if the statement's breaker has opened.
+    fn tell_breakers(&mut self, breakers: &mut StatementBreakers) -> Option<Exceeded> {
+        let (&Permit { shape, sent, .. }, signal, now) = (self.permit, self.signal_of_node(), self.now);
+        let failed = matches!(signal, Signal::Timeout | Signal::Unavailable | Signal::Lost);
+        let (node, mut opened) = (&mut *self.node, None);
+        for _ in 0..self.permit.count() {
+            let is_sound = breakers.is_sound(shape);
+            if signal == Signal::Result && is_sound {
+                node.on_served(self.tenant.serial, now);
+            }
+            if !failed && is_sound && node.breaker.is_sound() {
+                break;
+            }
+            if !failed && node.breaker.record(false, sent, now) == Some(BreakerState::Closed) {
+                node.recover(now);
+            }
+            let Some(changed) = breakers.record(shape, failed, sent, now) else { continue };
+            match changed.state() {
+                BreakerState::Open => opened = Some(changed.exceeded(Guarded::Statement, now)),
+                // If nothing else was served meanwhile, it is the node that has recovered.
+                BreakerState::Closed if !node.has_served_since(changed.opened()) => node.recover(now),
+                _ => {}
+            }
+        }
+        opened
+    }
+
+    fn follow_runaways(&self, runaways: &mut Runaways, settings: &policy::Breaker) {
+        let Permit { statement, sent, .. } = *self.permit;
+        let trouble = match self.answer.signal {
+            Signal::Result => return runaways.on_results(statement, self.permit.count()),
+            Signal::Tombstones => Trouble::TombstoneWarnings,
+            Signal::ReadFailure => Trouble::ReadFailures,
+            // If the node has served nothing meanwhile, it is the node that fails.
+            Signal::Timeout if self.node.has_served_since(sent) => Trouble::Timeouts,
+            _ => return,
+        };
+        runaways.on_trouble(statement, trouble, settings, self.now);
+    }
 }

@@ -18,7 +18,7 @@ use super::{
     permit::Permit,
     queues,
     rechecks::Recheck,
-    registry::{Flow, QueueId, Registry, RouteKey, Stage},
+    registry::{Flow, Places, QueueId, Registry, RouteKey, Stage},
     stats::Outcome,
     waiters::Waiters,
 };
@@ -56,17 +56,19 @@ enum Entry {
     AfterWait { arrived: Moment, held_back: bool },
 }
 
+/// A bundle holds no more requests than this. Larger ones would save little, and make shares coarser.
+const MAX_BUNDLE: u32 = 32;
+
 /// Requests of one flow that pass together. A single one is the usual case of several.
 #[derive(Clone, Copy, Debug)]
 struct Load {
-    count: u32,
     total: Charge,
     last: Charge,
 }
 
 impl Load {
-    fn one(charge: Charge) -> Self {
-        Self { count: 1, total: charge, last: charge }
+    fn of(charge: Charge) -> Self {
+        Self { total: charge, last: charge.each() }
     }
 }
 
@@ -91,41 +93,66 @@ impl<'a> Scheduler<'a> {
     // New requests.
 
     /// Decides all the requests at once, if they would all be forwarded one by one, or all refused for their
-    /// tenant's rate. Otherwise it leaves them as they are. `charges` is scratch space.
+    /// tenant's rate, and says how many they were. Otherwise it leaves them as they are. `charges` is scratch space.
     pub(super) fn submit_all(
         &mut self,
-        route: RouteId,
+        connection: ConnectionId,
         requests: &mut VecDeque<Request>,
         charges: &mut Vec<Charge>,
         events: &mut Vec<(i16, Event)>,
-    ) {
-        let key = self.registry.routes[route].key;
+    ) -> u32 {
+        let (route, key) = self.registry.route_of(connection);
         let is_plain = |request: &Request| request.is_plain() && !request.is_overdue(key.max_wait, self.now);
         if !(self.is_undisturbed(route) && requests.iter().all(is_plain)) {
-            return;
+            return 0;
         }
         let flow = self.registry.flow(route, self.registry.tenants[key.tenant].policy.priority);
-        let Some(load) = self.estimate(key, requests, charges) else { return };
+        // Nothing new passes requests that wait, and under `reject` none waits for the tenant's rate.
+        if key.on_limit != OnLimit::Reject && !self.registry.flows[flow].is_empty() {
+            return 0;
+        }
+        let Some(load) = self.estimate(key, requests, charges) else { return 0 };
         if self.has_room(flow, load) {
             self.record_demand(flow, load, None);
             self.registry.global.limiter.record_demand(load.total.tokens);
-            let before = self.registry.nodes[key.node].seats();
+            let mut depth = self.registry.nodes[key.node].in_window() + 1;
             self.take_all_stages(flow, load);
-            for ((request, charge), depth) in requests.drain(..).zip(charges).zip(before + 1..) {
+            for (request, charge) in requests.drain(..).zip(charges) {
                 let stream = request.stream;
                 let permit = self.permit(flow, request, *charge, depth, Entry::AtOnce);
+                depth += permit.count();
                 events.push((stream, Event::Forward { permit: Some(permit), waited_for: None }));
             }
         } else if key.on_limit == OnLimit::Reject
-            && charges.iter().all(|charge| charge.tokens == load.last.tokens)
+            && requests.iter().all(|request| request.statements == load.last.tokens)
             && let Err(exceeded) = self.registry.tenants[key.tenant].limits.check(load.last, self.now)
             && exceeded.limit == Limit::Rate(Scope::Tenant)
         {
             // A storm of retries must cost less to refuse than it would to forward.
             self.record_demand(flow, load, None);
-            self.registry.record_refusals(key, exceeded.limit, load.count.into());
+            self.registry.record_refusals(connection, exceeded.limit, load.total.requests);
             events.extend(requests.drain(..).map(|request| (request.stream, Event::Refuse(exceeded.into()))));
+        } else {
+            return 0;
         }
+        load.total.requests
+    }
+
+    /// How many requests like this one may be a bundle. There is room for that many in every limit but the window, so no
+    /// limit is passed or met early for them.
+    pub(super) fn largest_bundle(&mut self, route: RouteId, request: &Request) -> u32 {
+        if !self.is_undisturbed(route) {
+            return 1;
+        }
+        let key = self.registry.routes[route].key;
+        let flow = self.registry.flow(route, self.registry.tenants[key.tenant].policy.priority);
+        let each = self.registry.charge(key, request).each();
+        let places = self.waiters.queues.room(self.registry, flow, request.bytes / u64::from(request.count));
+        let most = self.registry.nodes[key.node].largest_bundle(each).min(MAX_BUNDLE);
+        let total = each.times(most.min(places.try_into().unwrap_or(u32::MAX)));
+        let has_room = self.registry.tenants[key.tenant].limits.has_room(total, self.now)
+            && self.registry.global.has_room(total, self.now);
+        if has_room { total.requests.max(1) } else { 1 }
     }
 
     /// Finds whether one request is to be forwarded, queued or refused, and takes nothing from any limit. With `None`
@@ -155,8 +182,8 @@ impl<'a> Scheduler<'a> {
         tenant.ramp(now);
         let charge = self.registry.charge(key, request);
         let flow = self.registry.flow(route, priority);
-        self.record_demand(flow, Load::one(charge), request.customer());
-        let fits = full_key.is_none() && self.has_room(flow, Load::one(charge));
+        self.record_demand(flow, Load::of(charge), request.customer());
+        let fits = full_key.is_none() && self.has_room(flow, Load::of(charge));
         if !fits && key.on_limit == OnLimit::Reject {
             self.registry.tenants[key.tenant].limits.check(charge, now)?;
         }
@@ -170,7 +197,7 @@ impl<'a> Scheduler<'a> {
                 self.registry,
                 self.keyed,
                 (connection, flow),
-                request.bytes,
+                Places::of(request),
                 pausing,
                 now,
             )? {
@@ -199,12 +226,12 @@ impl<'a> Scheduler<'a> {
         for claim in &mut request.claims {
             self.keyed.take(claim, demand, &self.registry.tenants[key.tenant], self.now);
         }
-        self.take_all_stages(flow, Load::one(charge));
+        self.take_all_stages(flow, Load::of(charge));
         let node = &mut self.registry.nodes[key.node];
         if entry == Entry::PastWindow {
-            node.on_past_window();
+            node.on_past_window(charge.requests);
         }
-        let depth = node.seats();
+        let depth = node.in_window() + 1 - charge.requests;
         Event::Forward { permit: Some(self.permit(flow, request, charge, depth, entry)), waited_for: None }
     }
 
@@ -247,22 +274,12 @@ impl<'a> Scheduler<'a> {
         self.registry.tenants[key.tenant].ramp(self.now);
         charges.clear();
         let mut total = Charge::NONE;
-        let mut previous: Option<(&Request, Charge)> = None;
         for request in requests {
-            // A read mostly repeats one statement, which is then looked up once.
-            let charge = match previous {
-                Some((other, charge))
-                    if other.shape == request.shape && other.statements == request.statements =>
-                {
-                    Charge { bytes: charge.bytes - other.bytes + request.bytes, ..charge }
-                }
-                _ => self.registry.charge(key, request),
-            };
+            let charge = self.registry.charge(key, request);
             total = total.plus(charge);
             charges.push(charge);
-            previous = Some((request, charge));
         }
-        Some(Load { count: requests.len().try_into().ok()?, total, last: previous?.1 })
+        Some(Load { total, last: charges.last()?.each() })
     }
 
     /// Leases and controllers follow what is asked for, whatever becomes of it.
@@ -275,12 +292,12 @@ impl<'a> Scheduler<'a> {
 
     /// Whether nobody waits, and every stage has room for the whole load.
     #[inline]
-    fn has_room(&mut self, flow: FlowId, Load { count, total, .. }: Load) -> bool {
+    fn has_room(&mut self, flow: FlowId, Load { total, .. }: Load) -> bool {
         let flow = &self.registry.flows[flow];
         flow.is_empty()
-            && self.registry.tenants[flow.key.tenant].limits.has_room(count, total, self.now)
-            && self.registry.global.has_room(count, total, self.now)
-            && self.registry.nodes[flow.key.node].has_room(count, total, self.now)
+            && self.registry.tenants[flow.key.tenant].limits.has_room(total, self.now)
+            && self.registry.global.has_room(total, self.now)
+            && self.registry.nodes[flow.key.node].has_room(total, self.now)
     }
 
     /// For a request that is near a limit: how it may go at once, or `None` if it has to wait.
@@ -304,8 +321,9 @@ impl<'a> Scheduler<'a> {
         }
         // A quiet tenant must not wait for a flood's requests. So a flow passes a full window if it is owed the next
         // turn, or has next to nothing in flight.
-        let is_light = flow.in_flight < LIGHT
-            && Duration::from_nanos(charge.cost) * (flow.in_flight + 1) <= node.allowed_delay();
+        let is_light = flow.in_flight + charge.requests <= LIGHT
+            && Duration::from_nanos(charge.each().cost) * (flow.in_flight + charge.requests)
+                <= node.allowed_delay();
         let is_owed = node.waiting.owes(self.registry.shares[flow.share].finish[flow.priority]);
         Ok(((is_light || is_owed) && node.has_room_past_window(self.now)).then_some(Entry::PastWindow))
     }
@@ -328,9 +346,9 @@ impl<'a> Scheduler<'a> {
 
     fn take_all_stages(&mut self, flow: FlowId, load: Load) {
         let tenant = &mut self.registry.tenants[self.registry.flows[flow].key.tenant];
-        tenant.limits.limiter.take(load.count, load.total, self.now);
-        tenant.stats.record_admitted(load.count);
-        self.take_seats(flow, self.tag(flow, Stage::Node), load);
+        tenant.limits.limiter.take(load.total, self.now);
+        tenant.stats.record_admitted(load.total.requests);
+        self.enter_window(flow, self.tag(flow, Stage::Node), load);
         self.take_global(flow, self.tag(flow, Stage::Global), load);
     }
 
@@ -347,25 +365,25 @@ impl<'a> Scheduler<'a> {
     }
 
     /// A node is shared by what requests cost it.
-    fn take_seats(&mut self, flow: FlowId, tag: VirtualTime, Load { count, total, last }: Load) {
+    fn enter_window(&mut self, flow: FlowId, tag: VirtualTime, Load { total, last }: Load) {
         let flow = &self.registry.flows[flow];
         let node = &mut self.registry.nodes[flow.key.node];
-        node.take_seats(count, total, self.now);
+        node.enter_window(total, self.now);
         let finish = &mut self.registry.shares[flow.share].finish[flow.priority];
         node.waiting.serve(tag, finish, flow.weight.stride(total.cost), flow.weight.stride(last.cost));
     }
 
     /// The global limits are shared by the number of statements. After them the requests are in flight.
-    fn take_global(&mut self, flow: FlowId, tag: VirtualTime, Load { count, total, last }: Load) {
+    fn take_global(&mut self, flow: FlowId, tag: VirtualTime, Load { total, last }: Load) {
         let Registry { flows, tenants, nodes, global, .. } = self.registry;
         let flow = &mut flows[flow];
         let tenant = &mut tenants[flow.key.tenant];
         let stride = |charge: Charge| flow.weight.stride(charge.tokens.into());
-        global.limiter.take(count, total, self.now);
+        global.limiter.take(total, self.now);
         global.waiting.serve(tag, &mut tenant.finish[flow.priority], stride(total), stride(last));
-        flow.in_flight += count;
-        tenant.stats.record_sent(count, total.bytes);
-        nodes[flow.key.node].on_sent(count);
+        flow.in_flight += total.requests;
+        tenant.stats.record_sent(total.requests, total.bytes);
+        nodes[flow.key.node].on_sent(total.requests);
     }
 
     #[inline]
@@ -511,7 +529,7 @@ impl<'a> Scheduler<'a> {
             if let Err(exceeded) = limits.check(charge, self.now) {
                 return self.waiters.refuse(self.registry, self.keyed, id, exceeded.into(), self.now);
             }
-            limits.limiter.take(1, charge, self.now);
+            limits.limiter.take(charge, self.now);
             waiter.paid = Some(charge);
         }
         waiter.enter_flow(self.registry, id, self.now);
@@ -574,7 +592,7 @@ impl<'a> Scheduler<'a> {
     fn check_stage(&mut self, key: RouteKey, stage: Stage, charge: Charge) -> Result<(), Exceeded> {
         match stage {
             Stage::Tenant => self.registry.tenants[key.tenant].limits.limiter.check(charge, self.now),
-            Stage::Node => self.registry.nodes[key.node].check_seat(self.now),
+            Stage::Node => self.registry.nodes[key.node].check_window(self.now),
             Stage::Global => self.registry.global.limiter.check(charge, self.now),
         }
     }
@@ -598,17 +616,21 @@ impl<'a> Scheduler<'a> {
                     let flow = &mut self.registry.flows[id];
                     let limits = &mut self.registry.tenants[flow.key.tenant].limits;
                     let stride = flow.weight_at(stage).stride(charge.tokens.into());
-                    limits.limiter.take(1, charge, self.now);
+                    limits.limiter.take(charge, self.now);
                     limits.waiting.serve(tag, &mut flow.tenant_finish, stride, stride);
                 }
                 Stage::Node
             }
             Stage::Node => {
-                self.take_seats(id, tag, Load::one(charge));
+                // It may have paid its tenant long ago, when less was known of its statement.
+                let waiter = &mut self.waiters[head];
+                let latest = self.registry.charge(self.registry.flows[id].key, &waiter.request);
+                let charge = *waiter.paid.insert(Charge { bytes: charge.bytes, ..latest });
+                self.enter_window(id, tag, Load::of(charge));
                 Stage::Global
             }
             Stage::Global => {
-                self.take_global(id, tag, Load::one(charge));
+                self.take_global(id, tag, Load::of(charge));
                 self.forward_head(id, head, charge);
                 Stage::Tenant
             }
@@ -619,7 +641,7 @@ impl<'a> Scheduler<'a> {
         let flow = &mut self.registry.flows[id];
         flow.head = None;
         let cause = flow.cause.map(|cause| cause.limit);
-        let depth = self.registry.nodes[flow.key.node].seats();
+        let depth = self.registry.nodes[flow.key.node].in_window() + 1 - charge.requests;
         let waited_for = cause.or(self.waiters[head].key_limit());
         let waiter =
             self.waiters.remove(self.registry, self.keyed, head, (Outcome::Delayed, waited_for), self.now);

@@ -32,27 +32,41 @@ pub enum Reloaded {
 }
 
 #[derive(Debug)]
-pub struct SharedAdmission(Lock);
+pub struct SharedAdmission {
+    lock: Lock,
+    rest: fn(),
+}
 
 impl SharedAdmission {
     /// `seed` spreads the requests of proxies that would otherwise keep in step.
     pub fn new(policy: Policy, profile: Profile, seed: u64) -> Self {
-        let shared = Self(Lock::new(Admission::new(PolicyVersion::new(policy).into(), profile, seed)));
+        let lock = Lock::new(Admission::new(PolicyVersion::new(policy).into(), profile, seed));
+        let shared = Self { lock, rest: || {} };
         shared.apply_policy(Moment::START);
         shared
     }
 
-    pub fn lock(&self) -> Locked<'_> {
-        self.0.lock()
+    /// A change of policy wakes every connection, and a request would wait behind all of them. So it calls `rest` after
+    /// each slice.
+    pub fn rest_between_wakeups(&mut self, rest: fn()) {
+        self.rest = rest;
     }
 
-    fn sweep(&self, mut step: impl FnMut(&mut Locked<'_>, &mut Slice)) {
+    pub fn lock(&self) -> Locked<'_> {
+        self.lock.lock()
+    }
+
+    fn sweep(&self, step: impl FnMut(&mut Locked<'_>, &mut Slice)) {
+        self.sweep_with(|| {}, step);
+    }
+
+    fn sweep_with(&self, rest: fn(), mut step: impl FnMut(&mut Locked<'_>, &mut Slice)) {
         let mut next = Some(Slice::default());
         while let Some(mut slice) = next {
             let mut locked = self.lock();
             step(&mut locked, &mut slice);
             locked.yield_to_others();
-            next = slice.next();
+            next = slice.next().inspect(|_| rest());
         }
     }
 
@@ -103,7 +117,7 @@ impl SharedAdmission {
         handle.revision = matched.revision;
     }
 
-    /// This looks at every listed tenant, so it runs without the lock. If the policy changes meanwhile, the
+    /// This may look at many listed tenants, so it runs without the lock. If the policy changes meanwhile, the
     /// connection is stale from the start.
     fn match_tenant(&self, identity: &Identity, in_canary: impl FnOnce(&mut Admission) -> bool) -> Matched {
         let mut admission = self.lock();
@@ -111,7 +125,7 @@ impl SharedAdmission {
         let version = Arc::clone(&admission.rollout.in_force(in_canary).version);
         let revision = admission.rollout.revision();
         drop(admission);
-        Matched { tenant: identity.tenant_name(version.policy()), in_canary, revision }
+        Matched { tenant: version.tenant_of(identity), in_canary, revision }
     }
 
     /// Ends a connection whose permits have all been given back.
@@ -122,7 +136,11 @@ impl SharedAdmission {
     }
 
     pub fn wake_connections(&self) {
-        self.sweep(|admission, slice| {
+        self.wake_connections_with(|| {});
+    }
+
+    fn wake_connections_with(&self, rest: fn()) {
+        self.sweep_with(rest, |admission, slice| {
             admission.registry.connections.ids(slice).into_iter().for_each(|id| admission.wake(id))
         });
     }
@@ -196,7 +214,7 @@ impl SharedAdmission {
             admission.serve_after_update(slice, now);
         });
         self.lock().rollout.publish();
-        self.wake_connections();
+        self.wake_connections_with(self.rest);
     }
 
     /// `rule` is what `limit` says.

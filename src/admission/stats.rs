@@ -156,8 +156,8 @@ impl TenantStats {
         self.counters.bytes_in_flight += bytes;
     }
 
-    pub(super) fn record_ended(&mut self, bytes: u64) {
-        self.counters.in_flight -= 1;
+    pub(super) fn record_ended(&mut self, count: u32, bytes: u64) {
+        self.counters.in_flight -= u64::from(count);
         self.counters.bytes_in_flight -= bytes;
     }
 
@@ -182,8 +182,8 @@ impl TenantStats {
         *self.counters.paused.entry(limit).or_default() += time;
     }
 
-    pub(super) fn record_wait(&mut self, time: Duration) {
-        self.waits.record(time, 1);
+    pub(super) fn record_wait(&mut self, time: Duration, count: u32) {
+        self.waits.record(time, count);
     }
 
     /// From the requests' arrival to their answers.

@@ -8,7 +8,7 @@ use super::{
     keyed::{Key, KeyedLimits},
     queues::{self, Pausing, Queues},
     rechecks::Recheck,
-    registry::{QueueId, Registry, Stage},
+    registry::{Places, QueueId, Registry, Stage},
     stats::Outcome,
 };
 use crate::{
@@ -50,7 +50,7 @@ pub(super) struct Waiter {
 
 impl Waiter {
     pub(super) fn tokens(&self) -> u64 {
-        self.request.statements.into()
+        u64::from(self.request.statements) * u64::from(self.request.count)
     }
 
     pub(super) fn key_limit(&self) -> Option<Limit> {
@@ -143,21 +143,21 @@ impl Waiters {
         }
     }
 
-    /// Whether each of the flow's queues has room for `bytes` more. False if the connection has been paused for one.
+    /// Whether each of the flow's queues has room for these places. False if the connection has been paused for one.
     pub(super) fn find_room(
         &mut self,
         registry: &mut Registry,
         keyed: &mut KeyedLimits,
         (connection, flow): (ConnectionId, FlowId),
-        bytes: u64,
+        places: Places,
         pausing: Pausing,
         now: Moment,
     ) -> Result<bool, Exceeded> {
         for queue in queues::of_flow(registry, flow) {
             if registry.flows[flow].priority == Priority::Critical {
-                self.evict(registry, keyed, queue, bytes, now);
+                self.evict(registry, keyed, queue, places, now);
             }
-            if !self.queues.check(registry, queue, connection, bytes, pausing)? {
+            if !self.queues.check(registry, queue, connection, places, pausing)? {
                 return Ok(false);
             }
         }
@@ -170,10 +170,10 @@ impl Waiters {
         registry: &mut Registry,
         keyed: &mut KeyedLimits,
         queue: QueueId,
-        bytes: u64,
+        places: Places,
         now: Moment,
     ) {
-        while self.queues.bound(registry, queue).is_some_and(|bound| bound.check(bytes).is_err()) {
+        while self.queues.bound(registry, queue).is_some_and(|bound| bound.check(places).is_err()) {
             let (newest, cause) = match queue {
                 QueueId::Tenant(tenant) => (
                     registry.tenants[tenant].background.last(),
@@ -214,9 +214,9 @@ impl Waiters {
         let is_background = registry.flows[flow].priority == Priority::Background;
         let in_background = is_background.then(|| (tenant.background.push(id), self.background.push(id)));
         for queue in queues::of_flow(registry, flow) {
-            self.queues.bound(registry, queue).into_iter().for_each(|bound| bound.add(request.bytes));
+            self.queues.bound(registry, queue).into_iter().for_each(|bound| bound.add(Places::of(&request)));
         }
-        registry.nodes[key.node].queued += 1;
+        registry.nodes[key.node].queued += u64::from(request.count);
         let arrived = request.arrived.unwrap_or(now);
         if registry.connections[connection].waiters.is_empty() {
             registry.rechecks.set_timer(Recheck::Expiry(connection), arrived + key.max_wait);
@@ -252,7 +252,8 @@ impl Waiters {
     ) -> Waiter {
         let waiter = self.all.remove(id);
         let flow = &registry.flows[waiter.flow];
-        let (route, key, bytes) = (flow.route, flow.key, waiter.request.bytes);
+        let (route, key, places) = (flow.route, flow.key, Places::of(&waiter.request));
+        let Places { requests, bytes } = places;
         let tenant = &mut registry.tenants[key.tenant];
         if let Some((in_tenant, in_all)) = waiter.in_background {
             tenant.background.remove(in_tenant);
@@ -264,13 +265,12 @@ impl Waiters {
             tenant.limits.waiting_tokens -= waiter.tokens();
             registry.global.waiting_tokens -= waiter.tokens();
         }
-        tenant.stats.record_decisions(outcome, cause, 1);
-        tenant.stats.record_wait(now - waiter.arrived);
+        tenant.stats.record_decisions(outcome, cause, requests);
+        tenant.stats.record_wait(now - waiter.arrived, waiter.request.count);
         let is_sent = outcome == Outcome::Delayed;
         if let Some(hold) = cause.map(|limit| tenant.stats.hold(key.node, limit)) {
-            hold.delayed += u64::from(outcome != Outcome::Refused);
-            hold.refused += u64::from(outcome == Outcome::Refused);
-            hold.waited += now - waiter.arrived;
+            *(if outcome == Outcome::Refused { &mut hold.refused } else { &mut hold.delayed }) += requests;
+            hold.waited += (now - waiter.arrived) * waiter.request.count;
         }
         if !is_sent {
             waiter.paid.into_iter().for_each(|charge| tenant.limits.limiter.refund(charge, now));
@@ -280,10 +280,11 @@ impl Waiters {
             customer.value.remove(bytes);
         }
         for queue in queues::of_flow(registry, waiter.flow) {
-            self.queues.bound(registry, queue).into_iter().for_each(|bound| bound.remove(bytes));
+            self.queues.bound(registry, queue).into_iter().for_each(|bound| bound.remove(places));
         }
-        registry.nodes[key.node].queued -= 1;
-        registry.routes[route].drain.iter_mut().for_each(|drain| drain.update(is_sent.into(), now));
+        registry.nodes[key.node].queued -= requests;
+        let sent = if is_sent { waiter.request.count } else { 0 };
+        registry.routes[route].drain.iter_mut().for_each(|drain| drain.update(sent, now));
         registry.rechecks.push(Recheck::Route(route));
         waiter
     }
@@ -298,7 +299,9 @@ impl Waiters {
         now: Moment,
     ) {
         let waiter = self.remove(registry, keyed, id, (Outcome::Refused, Some(refusal.exceeded.limit)), now);
-        registry.nodes[registry.flows[waiter.flow].key.node].stats.record_refusals(1);
+        let count = waiter.request.count.into();
+        registry.nodes[registry.flows[waiter.flow].key.node].stats.record_refusals(count);
+        registry.connections[waiter.connection].refused += count;
         registry.notify(waiter.connection, waiter.request.stream, Event::Refuse(refusal));
     }
 

@@ -307,18 +307,16 @@ impl CostModel {
         Some(Duration::from_nanos(shape.baseline()))
     }
 
-    /// A request that timed out took the node's time too, unless it only stood in a queue. Gives the least latency of its statement.
-    pub fn learn_of_timeout(&mut self, key: ShapeKey, sent: Moment, latency: Duration) -> Option<Duration> {
+    /// A request that timed out took the node's time too, unless it only stood in a queue.
+    pub fn learn_of_timeout(&mut self, key: ShapeKey, sent: Moment, latency: Duration) {
         let (latency, was_overtaken) = (nanos(latency), self.was_overtaken(sent));
         let key = if self.shapes.get(&key).is_some() { key } else { (key.0, NEW) };
         let Some(shape) = self.shapes.get(&key) else {
-            self.shapes.insert(key, Shape { usual: latency, ..Shape::new(latency) });
-            return None;
+            return self.shapes.insert(key, Shape { usual: latency, ..Shape::new(latency) });
         };
         if was_overtaken {
             shape.move_usual(latency);
         }
-        Some(shape.least_if_unloaded(self.doubt))
     }
 }
 

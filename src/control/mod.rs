@@ -30,6 +30,11 @@ pub trait Controller: Debug + Send {
     /// Whether all of `more` may go at once. If so, [`Self::check`] would pass each.
     fn has_room(&self, now: Moment, in_flight: u32, more: Flight) -> bool;
 
+    /// How many requests of this size may follow one [`Self::check`], which lets them overfill the window.
+    fn largest_bundle(&self, _size: u64) -> u32 {
+        1
+    }
+
     /// These have been added to the flight.
     fn on_sent(&mut self, _now: Moment, _sent: Flight) {}
 

@@ -182,11 +182,11 @@ mod tests {
     }
 
     fn passes(table: &mut KeyedLimiter<()>, key: u64, limits: &Limits, now: Moment) -> bool {
-        let charge = Charge { tokens: 1, ..Charge::NONE };
+        let charge = Charge { requests: 1, tokens: 1, ..Charge::NONE };
         let state = table.open(key, overflow_key(1, false), (Scope::Each, limits), 0, now).unwrap();
         let passes = state.check(charge, Price::default(), now).is_ok();
         if passes {
-            state.limiter.take(1, charge, now);
+            state.limiter.take(charge, now);
             state.limiter.settle(charge, 0, now);
         }
         passes

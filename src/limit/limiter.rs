@@ -14,26 +14,28 @@ use crate::{
     policy::{Exceeded, Limit, Limits, Rate, RateLimit, Scope, Setting},
 };
 
-/// What a request holds while it is in flight.
+/// What requests hold while they are in flight, in sum.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Charge {
-    /// The number of its statements.
+    pub requests: u32,
+    /// The number of their statements.
     pub tokens: u32,
-    /// Its own size and that of its statement's usual answer.
+    /// Their own size and that of their usual answers.
     pub bytes: u64,
-    /// The nanoseconds that its statement takes on an unloaded node.
+    /// The nanoseconds that they take on an unloaded node.
     pub cost: u64,
-    /// What it takes of its node's window.
+    /// What they take of their node's window.
     pub size: u64,
-    /// The nanoseconds for which it is expected to be in flight with no queue, or zero if that is not known.
+    /// The nanoseconds for which they are expected to be in flight with no queue, or zero if that is not known.
     pub baseline: u64,
 }
 
 impl Charge {
-    pub const NONE: Self = Self { tokens: 0, bytes: 0, cost: 0, size: 0, baseline: 0 };
+    pub const NONE: Self = Self { requests: 0, tokens: 0, bytes: 0, cost: 0, size: 0, baseline: 0 };
 
     pub fn plus(self, other: Self) -> Self {
         Self {
+            requests: self.requests + other.requests,
             tokens: self.tokens.saturating_add(other.tokens),
             bytes: self.bytes + other.bytes,
             cost: self.cost.saturating_add(other.cost),
@@ -41,6 +43,38 @@ impl Charge {
             baseline: self.baseline.saturating_add(other.baseline),
         }
     }
+
+    /// For so many like the one request that it is for.
+    pub fn times(self, count: u32) -> Self {
+        let [bytes, cost, size, baseline] =
+            [self.bytes, self.cost, self.size, self.baseline].map(|each| each.saturating_mul(count.into()));
+        Self { requests: count, tokens: self.tokens.saturating_mul(count), bytes, cost, size, baseline }
+    }
+
+    /// The mean of its requests.
+    #[inline]
+    pub fn each(mut self) -> Self {
+        if self.requests > 1 { self.split_off(1) } else { self }
+    }
+
+    /// Takes out the charge of so many of its requests. What does not divide stays.
+    pub fn split_off(&mut self, count: u32) -> Self {
+        let all = self.requests;
+        self.requests -= count;
+        let tokens = self.tokens / all * count;
+        self.tokens -= tokens;
+        let [bytes, cost, size, baseline] =
+            [&mut self.bytes, &mut self.cost, &mut self.size, &mut self.baseline]
+                .map(|sum| split_off(sum, count, all));
+        Self { requests: count, tokens, bytes, cost, size, baseline }
+    }
+}
+
+/// Takes `count` of `all` equal parts out of `sum`.
+pub fn split_off(sum: &mut u64, count: u32, all: u32) -> u64 {
+    let part = *sum / u64::from(all) * u64::from(count);
+    *sum -= part;
+    part
 }
 
 #[derive(Debug)]
@@ -158,7 +192,7 @@ impl Limiter {
 
     #[inline]
     pub fn check(&mut self, charge: Charge, now: Moment) -> Result<(), Exceeded> {
-        if self.has_room(1, charge, now) { Ok(()) } else { self.check_closely(charge, now) }
+        if self.has_room(charge, now) { Ok(()) } else { self.check_closely(charge, now) }
     }
 
     #[cold]
@@ -182,7 +216,7 @@ impl Limiter {
             let exceeded = |due| until(Limit::Bandwidth(self.scope), Setting::Bandwidth(*rate), due);
             bucket.check(charge.bytes, now).map_err(exceeded)?;
         }
-        self.in_flight.check(1)?;
+        self.in_flight.check(charge.requests.into())?;
         self.bytes.check(charge.bytes)?;
         self.lease.as_mut().map_or(Ok(()), |lease| lease.check(self.scope, charge.tokens, now))
     }
@@ -208,10 +242,10 @@ impl Limiter {
         Some(Exceeded { limit: Limit::Rate(self.scope), setting: Setting::Rate(limit.rate), retry_after })
     }
 
-    /// Whether `count` requests that come to `total` would pass one by one.
+    /// Whether all these requests would pass one by one.
     #[inline]
-    pub fn has_room(&mut self, count: u32, total: Charge, now: Moment) -> bool {
-        self.in_flight.free() >= count.into()
+    pub fn has_room(&mut self, total: Charge, now: Moment) -> bool {
+        self.in_flight.free() >= total.requests.into()
             && self.bytes.free() >= total.bytes
             && self.rate.as_mut().is_none_or(|(limiter, _)| limiter.holds(total.tokens.into(), now))
             && self.bandwidth.as_ref().is_none_or(|(bucket, _)| bucket.holds(total.bytes, now))
@@ -219,7 +253,7 @@ impl Limiter {
     }
 
     #[inline]
-    pub fn take(&mut self, count: u32, charge: Charge, now: Moment) {
+    pub fn take(&mut self, charge: Charge, now: Moment) {
         if let Some((limiter, _)) = &mut self.rate {
             limiter.take(charge.tokens.into(), now);
         }
@@ -227,11 +261,11 @@ impl Limiter {
             bucket.take(charge.bytes, now);
         }
         self.lease.iter_mut().for_each(|lease| lease.take(charge.tokens));
-        self.in_flight.take(count.into());
+        self.in_flight.take(charge.requests.into());
         self.bytes.take(charge.bytes);
     }
 
-    /// Ends a request that moved `actual` bytes in all.
+    /// Ends requests that moved `actual` bytes in all.
     #[inline]
     pub fn settle(&mut self, charge: Charge, actual: u64, now: Moment) {
         if let Some((bucket, _)) = &mut self.bandwidth {
@@ -240,7 +274,7 @@ impl Limiter {
                 None => bucket.give_back(charge.bytes - actual),
             }
         }
-        self.in_flight.give_back(1);
+        self.in_flight.give_back(charge.requests.into());
         self.bytes.give_back(charge.bytes);
     }
 
@@ -274,12 +308,12 @@ mod tests {
     use super::*;
     use crate::policy::Period;
 
-    const REQUEST: Charge = Charge { tokens: 1, bytes: 100, ..Charge::NONE };
+    const REQUEST: Charge = Charge { requests: 1, tokens: 1, bytes: 100, ..Charge::NONE };
 
     fn take_all(limiter: &mut Limiter, now: Moment) -> (usize, Exceeded) {
         for taken in 0.. {
             match limiter.check(REQUEST, now) {
-                Ok(()) => limiter.take(1, REQUEST, now),
+                Ok(()) => limiter.take(REQUEST, now),
                 Err(exceeded) => return (taken, exceeded),
             }
         }

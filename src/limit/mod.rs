@@ -20,7 +20,7 @@ pub use self::{
     gcra::SharedGcra,
     keyed::{InUse, KeyState, KeyedLimiter},
     lease::{Lease, LeaseReport, REPORT_PERIOD},
-    limiter::{Charge, Limiter},
+    limiter::{Charge, Limiter, split_off},
     runaway::{Runaways, Trouble},
     share::Price,
 };

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 use wildmatch::WildMatch;
 
-use super::settings::{IdentifyBy, Matcher, Policy};
+use super::settings::{IdentifyBy, Matcher};
 use crate::statement::Digest;
 
 /// The name of the tenant that clients have before they log in, or when nothing identifies them.
@@ -27,7 +27,16 @@ pub struct Identity {
 }
 
 impl Matcher {
-    fn fits(&self, identity: &Identity) -> bool {
+    /// Names of which a connection must have one, if its patterns say so.
+    pub(super) fn literal_names(&self) -> Option<Vec<String>> {
+        let literal =
+            |pattern: &WildMatch| Some(pattern.to_string()).filter(|text| !text.contains(['*', '?']));
+        let mut lists =
+            [&self.user, &self.application, &self.certificate].into_iter().filter(|list| !list.is_empty());
+        lists.find_map(|patterns| patterns.iter().map(literal).collect())
+    }
+
+    pub(super) fn fits(&self, identity: &Identity) -> bool {
         let fits = |patterns: &[WildMatch], names: &[String]| {
             patterns.is_empty() || names.iter().any(|name| patterns.iter().any(|glob| fits_name(glob, name)))
         };
@@ -42,37 +51,27 @@ impl Matcher {
 impl Identity {
     /// Bytes of memory held.
     pub fn held(&self) -> usize {
-        self.user.iter().chain(&self.application).chain(&self.certificate).map(String::len).sum()
+        self.names().map(String::len).sum()
     }
 
-    /// The name of its tenant: the first listed one that fits, else the one that `identify_by` gives it.
-    pub fn tenant_name(&self, policy: &Policy) -> String {
-        let own = policy.identify_by.iter().find_map(|by| match by {
+    /// What `identify_by` names it by, and that name.
+    pub(super) fn own_name(&self, identify_by: &[IdentifyBy]) -> Option<(&'static str, String)> {
+        identify_by.iter().find_map(|by| match by {
             IdentifyBy::User => Some(("user", self.user.clone()?)),
             IdentifyBy::Application => Some(("application", self.application.clone()?)),
             IdentifyBy::Address => Some(("address", self.address.to_canonical().to_string())),
             IdentifyBy::Certificate => Some(("certificate", self.certificate.first()?.clone())),
-        });
-        let listed = policy.tenants.iter().find(|tenant| match &tenant.matcher {
-            Some(matcher) => matcher.fits(self),
-            None => own.as_ref().is_some_and(|(_, name)| is_spelling_of(&tenant.name, name)),
-        });
-        match (listed, own) {
-            (Some(tenant), _) => tenant.name.clone(),
-            (None, None) => UNKNOWN_TENANT.into(),
-            (None, Some((source, name))) => {
-                // Sharing a name with a listed tenant that it does not fit must not give it that one's limits.
-                let taken = policy.tenants.iter().any(|tenant| is_spelling_of(&tenant.name, &name));
-                let name = printable(&name);
-                if taken { format!("({source}) {name}") } else { name }
-            }
-        }
+        })
+    }
+
+    pub(super) fn names(&self) -> impl Iterator<Item = &String> {
+        self.user.iter().chain(&self.application).chain(&self.certificate)
     }
 }
 
 /// An operator may write a client's name as it is, or as the proxy shows it.
-fn is_spelling_of(written: &str, name: &str) -> bool {
-    written == name || written == printable(name)
+pub(super) fn spellings(name: &str) -> [String; 2] {
+    [name.to_owned(), printable(name)]
 }
 
 fn fits_name(pattern: &WildMatch, name: &str) -> bool {

@@ -115,9 +115,9 @@ impl Rules {
             || self.each().any(|(_, rule, mode)| mode == Enforcement::Enforce && rule.reads_statements())
     }
 
-    /// Whether they leave every request as it is, but for one with a custom payload.
-    pub fn are_idle(&self) -> bool {
-        !(self.read_statements() || self.claims_all())
+    /// Whether two calls of one statement can differ for [`Self::leave_alone`].
+    pub fn read_values(&self) -> bool {
+        self.customer_column().is_some() || self.each().any(|(_, rule, _)| rule.matcher.partition.is_some())
     }
 
     /// Whether [`Self::finish`] gives every request a claim.

@@ -22,8 +22,12 @@ pub fn is_overflow_key(key: u64) -> bool {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Request {
     pub stream: i16,
-    /// One token is spent for each.
+    /// How many like requests it stands for. Several are a *bundle*, which is decided as one, so that the work under the
+    /// lock does not grow with their number. Only requests that are [plain](Self::is_plain) are bundled.
+    pub count: u32,
+    /// Of each request. One token is spent for each statement.
     pub statements: u32,
+    /// Of all the requests.
     pub bytes: u64,
     /// The same for requests that take about as long as each other.
     pub shape: Digest,
@@ -49,6 +53,7 @@ impl Request {
     pub fn new(stream: i16, statements: u32, bytes: u64, shape: Digest) -> Self {
         Self {
             stream,
+            count: 1,
             statements,
             bytes,
             shape,

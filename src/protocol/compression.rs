@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::{
     Malformed,
-    envelope::{Envelope, flag},
+    envelope::{Envelope, Header, flag},
     reader::Reader,
 };
 
@@ -44,15 +44,41 @@ pub fn plain_body(
     codec: Option<Codec>,
     cap: usize,
 ) -> Result<Cow<'_, [u8]>, Unreadable> {
-    let body = envelope.body();
-    let Some(codec) = codec.filter(|_| envelope.header.has(flag::COMPRESSED)) else {
-        return Ok(Cow::Borrowed(body));
-    };
-    let mut block = Reader::new(body);
+    decompress(envelope.header, envelope.body(), codec, cap)
+}
+
+/// The length that [`plain_body`] would have, as the envelope declares it.
+pub fn plain_len(envelope: &Envelope, codec: Option<Codec>) -> usize {
+    let codec = codec.filter(|_| envelope.header.has(flag::COMPRESSED));
+    codec.and_then(|codec| Some(block(envelope.body(), codec).ok()?.0)).unwrap_or(envelope.body().len())
+}
+
+/// The length that a compressed body declares, and what its codec is to read.
+fn block(body: &[u8], codec: Codec) -> Result<(usize, &[u8]), Malformed> {
+    let mut reader = Reader::new(body);
     let len = match codec {
-        Codec::Lz4 => block.count()?,
+        Codec::Lz4 => reader.count()?,
         Codec::Snappy => snap::raw::decompress_len(body).map_err(|_| Malformed)?,
     };
+    Ok((len, reader.rest()))
+}
+
+/// [`plain_body`] for a body that still lies in a buffer.
+#[inline]
+pub fn decompress(
+    header: Header,
+    body: &[u8],
+    codec: Option<Codec>,
+    cap: usize,
+) -> Result<Cow<'_, [u8]>, Unreadable> {
+    match codec.filter(|_| header.has(flag::COMPRESSED)) {
+        Some(codec) => inflate(body, codec, cap).map(Cow::Owned),
+        None => Ok(Cow::Borrowed(body)),
+    }
+}
+
+fn inflate(body: &[u8], codec: Codec, cap: usize) -> Result<Vec<u8>, Unreadable> {
+    let (len, block) = block(body, codec)?;
     if len > cap {
         return Err(Unreadable::TooLarge(len));
     }
@@ -61,8 +87,8 @@ pub fn plain_body(
     }
     let mut plain = vec![0; len];
     let written = match codec {
-        Codec::Lz4 => lz4_flex::block::decompress_into(block.rest(), &mut plain).ok(),
-        Codec::Snappy => snap::raw::Decoder::new().decompress(body, &mut plain).ok(),
+        Codec::Lz4 => lz4_flex::block::decompress_into(block, &mut plain).ok(),
+        Codec::Snappy => snap::raw::Decoder::new().decompress(block, &mut plain).ok(),
     };
-    if written == Some(len) { Ok(Cow::Owned(plain)) } else { Err(Unreadable::Malformed) }
+    if written == Some(len) { Ok(plain) } else { Err(Unreadable::Malformed) }
 }

@@ -3,13 +3,13 @@
 //! Small envelopes are slices of the read buffer. A large one is announced by its header, and the caller
 //! chooses to collect it, having found the memory, or to take it in pieces as it arrives.
 
-use std::{iter, mem};
+use std::mem;
 
 use bytes::{Buf, Bytes, BytesMut};
 
 use super::{
     Broken, Framing,
-    envelope::{Envelope, HEADER_LEN, Header},
+    envelope::{Envelope, HEADER_LEN, Header, split},
     segment::{self, SegmentHeader},
 };
 
@@ -49,6 +49,7 @@ enum State {
         remaining: usize,
         first: bool,
     },
+    PutBack(Box<Envelope>),
 }
 
 #[derive(Debug, Default)]
@@ -65,6 +66,10 @@ pub struct Decoder {
     /// What is left of the current segment's payload.
     payload: BytesMut,
     self_contained: bool,
+    /// How many more bytes segments may be decompressed to. `None` unless the caller works in slices.
+    slice: Option<usize>,
+    /// Whether a segment waits for the next slice.
+    is_cut_short: bool,
 }
 
 impl Decoder {
@@ -99,6 +104,21 @@ impl Decoder {
         self.filled = self.received.len() == self.received.capacity();
     }
 
+    /// From now until the next call, it decompresses only about as much as one read can bring.
+    pub fn begin_slice(&mut self) {
+        (self.slice, self.is_cut_short) = (Some(MAX_BUFFER), false);
+    }
+
+    /// Makes the frame that it has just given the next one again.
+    pub fn put_back(&mut self, envelope: Envelope) {
+        self.state = State::PutBack(envelope.into());
+    }
+
+    /// Whether it has been kept from giving a frame for which it needs no more bytes.
+    pub fn has_more(&self) -> bool {
+        self.is_cut_short || matches!(self.state, State::PutBack(_))
+    }
+
     /// The next byte, while framing is bare.
     pub fn peek(&self) -> Option<u8> {
         self.received.first().copied()
@@ -111,13 +131,18 @@ impl Decoder {
 
     /// Whether an envelope has begun for which the memory has been found.
     pub fn is_collecting(&self) -> bool {
-        matches!(self.state, State::Collecting { header, .. } if header.size() > LARGE)
+        match &self.state {
+            State::Collecting { header, .. } => header.size() > LARGE,
+            State::PutBack(envelope) => envelope.header.size() > LARGE,
+            _ => false,
+        }
     }
 
     /// Bytes of memory held.
     pub fn held(&self) -> usize {
         let assembly = match &self.state {
             State::Collecting { assembly, .. } => assembly.capacity(),
+            State::PutBack(envelope) => envelope.bytes.len(),
             _ => 0,
         };
         self.allocated + assembly + if self.framing == Framing::Lz4Segments { self.payload.len() } else { 0 }
@@ -155,7 +180,7 @@ impl Decoder {
 
     /// The whole envelopes that come next, with their bodies, up to [`LARGE`] bytes in all. They stay until taken.
     pub fn peek_small(&mut self) -> Result<impl Iterator<Item = (Header, &[u8])>, Broken> {
-        let mut rest: &[u8] = if !matches!(self.state, State::Between) {
+        let rest: &[u8] = if !matches!(self.state, State::Between) {
             &[]
         } else if self.framing == Framing::Bare {
             &self.received
@@ -164,11 +189,7 @@ impl Decoder {
         } else {
             &[]
         };
-        rest = rest.get(..LARGE).unwrap_or(rest);
-        Ok(iter::from_fn(move || {
-            let header = Header::parse(rest.first_chunk()?).ok()?;
-            Some((header, rest.split_off(..header.size())?.get(HEADER_LEN..)?))
-        }))
+        Ok(split(rest.get(..LARGE).unwrap_or(rest)))
     }
 
     /// So many bytes of the envelopes that [`Self::peek_small`] gave.
@@ -182,7 +203,7 @@ impl Decoder {
         let bare = self.framing == Framing::Bare;
         self.needed = 0;
         loop {
-            while !bare && self.payload.is_empty() {
+            while !bare && self.payload.is_empty() && !matches!(self.state, State::PutBack(_)) {
                 if !self.next_segment()? {
                     return Ok(None);
                 }
@@ -209,6 +230,11 @@ impl Decoder {
                         let assembly = BytesMut::with_capacity(if bare { 0 } else { size });
                         self.state = State::Collecting { header, assembly };
                     }
+                }
+                State::PutBack(envelope) => {
+                    let envelope = Envelope::clone(envelope);
+                    self.state = State::Between;
+                    return Ok(Some(Frame::Whole(envelope)));
                 }
                 State::Announced(header) => return Ok(Some(Frame::Large(*header))),
                 State::Collecting { header, assembly } => {
@@ -257,6 +283,11 @@ impl Decoder {
             self.needed = size;
             return Ok(false);
         }
+        self.is_cut_short = self.slice == Some(0);
+        if self.is_cut_short {
+            return Ok(false);
+        }
+        self.slice = self.slice.map(|left| left.saturating_sub(header.inflated_len));
         self.received.advance(segment::header_len(lz4));
         let mut payload = self.received.split_to(header.payload_len);
         if !self.received.starts_with(&segment::trailer(&payload)) {
@@ -271,7 +302,7 @@ impl Decoder {
             payload = inflated;
         }
         let remaining = match &self.state {
-            State::Between | State::Announced(_) => None,
+            State::Between | State::Announced(_) | State::PutBack(_) => None,
             State::Collecting { header, assembly } => Some(header.size() - assembly.len()),
             State::Streaming { remaining, .. } => Some(*remaining),
         };

@@ -8,7 +8,7 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 
 use super::{
     Framing,
-    decoder::LARGE,
+    decoder::{LARGE, MAX_BUFFER},
     segment::{self, SegmentHeader},
 };
 
@@ -19,11 +19,20 @@ const SEAL_AT: usize = segment::MAX_PAYLOAD - LARGE;
 /// LZ4 finds nothing to save in a payload shorter than this.
 const MIN_COMPRESSIBLE: usize = 128;
 
+#[derive(Debug)]
+struct Sealed {
+    bytes: Bytes,
+    /// The memory that it holds.
+    held: usize,
+    /// Whether it is a long envelope that is yet to be cut into segments. That is done as it is written, since all at
+    /// once would hold up the thread.
+    is_uncut: bool,
+}
+
 #[derive(Debug, Default)]
 pub struct Encoder {
     framing: Framing,
-    /// Each chunk with the memory that it holds.
-    sealed: VecDeque<(Bytes, usize)>,
+    sealed: VecDeque<Sealed>,
     sealed_len: usize,
     sealed_held: usize,
     tail: BytesMut,
@@ -44,19 +53,31 @@ impl Encoder {
     pub fn push(&mut self, envelope: &Bytes) {
         if envelope.len() <= LARGE {
             self.append(envelope);
-        } else if self.framing == Framing::Bare {
-            self.seal();
-            self.add_sealed(envelope.clone(), envelope.len());
-        } else if envelope.len() <= segment::MAX_PAYLOAD {
+        } else if self.framing != Framing::Bare && envelope.len() <= segment::MAX_PAYLOAD {
             self.close_segment(true);
             self.append(envelope);
         } else {
-            self.push_piece(envelope);
+            self.seal();
+            let is_uncut = self.framing != Framing::Bare;
+            self.add_sealed(Sealed { bytes: envelope.clone(), held: envelope.len(), is_uncut });
         }
     }
 
-    /// Adds part of an envelope. Nothing else may be added until its last part has been.
-    pub fn push_piece(&mut self, piece: &[u8]) {
+    /// Adds part of an envelope, out of a read buffer. Nothing else may be added until its last part has been.
+    pub fn push_piece(&mut self, piece: &Bytes) {
+        if self.framing == Framing::Bare && piece.len() > LARGE {
+            self.seal();
+            self.add_sealed(Sealed {
+                bytes: piece.clone(),
+                held: piece.len().max(MAX_BUFFER),
+                is_uncut: false,
+            });
+        } else {
+            self.copy_piece(piece);
+        }
+    }
+
+    fn copy_piece(&mut self, piece: &[u8]) {
         self.close_segment(true);
         for part in piece.chunks(segment::MAX_PAYLOAD) {
             self.copy(part);
@@ -65,26 +86,46 @@ impl Encoder {
         }
     }
 
+    /// Makes the first bytes ready to be written.
+    #[inline]
+    fn prepare(&mut self) {
+        self.close_segment(true);
+        let Some(uncut) = self.sealed.front_mut().filter(|first| first.is_uncut) else { return };
+        let part = uncut.bytes.split_to(uncut.bytes.len().min(segment::MAX_PAYLOAD));
+        self.sealed_held -=
+            self.sealed.pop_front_if(|first| first.bytes.is_empty()).map_or(0, |done| done.held);
+        let mut segment = Self { framing: self.framing, ..Self::default() };
+        segment.copy_piece(&part);
+        segment.seal();
+        self.sealed_len = self.sealed_len + segment.sealed_len - part.len();
+        self.sealed_held += segment.sealed_held;
+        segment.sealed.into_iter().for_each(|sealed| self.sealed.push_front(sealed));
+    }
+
     /// The next bytes to write; empty if there are none.
     pub fn chunk(&mut self) -> &[u8] {
-        self.close_segment(true);
+        self.prepare();
         match self.sealed.front() {
-            Some((bytes, _)) => bytes,
+            Some(first) => &first.bytes,
             None => self.tail.get(self.written..).unwrap_or_default(),
         }
     }
 
-    /// The same and the chunks after it, as many as fit. Says how many that is.
-    pub fn chunks<'a>(&'a mut self, out: &mut [IoSlice<'a>]) -> usize {
-        self.close_segment(true);
-        let tail = self.tail.get(self.written..).filter(|tail| !tail.is_empty());
-        let chunks = self.sealed.iter().map(|(bytes, _)| &**bytes).chain(tail);
+    /// The same and the chunks after it, as many as fit and up to `most` bytes. Says how many chunks that is.
+    pub fn chunks<'a>(&'a mut self, out: &mut [IoSlice<'a>], mut most: usize) -> usize {
+        self.prepare();
+        let sealed = self.sealed.iter().map(|sealed| (!sealed.is_uncut).then_some(&*sealed.bytes));
+        let chunks = sealed.chain([self.tail.get(self.written..)]).map_while(|chunk| {
+            let chunk = chunk?.get(..most).or(chunk).filter(|chunk| !chunk.is_empty())?;
+            most -= chunk.len();
+            Some(chunk)
+        });
         out.iter_mut().zip(chunks).map(|(slot, chunk)| *slot = IoSlice::new(chunk)).count()
     }
 
     /// Records that the next `count` bytes were written.
     pub fn advance(&mut self, mut count: usize) {
-        while let Some((bytes, held)) = self.sealed.front_mut() {
+        while let Some(Sealed { bytes, held, .. }) = self.sealed.front_mut() {
             let part = count.min(bytes.len());
             bytes.advance(part);
             self.sealed_len -= part;
@@ -145,14 +186,14 @@ impl Encoder {
         if self.tail.len() > self.written {
             let held = self.tail.capacity();
             let bytes = mem::take(&mut self.tail).freeze().slice(mem::take(&mut self.written)..);
-            self.add_sealed(bytes, held);
+            self.add_sealed(Sealed { bytes, held, is_uncut: false });
         }
     }
 
-    fn add_sealed(&mut self, bytes: Bytes, held: usize) {
-        self.sealed_len += bytes.len();
-        self.sealed_held += held;
-        self.sealed.push_back((bytes, held));
+    fn add_sealed(&mut self, sealed: Sealed) {
+        self.sealed_len += sealed.bytes.len();
+        self.sealed_held += sealed.held;
+        self.sealed.push_back(sealed);
     }
 
     fn close_segment(&mut self, self_contained: bool) {

@@ -1,5 +1,7 @@
 //! One message: its nine-byte header and its body.
 
+use std::iter;
+
 use bytes::{BufMut, Bytes, BytesMut};
 
 use super::{Broken, Opcode};
@@ -96,6 +98,15 @@ impl Envelope {
     pub fn body(&self) -> &[u8] {
         self.bytes.get(HEADER_LEN..).unwrap_or_default()
     }
+}
+
+/// The whole envelopes at the start of these bytes, each with its body.
+#[inline]
+pub fn split(mut bytes: &[u8]) -> impl Iterator<Item = (Header, &[u8])> {
+    iter::from_fn(move || {
+        let header = Header::parse(bytes.first_chunk()?).ok()?;
+        Some((header, bytes.split_off(..header.size())?.get(HEADER_LEN..)?))
+    })
 }
 
 /// The same envelope on another stream. It is copied only if it is shared.

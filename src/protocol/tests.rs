@@ -183,3 +183,30 @@ _ = super::response::warning(&envelope.header, &body);
         }
     }
 }
+
+#[test]
+fn a_decoder_that_works_in_slices_inflates_a_little_in_each_and_loses_nothing() {
+    let envelope = Envelope::new(Header::new(5, 0, Opcode::Query), &vec![0; 4 << 20]);
+    let (mut encoder, mut decoder) = (Encoder::default(), Decoder::default());
+    encoder.set_framing(Framing::Lz4Segments);
+    decoder.set_framing(Framing::Lz4Segments);
+    encoder.push(&envelope.bytes);
+    while encoder.backlog() > 0 {
+        let chunk = encoder.chunk().to_vec();
+        decoder.buffer(|_, _| true).unwrap().extend_from_slice(&chunk);
+        encoder.advance(chunk.len());
+    }
+    decoder.begin_slice();
+    assert_eq!(decoder.next_frame(), Ok(Some(Frame::Large(envelope.header))));
+    decoder.collect();
+    let mut slices = 1;
+    let whole = loop {
+        if let Some(frame) = decoder.next_frame().unwrap() {
+            break frame;
+        }
+        assert!(decoder.has_more());
+        decoder.begin_slice();
+        slices += 1;
+    };
+    assert!(whole == Frame::Whole(envelope) && slices >= 10, "{slices}");
+}

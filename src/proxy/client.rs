@@ -4,7 +4,7 @@ use std::{future::poll_fn, net::IpAddr, sync::Arc, task::Poll};
 
 use tokio::{net::TcpStream, time::timeout};
 
-use super::{Proxy, crowding::Visitor, dial::tune, handover::Moved, relay::relay, socket::Socket};
+use super::{Proxy, crowding::Visitor, dial::tune, handover::Moved, relay::Relay, socket::Socket};
 use crate::{
     config::Secrets,
     policy::Limit,
@@ -37,56 +37,55 @@ pub(super) enum Arrival {
 
 /// A client and its node, both connected.
 struct Pair<'a> {
-    client: Socket,
-    node: Socket,
+    relay: Relay,
     ends: Ends,
     /// `None` if the client has yet to log in.
     handover: Option<Handover>,
-    _attached: Attached<'a>,
+    attached: Attached<'a>,
 }
 
 impl Visitor {
+    /// A task is as large as all that its future ever holds. So what an idle connection does not need is boxed.
     pub(super) async fn serve(mut self, client: TcpStream, arrival: Arrival) {
         let proxy = Arc::clone(&self.proxy);
         let mut closed =
             Closed { ending: Ending::ClientLeft, client: self.peer, tenant: None, node: None, detail: None };
-        closed.ending =
-            proxy.run_session(&mut self, client, arrival, &mut closed).await.unwrap_or_else(|ending| ending);
+        let begun = Box::pin(proxy.begin_session(&mut self, client, arrival, &mut closed)).await;
+        match begun {
+            Ok((session, mut relay, _attached)) => relay.run(&mut self, session, &mut closed).await,
+            Err(ending) => closed.ending = ending,
+        }
         proxy.telemetry.record_closed(closed);
     }
 }
 
 impl Proxy {
-    /// `Err` if no session began.
-    async fn run_session(
-        self: &Arc<Self>,
+    async fn begin_session(
+        &self,
         visitor: &mut Visitor,
         client: TcpStream,
         arrival: Arrival,
         closed: &mut Closed,
-    ) -> Result<Ending, Ending> {
+    ) -> Result<(Box<Session>, Box<Relay>, Attached<'_>), Ending> {
         visitor.count().await?;
         let mut memory = self.context.memory.account();
         if !memory.try_grow(BASE_MEMORY) {
             return Err(self.refuse_for_memory());
         }
         let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
-        let Pair { client, node, ends, handover, _attached } = match arrival {
-            // Boxed, so that the task does not keep the room that this needs.
+        let Pair { relay, ends, handover, attached } = match arrival {
             Arrival::Accepted(entrance) => {
-                visitor.unless_displaced(Box::pin(self.pair_up(client, entrance, closed))).await??
+                visitor.unless_displaced(self.pair_up(client, entrance, closed)).await??
             }
             Arrival::Moved(moved, node) => self.adopt(client, node, *moved).ok_or(Ending::NodeUnreachable)?,
         };
         closed.node = Some(Arc::clone(&ends.node));
 
-        let mut session = Session::new(Arc::clone(&self.context), ends, memory, waker, self.now());
+        let mut session = Box::new(Session::new(Arc::clone(&self.context), ends, memory, waker, self.now()));
         if let Some(handover) = handover {
             session.resume(handover)?;
         }
-        let ending = relay(visitor, &mut session, client, node, &mut closed.detail).await;
-        closed.tenant = session.tenant().cloned();
-        Ok(ending)
+        Ok((session, relay.into(), attached))
     }
 
     pub(super) fn refuse_for_memory(&self) -> Ending {
@@ -125,7 +124,7 @@ impl Proxy {
             link: Link::new(attached.node, dialled.ip().to_canonical()),
             node: name,
         };
-        Ok(Pair { client, node, ends, handover: None, _attached: attached })
+        Ok(Pair { relay: Relay::new(client, node), ends, handover: None, attached })
     }
 
     fn adopt(&self, client: TcpStream, node: std::net::TcpStream, moved: Moved) -> Option<Pair<'_>> {
@@ -140,11 +139,10 @@ impl Proxy {
             node: moved.node.to_string().into(),
         };
         Some(Pair {
-            client: Socket::Plain(client),
-            node: Socket::Plain(node),
+            relay: Relay::new(Socket::Plain(client), Socket::Plain(node)),
             ends,
             handover: Some(moved.session),
-            _attached: Attached { proxy: self, node: key, established: true },
+            attached: Attached { proxy: self, node: key, established: true },
         })
     }
 

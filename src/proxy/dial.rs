@@ -77,7 +77,7 @@ impl Proxy {
         let limit = self.context.timeouts().connect;
         let socket = self.reach(target, client, limit).await?;
         let Some(connector) = &secrets.connector else { return Ok(Socket::Plain(socket)) };
-        let stream = timeout(limit, connector.connect(&target.dial.host, socket))
+        let stream = timeout(limit, self.background.run(connector.connect(&target.dial.host, socket)))
             .await
             .unwrap_or_else(|late| Err(late.into()));
         let stream = stream.map_err(|error| io::Error::other(tls::explain(&error)))?;

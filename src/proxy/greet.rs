@@ -65,10 +65,11 @@ impl Proxy {
             Ok(_) if first == [TLS_HANDSHAKE] => {
                 let memory =
                     self.context.memory.reserve(TLS_MEMORY).ok_or_else(|| self.refuse_for_memory())?;
-                let (stream, names) = acceptor.accept(client).await.map_err(|error| {
-                    *detail = Some(error.to_string());
-                    Ending::TlsHandshake
-                })?;
+                let (stream, names) =
+                    self.background.run(acceptor.accept(client)).await.map_err(|error| {
+                        *detail = Some(error.to_string());
+                        Ending::TlsHandshake
+                    })?;
                 Ok((Socket::secured(stream, memory), names))
             }
             Ok(_) if acceptor.optional => Ok((Socket::Plain(client), Vec::new())),

@@ -46,7 +46,11 @@ impl Proxy {
     pub(super) async fn accept(self: Arc<Self>, listener: TcpListener, entrance: Entrance) {
         while let Some(accepted) = self.closed.run_until_cancelled(listener.accept()).await {
             match accepted {
-                Ok((client, peer)) => self.welcome(client, peer, Arrival::Accepted(entrance)),
+                Ok((client, peer)) => {
+                    self.welcome(client, peer, Arrival::Accepted(entrance));
+                    // In a storm of connections, requests would otherwise wait behind a hundred new ones.
+                    tokio::task::yield_now().await;
+                }
                 Err(error) if lacks_descriptors(&error) && self.make_room(None).await => {}
                 Err(error) => {
                     self.complain(&error);

@@ -1,5 +1,6 @@
 //! The sockets and tasks around the logic: listeners, one relay for each connection pair, reloads and stopping.
 
+mod background;
 mod balancer;
 mod client;
 mod crowding;
@@ -28,6 +29,7 @@ use std::{
     io,
     net::SocketAddr,
     sync::{Arc, OnceLock, atomic::AtomicBool},
+    thread,
     time::{Duration, UNIX_EPOCH},
 };
 
@@ -35,7 +37,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use self::{listeners::Homes, workers::Workers};
+use self::{background::Background, listeners::Homes, workers::Workers};
 pub(crate) use self::{listeners::bind, workers::runtime};
 use crate::{
     config::{Config, Secrets, Shutdown},
@@ -50,6 +52,9 @@ use crate::{
         settings::{Mode, Settings},
     },
 };
+
+/// A reload wakes the connections a slice at a time. This is long enough for one slice to take on the new policy.
+const REST_BETWEEN_WAKEUPS: Duration = Duration::from_millis(5);
 
 #[derive(Debug)]
 pub(crate) struct Proxy {
@@ -67,6 +72,7 @@ pub(crate) struct Proxy {
     shutdown: Mutex<Shutdown>,
     homes: Homes,
     workers: Workers,
+    background: Background,
     last_complaint: Mutex<Option<Moment>>,
     connections: Mutex<ConnectionTable<crowding::Displacer>>,
     /// Whether another process may hold its addresses.
@@ -95,6 +101,7 @@ impl Proxy {
         let mut context =
             Context::new(config.policy.clone(), topology.clone(), config.timeouts, fastrand::u64(..));
         context.sampler = Sampler::new(config.traces.as_ref().map(|traces| traces.sample));
+        context.admission.rest_between_wakeups(|| thread::sleep(REST_BETWEEN_WAKEUPS));
         let context = Arc::new(context);
         let started = Instant::now();
         let (place, handovers) = handover::take_place(listen).unzip();
@@ -115,6 +122,7 @@ impl Proxy {
             shutdown: Mutex::new(config.shutdown),
             homes: Homes::default(),
             workers: Workers::start(config.threads.get())?,
+            background: Background::new(config.threads.get()),
             last_complaint: Mutex::default(),
             connections: Mutex::default(),
             takes_over,

@@ -7,6 +7,9 @@ use rustix::process::{getpriority_process, setpriority_process};
 
 const AHEAD: i32 = -10;
 
+/// With so much more niceness, a thread gets a tenth of a core that it shares with a serving one.
+const BEHIND: i32 = 10;
+
 /// Puts this thread, and those that it goes on to start, ahead of the node's. A niceness that the operator chose stays.
 pub(super) fn go_ahead_of_node() {
     if getpriority_process(None) == Ok(0)
@@ -14,4 +17,10 @@ pub(super) fn go_ahead_of_node() {
     {
         tracing::debug!(%error, "cannot lower its niceness");
     }
+}
+
+/// Gives what another thread calls to stand behind this one. Only Linux has a niceness for each thread.
+pub(super) fn behind_this_thread() -> impl Fn() {
+    let own = getpriority_process(None).ok().filter(|_| cfg!(target_os = "linux"));
+    move || own.into_iter().for_each(|own| _ = setpriority_process(None, own + BEHIND))
 }

@@ -16,47 +16,53 @@ use super::{crowding::Visitor, socket::Socket};
 use crate::{
     moment::Moment,
     session::{ClientSide, Ending, Session},
+    telemetry::Closed,
     tls,
 };
 
-struct Relay<'a> {
-    visitor: &'a mut Visitor,
-    session: &'a mut Session,
-    /// Each socket is `None` once its side has ended.
+/// The most that is written to one socket in a round, so that a large message does not hold up the thread.
+const MAX_WRITTEN: usize = 512 * 1024;
+
+/// A session's two sockets. Each is `None` once its side has ended.
+pub(super) struct Relay {
     client: Option<Socket>,
     node: Option<Socket>,
     shut_down: bool,
     /// What TLS said of a failure.
-    detail: &'a mut Option<String>,
-    timer: Pin<&'a mut Sleep>,
+    detail: Option<String>,
     /// When the timer will fire. It is not moved to a later time, since firing early does no harm.
     timer_due: Option<Moment>,
 }
 
-pub(super) async fn relay(
-    visitor: &mut Visitor,
-    session: &mut Session,
-    client: Socket,
-    node: Socket,
-    detail: &mut Option<String>,
-) -> Ending {
-    let timer = pin!(sleep_until(visitor.proxy.started));
-    let mut relay = Relay {
-        visitor,
-        session,
-        client: Some(client),
-        node: Some(node),
-        shut_down: false,
-        detail,
-        timer,
-        timer_due: None,
-    };
-    loop {
-        if let Some(ending) = poll_fn(|cx| relay.poll_round(cx)).await {
-            return ending;
+impl Relay {
+    pub(super) fn new(client: Socket, node: Socket) -> Self {
+        Self { client: Some(client), node: Some(node), shut_down: false, detail: None, timer_due: None }
+    }
+
+    /// Serves the session until it ends, and says in `closed` how that was.
+    pub(super) async fn run(
+        &mut self,
+        visitor: &mut Visitor,
+        mut session: Box<Session>,
+        closed: &mut Closed,
+    ) {
+        let mut timer = pin!(sleep_until(visitor.proxy.started));
+        loop {
+            if let Some(ending) =
+                poll_fn(|cx| self.poll_round(visitor, &mut session, timer.as_mut(), cx)).await
+            {
+                (closed.ending, closed.tenant, closed.detail) =
+                    (ending, session.tenant().cloned(), self.detail.take());
+                return;
+            }
+            if session.needs_long_step() {
+                // Boxed, so that the task does not keep the room that this needs.
+                session = Box::pin(visitor.proxy.long_step(session)).await;
+            } else {
+                // Lets the runtime look for other sockets that are ready, so a flood does not hold up the thread.
+                tokio::task::yield_now().await;
+            }
         }
-        // Lets the runtime look for other sockets that are ready, so a flood does not hold up the thread.
-        tokio::task::yield_now().await;
     }
 }
 
@@ -70,38 +76,44 @@ fn is_closed(read: Option<Poll<io::Result<usize>>>, detail: &mut Option<String>)
     matches!(read, Some(Poll::Ready(Ok(0) | Err(_))))
 }
 
-impl Relay<'_> {
+impl Relay {
     /// At most one read from each socket, and the writes that follow. `None` if there is more to do at once.
-    fn poll_round(&mut self, cx: &mut Context<'_>) -> Poll<Option<Ending>> {
-        let now = self.visitor.proxy.now();
+    fn poll_round(
+        &mut self,
+        visitor: &mut Visitor,
+        session: &mut Session,
+        mut timer: Pin<&mut Sleep>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Ending>> {
+        let now = visitor.proxy.now();
         let has_fired = self.timer_due.take_if(|timer_due| *timer_due <= now).is_some();
-        if self.visitor.poll_displaced(cx).is_ready() {
-            self.session.displace();
+        if visitor.poll_displaced(cx).is_ready() {
+            session.displace();
         }
-        self.read(cx, has_fired);
-        self.session.step(now);
-        if self.session.tenant().is_some() {
-            self.visitor.on_login();
+        self.read(session, cx, has_fired);
+        session.step(now);
+        if session.tenant().is_some() {
+            visitor.on_login();
         }
-        if self.session.take_ring_change() {
-            self.visitor.proxy.bind_homes();
+        if session.take_ring_change() {
+            visitor.proxy.bind_homes();
         }
-        super::stop::close_if_ready(self.session, self.client.as_ref(), cx);
-        let failed = self.write(cx);
-        let deadline = self.session.settle();
-        self.visitor.proxy.offer(self.session, self.visitor.peer, [&self.client, &self.node]);
+        super::stop::close_if_ready(session, self.client.as_ref(), cx);
+        let is_unfinished = self.write(session, cx);
+        let deadline = session.settle();
+        visitor.proxy.offer(session, visitor.peer, [&self.client, &self.node]);
 
-        if self.session.client_side() == ClientSide::Closed {
+        if session.client_side() == ClientSide::Closed {
             self.client = None;
         }
-        if !self.session.is_node_open() {
+        if !session.is_node_open() {
             self.node = None;
         }
-        if let Some(ending) = self.session.ending() {
+        if let Some(ending) = session.ending() {
             return Poll::Ready(Some(ending));
         }
         if self.client.is_none() {
-            self.visitor.give_way_if_asked();
+            visitor.give_way_if_asked();
         }
 
         // The timer is polled only when it is set, so the runtime's budget must not put that off.
@@ -109,82 +121,85 @@ impl Relay<'_> {
         if let Some(deadline) =
             deadline.filter(|deadline| self.timer_due.is_none_or(|timer_due| *deadline < timer_due))
         {
-            self.timer.as_mut().reset(self.visitor.proxy.instant(deadline));
+            timer.as_mut().reset(visitor.proxy.instant(deadline));
             self.timer_due = Some(deadline);
-            is_due = pin!(unconstrained(self.timer.as_mut())).poll(cx).is_ready();
+            is_due = pin!(unconstrained(timer.as_mut())).poll(cx).is_ready();
         }
         // A short read has cleared the socket's readiness, so asking again costs no system call.
-        let client = self.client.as_ref().filter(|_| self.session.wants_client_bytes());
+        let client = self.client.as_ref().filter(|_| session.wants_client_bytes());
         let client_has_more = client.map(|socket| socket.is_readable(cx));
         if client_has_more == Some(false) {
-            self.session.handle_client_drained();
+            session.handle_client_drained();
         }
-        let node = self.node.as_ref().filter(|_| self.session.wants_node_bytes());
-        let more = failed
+        let node = self.node.as_ref().filter(|_| session.wants_node_bytes());
+        let more = is_unfinished
             || is_due
-            || self.session.has_work()
+            || session.has_work()
             || client_has_more == Some(true)
             || node.is_some_and(|socket| socket.is_readable(cx));
         if more { Poll::Ready(None) } else { Poll::Pending }
     }
 
-    fn read(&mut self, cx: &mut Context<'_>, has_fired: bool) {
+    fn read(&mut self, session: &mut Session, cx: &mut Context<'_>, has_fired: bool) {
         if let Some(node) = &mut self.node
-            && self.session.wants_node_bytes()
+            && session.wants_node_bytes()
             && node.is_readable(cx)
-            && is_closed(self.session.read_node(|buffer| node.poll_read(cx, buffer)), self.detail)
+            && is_closed(session.read_node(|buffer| node.poll_read(cx, buffer)), &mut self.detail)
         {
-            self.session.handle_node_closed();
+            session.handle_node_closed();
         }
         let Some(client) = &mut self.client else { return };
-        let closed = if self.session.wants_client_bytes() {
+        let closed = if session.wants_client_bytes() {
             client.is_readable(cx)
-                && is_closed(self.session.read_client(|buffer| client.poll_read(cx, buffer)), self.detail)
+                && is_closed(session.read_client(|buffer| client.poll_read(cx, buffer)), &mut self.detail)
         } else {
             has_fired && !matches!(client.tcp().take_error(), Ok(None))
         };
         if closed {
-            self.session.handle_client_closed();
+            session.handle_client_closed();
         }
     }
 
-    /// True if a socket failed.
-    fn write(&mut self, cx: &mut Context<'_>) -> bool {
-        let session = &mut *self.session;
-        let mut failed = false;
-        if let Some(node) = &mut self.node
-            && flush(node, cx, session, Session::chunks_for_node, Session::on_written_to_node).is_err()
-        {
+    /// True if another round must follow: a socket has failed, or would take more.
+    fn write(&mut self, session: &mut Session, cx: &mut Context<'_>) -> bool {
+        let to_node = self.node.as_mut().map_or(Ok(false), |node| {
+            flush(node, cx, session, Session::chunks_for_node, Session::on_written_to_node)
+        });
+        if to_node.is_err() {
             session.handle_node_closed();
-            failed = true;
         }
-        let Some(client) = &mut self.client else { return failed };
-        if flush(client, cx, session, Session::chunks_for_client, Session::on_written_to_client).is_err() {
+        let is_unfinished = to_node.unwrap_or(true);
+        let Some(client) = &mut self.client else { return is_unfinished };
+        let Ok(has_more) =
+            flush(client, cx, session, Session::chunks_for_client, Session::on_written_to_client)
+        else {
             session.handle_client_closed();
             return true;
-        }
+        };
         if session.client_side() == ClientSide::Closing && !self.shut_down && !session.owes_client() {
             self.shut_down = client.poll_shutdown(cx).is_ready();
         }
-        failed
+        is_unfinished || has_more
     }
 }
 
-/// Writes until there is nothing left or the socket is full.
+/// Writes until there is nothing left or the socket is full. True if it has stopped at [`MAX_WRITTEN`] instead.
+#[inline]
 fn flush(
     socket: &mut Socket,
     cx: &mut Context<'_>,
     session: &mut Session,
-    next: impl for<'a> Fn(&'a mut Session, &mut [IoSlice<'a>]) -> usize,
+    next: impl for<'a> Fn(&'a mut Session, &mut [IoSlice<'a>], usize) -> usize,
     on_written: impl Fn(&mut Session, usize),
-) -> io::Result<()> {
-    loop {
+) -> io::Result<bool> {
+    let mut written = 0;
+    while written < MAX_WRITTEN {
         let mut chunks = [IoSlice::new(&[]); 4];
-        let count = next(session, &mut chunks);
-        let Some(chunks @ [_, ..]) = chunks.get(..count) else { return Ok(()) };
-        match socket.poll_write(cx, chunks)? {
-            Poll::Ready(count) => on_written(session, count),
-            Poll::Pending => return Ok(()),
-        }
+        let count = next(session, &mut chunks, MAX_WRITTEN);
+        let Some(chunks @ [_, ..]) = chunks.get(..count) else { return Ok(false) };
+        let Poll::Ready(count) = socket.poll_write(cx, chunks)? else { return Ok(false) };
+        on_written(session, count);
+        written += count;
     }
+    Ok(true)
 }

@@ -7,13 +7,13 @@ use std::{
     task::{Context, Poll, Waker, ready},
 };
 
-use bytes::BytesMut;
+use bytes::{BufMut, BytesMut};
 use socket2::SockRef;
 use tokio::{io::AsyncWrite, net::TcpStream};
 use tokio_rustls::TlsStream;
 use tokio_util::io::poll_read_buf;
 
-use crate::resources::memory::Account;
+use crate::{protocol::decoder::MAX_BUFFER, resources::memory::Account};
 
 /// What TLS usually holds for one socket: its keys, and a record that has begun to arrive.
 pub(super) const TLS_MEMORY: usize = 16 * 1024;
@@ -74,6 +74,8 @@ impl Socket {
         cx: &mut Context<'_>,
         buffer: &mut BytesMut,
     ) -> Poll<io::Result<usize>> {
+        // A large message has a buffer of its own size, and filling that at once would hold up the thread.
+        let buffer = &mut buffer.limit(MAX_BUFFER);
         match self {
             Self::Plain(socket) => poll_read_buf(Pin::new(socket), cx, buffer),
             Self::Tls(secured) => poll_read_buf(Pin::new(&mut secured.stream), cx, buffer),

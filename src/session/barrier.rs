@@ -63,15 +63,25 @@ impl Barrier {
         self.behind.push_back((Envelope { header: envelope.header, bytes: unpinned(&envelope.bytes) }, sent));
     }
 
-    /// Closes it in front of a request that has already come through.
-    pub(super) fn wait_for_key(&mut self, envelope: &Envelope, sent: Moment) {
+    /// Makes a request that has already come through the next again.
+    pub(super) fn put_back(&mut self, envelope: &Envelope, sent: Moment) {
         self.hold(envelope, sent);
         self.behind.rotate_right(1);
+    }
+
+    /// Closes it in front of such a request.
+    pub(super) fn wait_for_key(&mut self, envelope: &Envelope, sent: Moment) {
+        self.put_back(envelope, sent);
         self.state = State::AskingForKey;
     }
 
     pub(super) fn waits_for_key(&self) -> bool {
         self.state == State::AskingForKey
+    }
+
+    /// What [`Self::release`] would give.
+    pub(super) fn next(&self) -> Option<&Envelope> {
+        self.behind.front().filter(|_| self.state == State::Open).map(|(envelope, _)| envelope)
     }
 
     pub(super) fn release(&mut self) -> Option<(Envelope, Moment)> {

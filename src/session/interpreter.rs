@@ -1,6 +1,6 @@
 //! Reads a request far enough to know what it asks of the limits, and what its answer will hold.
 
-use std::{collections::VecDeque, iter, net::IpAddr, sync::Arc};
+use std::{net::IpAddr, sync::Arc};
 
 use bytes::Bytes;
 
@@ -34,7 +34,7 @@ use crate::{
 };
 
 /// Below this many bytes, its size makes no difference to how long a request takes.
-const SMALL_REQUEST: u64 = 4096;
+pub(super) const SMALL_REQUEST: usize = 4096;
 
 /// A longer read is not merged.
 const MAX_QUESTION: usize = 4096;
@@ -94,8 +94,6 @@ pub(super) struct Interpreter {
     pub keyspace: Option<Box<[u8]>>,
     /// Whether the client has asked for events, as a driver's control connection does.
     pub registered: bool,
-    /// Of the last request, if it was taken.
-    pub sample: Option<Sample>,
     /// A table whose partition key the last request lacked.
     pub wanted: Option<Wanted>,
     pub lookup: Lookup,
@@ -104,7 +102,7 @@ pub(super) struct Interpreter {
     node: Arc<str>,
     allowance: Allowance,
     rng: fastrand::Rng,
-    /// A number for the sampler that [`Self::read_plain`] has drawn and stopped at.
+    /// A number for the sampler that [`Self::is_passed_over`] has drawn and stopped at.
     drawn: Option<u64>,
 }
 
@@ -118,6 +116,7 @@ struct Reading<'a> {
     /// Whether it is taken as a sample.
     choice: Option<Choice>,
     locator: Locator<'a>,
+    sample: &'a mut Option<Sample>,
     /// Its partitions, if it is.
     gathering: Option<Gathering>,
     now: Moment,
@@ -128,7 +127,6 @@ impl Interpreter {
         Self {
             keyspace: None,
             registered: false,
-            sample: None,
             wanted: None,
             lookup: Lookup::default(),
             reprepared: Reprepared::new(),
@@ -140,14 +138,16 @@ impl Interpreter {
         }
     }
 
+    /// `None` if it is left for a long step. `sample` is filled if it is taken as one, whatever becomes of it.
     pub(super) fn read(
         &mut self,
         envelope: &Envelope,
         policy: &ConnectionPolicy,
         Context { sampler, schema, catalog, .. }: &Context,
-        wires: &Wires,
+        wires: &mut Wires,
+        sample: &mut Option<Sample>,
         now: Moment,
-    ) -> Result<Parsed, Rejection> {
+    ) -> Result<Option<Parsed>, Rejection> {
         let (header, version) = (envelope.header, wires.version);
         if header.size() > policy.max_request_size {
             return Err(Rejection::TooLarge);
@@ -177,6 +177,7 @@ impl Interpreter {
             },
             choice: sampler.choose(self.drawn.take().unwrap_or_else(|| self.rng.u64(..)), parent),
             locator: Locator::new(schema, self.lookup.missing(now), body.len(), now),
+            sample,
             gathering: None,
             now,
         };
@@ -189,6 +190,9 @@ impl Interpreter {
                 let parse = if opcode == Opcode::Query { request::query } else { request::execute };
                 let (source, parameters) = parse(message, version)?;
                 let (statement, known) = self.statement(source, &parameters, &reading)?;
+                if !wires.request_quantum.admits_text_of(&statement) {
+                    return Ok(None);
+                }
                 // Rows can be rewritten only if they come with their metadata.
                 let mut ring = |selection| {
                     replacement = parameters.body_asking_for_metadata(&body);
@@ -251,7 +255,7 @@ impl Interpreter {
         };
         let bytes =
             replacement.map_or_else(|| envelope.bytes.clone(), |body| Envelope::new(header, &body).bytes);
-        Ok(Parsed { bytes, request, expect, purpose, question })
+        Ok(Some(Parsed { bytes, request, expect, purpose, question }))
     }
 
     /// It holds the version, since each lays out rows and paging states in its own way.
@@ -296,55 +300,12 @@ impl Interpreter {
         Ok(Some(reading.finish(1, statement.digest, parameters)))
     }
 
-    /// Fills `requests` from the envelopes, up to the first that is not a plain execution of a known statement.
-    pub(super) fn read_plain<'a>(
-        &mut self,
-        mut envelopes: impl Iterator<Item = (Header, &'a [u8])>,
-        version: Version,
-        policy: &ConnectionPolicy,
-        sampler: &Sampler,
-        requests: &mut VecDeque<Request>,
-    ) {
-        let (mut prepared, mut last, rules_are_idle) =
-            (None, None::<(&[u8], Digest, Digest, u32)>, policy.rules.are_idle());
-        let next = || {
-            let (header, body) = envelopes.next()?;
-            let is_plain = header.is(Opcode::Execute)
-                && header.version == u8::from(version)
-                && !header.has(flag::COMPRESSED | flag::CUSTOM_PAYLOAD)
-                && header.stream >= 0
-                && !self.lookup.uses(header.stream)
-                && header.size() <= policy.max_request_size;
-            if !is_plain {
-                return None;
-            }
-            let random = self.drawn.take().unwrap_or_else(|| self.rng.u64(..));
-            if !sampler.passes_over(random) {
-                self.drawn = Some(random);
-                return None;
-            }
-            let ((source, parameters), bytes) =
-                (request::execute(Reader::new(body), version).ok()?, header.size() as u64);
-            let (id, digest, statement, count) = match last {
-                Some(same @ (id, ..)) if rules_are_idle && id == source.bytes() => same,
-                _ => {
-                    let statement =
-                        prepared.get_or_insert_with(|| policy.prepared.lock()).get(source.bytes())?;
-                    let call = Call { statement, source, values: parameters.values(), in_batch: false };
-                    if !matches!(statement.role, Role::Work)
-                        || statement.is_ddl()
-                        || !(rules_are_idle || policy.rules.leave_alone(call))
-                    {
-                        return None;
-                    }
-                    (source.bytes(), statement.digest, statement.id(), statement.count)
-                }
-            };
-            last = Some((id, digest, statement, count));
-            let shape = shape(digest, count, bytes, &parameters);
-            Some(Request { statement, ..Request::new(header.stream, count, bytes, shape) })
-        };
-        requests.extend(iter::from_fn(next));
+    /// Whether the next request is no sample. If it is one, [`Self::read`] will draw the same number.
+    #[inline]
+    pub(super) fn is_passed_over(&mut self, sampler: &Sampler) -> bool {
+        let random = self.drawn.take().unwrap_or_else(|| self.rng.u64(..));
+        self.drawn = (!sampler.passes_over(random)).then_some(random);
+        self.drawn.is_none()
     }
 
     /// Applies the rules to one statement of a request. The first stands for the request in a sample.
@@ -367,10 +328,10 @@ impl Interpreter {
             reading.locator.allow_for_text_of(call);
         }
         if let Some(choice) = reading.choice.take() {
-            self.sample = Some(self.take_sample(choice, statement, call, reading));
+            *reading.sample = Some(self.take_sample(choice, statement, call, reading));
             reading.gathering = Some(Gathering::default());
         }
-        if let (Some(gathering), Some(sample)) = (&mut reading.gathering, &mut self.sample) {
+        if let (Some(gathering), Some(sample)) = (&mut reading.gathering, &mut *reading.sample) {
             gathering.add(call, &mut reading.locator, &mut sample.partitions, &mut self.rng);
         }
         let outcome = reading.policy.rules.apply(call, &mut reading.locator, &mut reading.request);
@@ -491,9 +452,14 @@ impl Reading<'_> {
 /// Requests take about as long as each other if they share a digest and a consistency level, and are of about one
 /// length.
 #[inline]
-fn shape(digest: Digest, statements: u32, bytes: u64, parameters: &Parameters<'_>) -> Digest {
+pub(super) fn shape(digest: Digest, statements: u32, bytes: u64, parameters: &Parameters<'_>) -> Digest {
     let [.., consistency] = parameters.consistency.to_be_bytes();
     let [.., count] = statements.leading_zeros().to_be_bytes();
-    let [.., size] = (bytes / SMALL_REQUEST).leading_zeros().to_be_bytes();
-    digest.with([consistency, count, size])
+    digest.with([consistency, count, size_class(bytes)])
+}
+
+#[inline]
+pub(super) fn size_class(bytes: u64) -> u8 {
+    let [.., class] = (bytes / SMALL_REQUEST as u64).leading_zeros().to_be_bytes();
+    class
 }

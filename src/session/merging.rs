@@ -43,6 +43,7 @@ pub(super) struct Merging {
     /// `None` if it is not known, so that no answer can be shared.
     role: Option<Arc<str>>,
     inbox: Arc<Inbox>,
+    has_merged: bool,
     reads: HashMap<i16, (Arc<GroupKey>, State)>,
     /// How many of them are not yet submitted, and the bytes of all their keys.
     waiting: usize,
@@ -58,6 +59,7 @@ impl Merging {
             node: Arc::clone(node),
             role: role.map(Into::into),
             inbox: Inbox::new(waker).into(),
+            has_merged: false,
             reads: HashMap::default(),
             waiting: 0,
             key_bytes: 0,
@@ -99,6 +101,7 @@ impl Merging {
     /// Gives the request back if it is to be submitted now.
     fn join(&mut self, key: Arc<GroupKey>, request: Request, now: Moment) -> Option<Request> {
         let stream = request.stream;
+        self.has_merged = true;
         match self.groups.join(&key, Member { inbox: Arc::clone(&self.inbox), stream }) {
             Joined::Follower => self.insert(stream, key, State::Following(request)),
             Joined::Leader { is_behind: true } => {
@@ -220,6 +223,10 @@ impl Traffic {
 
     /// Acts on what other connections, and the time, have done to the reads that wait in groups.
     pub(super) fn take_notices(&mut self, context: &Context, wires: &mut Wires, now: Moment) {
+        // The inbox has a lock, and most connections never merge.
+        if !self.merging.has_merged {
+            return;
+        }
         for (stream, notice) in self.merging.inbox.take() {
             let request = match notice {
                 Notice::Go => self.merging.stop_gathering(stream),

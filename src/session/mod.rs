@@ -20,6 +20,8 @@ mod login;
 mod lookup;
 mod merging;
 mod patience;
+mod plain;
+mod quantum;
 mod refusals;
 mod reminder;
 mod reprepared;
@@ -38,7 +40,7 @@ mod wires;
 #[cfg(test)]
 mod tests;
 
-use std::{io::IoSlice, mem, net::IpAddr, sync::Arc, task::Waker};
+use std::{io::IoSlice, mem, net::IpAddr, sync::Arc, task::Waker, time::Duration};
 
 use bytes::BytesMut;
 
@@ -71,6 +73,9 @@ use crate::{
 
 /// What a session holds with no buffers: itself, its task and its sockets' registrations.
 pub const BASE_MEMORY: usize = 4096;
+
+/// A long step that ends later than this has delayed answers so much that their latency says nothing of the node.
+const NOTICEABLE: Duration = Duration::from_millis(10);
 
 /// Whether the client is being read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -190,14 +195,21 @@ impl Session {
 
     /// Whether another step would do more, with no new bytes.
     pub fn has_work(&self) -> bool {
-        self.client == ClientSide::Open
-            && match (self.intake, &self.phase) {
-                (Intake::Busy, _) => true,
-                (Intake::Paused(Limit::UnreadAnswers), Phase::Traffic(traffic)) => {
-                    traffic.room_for_requests(&self.wires, &self.memory) > 0
+        self.wires.from_node.has_more()
+            || self.wires.request_quantum.is_long()
+            || self.client == ClientSide::Open
+                && match (self.intake, &self.phase) {
+                    (Intake::Busy, _) => true,
+                    (Intake::Paused(Limit::UnreadAnswers), Phase::Traffic(traffic)) => {
+                        traffic.room_for_requests(&self.wires, &self.memory) > 0
+                    }
+                    _ => false,
                 }
-                _ => false,
-            }
+    }
+
+    /// Whether it has come to a message that only [`Self::long_step`] reads.
+    pub fn needs_long_step(&self) -> bool {
+        self.wires.request_quantum.needs_long_step() || self.wires.answer_quantum.needs_long_step()
     }
 
     /// Calls `read` with room for the client's bytes, if they are wanted.
@@ -212,8 +224,11 @@ impl Session {
         fill(&mut self.wires.from_client, &mut self.memory, read)
     }
 
-    /// Calls `read` with room for the node's bytes.
+    /// Calls `read` with room for the node's bytes, unless earlier ones are still to be dealt with.
     pub fn read_node<T>(&mut self, read: impl FnOnce(&mut BytesMut) -> T) -> Option<T> {
+        if self.wires.from_node.has_more() {
+            return None;
+        }
         fill(&mut self.wires.from_node, &mut self.memory, read)
     }
 
@@ -221,12 +236,12 @@ impl Session {
         self.wires.to_client.backlog() > 0
     }
 
-    pub fn chunks_for_client<'a>(&'a mut self, out: &mut [IoSlice<'a>]) -> usize {
-        self.wires.to_client.chunks(out)
+    pub fn chunks_for_client<'a>(&'a mut self, out: &mut [IoSlice<'a>], most: usize) -> usize {
+        self.wires.to_client.chunks(out, most)
     }
 
-    pub fn chunks_for_node<'a>(&'a mut self, out: &mut [IoSlice<'a>]) -> usize {
-        self.wires.to_node.chunks(out)
+    pub fn chunks_for_node<'a>(&'a mut self, out: &mut [IoSlice<'a>], most: usize) -> usize {
+        self.wires.to_node.chunks(out, most)
     }
 
     pub fn on_written_to_client(&mut self, count: usize) {
@@ -268,6 +283,17 @@ impl Session {
 
     /// Acts on the bytes that have been read, on admission's decisions, and on the time.
     pub fn step(&mut self, now: Moment) {
+        self.advance(false, now);
+    }
+
+    /// A step that may take hundreds of milliseconds, and decides no request. An ordinary one must follow.
+    pub fn long_step(&mut self, now: Moment) {
+        self.advance(true, now);
+    }
+
+    fn advance(&mut self, is_long: bool, now: Moment) {
+        let was_away = is_long || self.wires.request_quantum.is_long();
+        self.wires.begin_step(is_long);
         let paused = match self.intake {
             Intake::Paused(limit) if self.client == ClientSide::Open => Some((limit, now - self.clocks.now)),
             _ => None,
@@ -278,6 +304,9 @@ impl Session {
             }
             if self.clocks.is_node_paused {
                 traffic.node_paused = Some(now);
+            } else if was_away && now - self.clocks.now > NOTICEABLE {
+                traffic.node_paused = Some(self.clocks.now);
+                traffic.on_pause(None, self.clocks.now, now);
             }
         }
         self.clocks.now = now;
@@ -343,7 +372,8 @@ impl Session {
                 traffic.take_requests(&self.context, &mut self.wires, &mut self.memory, now)?
             }
         };
-        self.intake = intake;
+        let has_more = intake == Intake::Hungry && self.wires.from_client.has_more();
+        self.intake = if has_more { Intake::Busy } else { intake };
         if message_ended {
             self.clocks.partway_since = None;
         }

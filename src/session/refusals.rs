@@ -72,21 +72,17 @@ impl Traffic {
         wires.error(stream, ty, refusal.explain(&self.handle.policy.tenant));
     }
 
-    /// Gives one error to all the requests of a read, which take `size` bytes at the start of the buffer.
-    pub(super) fn refuse_in_place(
-        &mut self,
-        refusal: Refusal,
-        size: u64,
-        wires: &mut Wires,
-    ) -> Result<(), Violation> {
+    /// Gives one error to all the plain requests at the start of the buffer.
+    pub(super) fn refuse_in_place(&mut self, refusal: Refusal, wires: &mut Wires) -> Result<(), Violation> {
         let text = refusal.explain(&self.handle.policy.tenant);
         let mut error = response::error(wires.version, 0, ErrorType::Overloaded, text);
-        for (stream, _) in self.exchange.events.drain(..) {
+        self.exchange.events.clear();
+        for stream in self.plain.streams() {
             self.streams.check_free(stream)?;
             error = with_stream(error, stream);
             wires.answer(&error);
         }
-        wires.from_client.take_small(usize::try_from(size).unwrap_or(usize::MAX));
+        wires.from_client.take_small(self.plain.size());
         Ok(())
     }
 }

@@ -1,8 +1,7 @@
 //! A request's way in: it is read from the client's bytes, submitted to admission, and then sent or refused.
 //!
-//! [`Traffic::take_requests`] reads a batch, and [`Traffic::admit`] submits it under one lock. The usual traffic, small
-//! executions of known statements, is read where it lies and copied in one piece by [`Traffic::pass_requests`]. That
-//! leaves whatever is unusual in the buffer, to be taken one request at a time.
+//! [`Traffic::take_requests`] reads a batch, and [`Traffic::admit`] submits it under one lock. Most requests are
+//! [plain](super::plain), and are dealt with before that.
 
 use std::{mem, time::Duration};
 
@@ -19,13 +18,13 @@ use super::{
     wires::Wires,
 };
 use crate::{
-    admission::{Answer, ClientOptions, Event},
+    admission::{ClientOptions, Event},
     moment::Moment,
     policy::{Denied, Limit, Request, Scope},
     protocol::{
         Opcode,
         decoder::Frame,
-        envelope::{Envelope, with_stream},
+        envelope::{Envelope, Header, split, with_stream},
         response,
     },
     resources::memory::Account,
@@ -77,9 +76,18 @@ impl Traffic {
             batch -= passed;
             ended = true;
         }
-        for _ in 0..batch {
+        while batch > 0 {
+            let bundled = self.take_bundle(context, wires, batch, now)?;
+            batch -= bundled.max(1);
+            if bundled > 0 {
+                ended = true;
+                continue;
+            }
             if self.barrier.is_full() {
                 return Ok((Intake::Blocked, ended));
+            }
+            if self.barrier.next().is_some_and(|next| !wires.request_quantum.admits(next, wires.codec)) {
+                break;
             }
             if let Some((envelope, sent)) = self.barrier.release() {
                 ended = true;
@@ -88,6 +96,10 @@ impl Traffic {
             }
             match wires.next_request()? {
                 None => return Ok((Intake::Hungry, ended)),
+                Some(Frame::Whole(envelope)) if !wires.request_quantum.admits(&envelope, wires.codec) => {
+                    wires.from_client.put_back(envelope);
+                    break;
+                }
                 Some(Frame::Whole(envelope)) => {
                     ended = true;
                     let sent = self.arrivals.next(envelope.header.stream, now);
@@ -103,64 +115,6 @@ impl Traffic {
             }
         }
         Ok((Intake::Busy, ended))
-    }
-
-    /// Sends or refuses up to `most` requests from the start of the buffer, and says how many.
-    fn pass_requests(
-        &mut self,
-        context: &Context,
-        wires: &mut Wires,
-        most: usize,
-        now: Moment,
-    ) -> Result<usize, Violation> {
-        if self.was_held
-            || self.exchange.queued > 0
-            || self.arrivals.is_behind()
-            || !self.barrier.is_clear()
-            || self.closing.is_some()
-        {
-            return Ok(0);
-        }
-        let envelopes = wires.from_client.peek_small()?.take(most);
-        let requests = &mut self.exchange.requests;
-        self.interpreter.read_plain(
-            envelopes,
-            wires.version,
-            &self.handle.policy,
-            &context.sampler,
-            requests,
-        );
-        if requests.is_empty() {
-            return Ok(0);
-        }
-        let size = requests.iter().map(|request| request.bytes).sum::<u64>();
-        self.call_admission(context, true, now);
-        self.exchange.requests.clear();
-        let count = self.exchange.events.len();
-        match self.exchange.events.first() {
-            None => {}
-            Some((_, Event::Refuse(refusal))) => self.refuse_in_place(*refusal, size, wires)?,
-            Some(_) => self.send_in_place(wires, now)?,
-        }
-        Ok(count)
-    }
-
-    fn send_in_place(&mut self, wires: &mut Wires, now: Moment) -> Result<(), Violation> {
-        let mut size = 0;
-        let mut outcome = Ok(());
-        for (stream, event) in self.exchange.events.drain(..) {
-            let Event::Forward { permit: Some(permit), .. } = event else { continue };
-            let bytes = permit.bytes();
-            match if outcome.is_ok() { self.streams.open_sent(stream, permit, now) } else { Err(permit) } {
-                Ok(()) => size += bytes,
-                Err(permit) => {
-                    outcome = Err(Violation::StreamInUse);
-                    self.exchange.released.push((permit, Answer::UNSENT));
-                }
-            }
-        }
-        wires.to_node.push(&wires.from_client.take_small(usize::try_from(size).unwrap_or(usize::MAX)));
-        outcome
     }
 
     fn take_whole(
@@ -180,7 +134,12 @@ impl Traffic {
         if is_taken {
             return self.wait_for_stream(envelope, sent, wires, now);
         }
-        let mut parsed = self.interpreter.read(envelope, &self.handle.policy, context, wires, now);
+        let mut sample = None;
+        let read = self.interpreter.read(envelope, &self.handle.policy, context, wires, &mut sample, now);
+        let Some(mut parsed) = read.transpose() else {
+            self.barrier.put_back(envelope, sent);
+            return Ok(());
+        };
         if let Ok(Parsed { request: Some(request), purpose, .. }) = &mut parsed {
             let sent = if *purpose == Purpose::Write { sent } else { self.arrivals.of_read(sent) };
             request.arrived = self.handle.policy.follows_driver.then_some(sent);
@@ -188,7 +147,6 @@ impl Traffic {
                 self.patience.on_work(envelope, wires.version, self.interpreter.keyspace.is_some());
             }
         }
-        let sample = self.interpreter.sample.take();
         if self.ask_for_key(envelope.header, wires, now) {
             self.barrier.wait_for_key(envelope, sent);
             return Ok(());
@@ -236,7 +194,11 @@ impl Traffic {
         paused: Option<(Limit, Duration)>,
         now: Moment,
     ) -> Option<Intake> {
-        self.exchange.paused = paused;
+        self.exchange.paused = self.exchange.paused.or(paused);
+        // By the end of a long step, `now` is long past.
+        if wires.request_quantum.is_long() {
+            return None;
+        }
         let mut intake = None;
         if self.exchange.is_due() {
             let had_requests = !self.exchange.requests.is_empty();
@@ -250,6 +212,9 @@ impl Traffic {
             }
             let was_closed = self.barrier.is_closed();
             self.handle_events(context, wires, now);
+            if mem::take(&mut self.exchange.must_unbundle) {
+                self.unbundle();
+            }
             if was_closed && !self.barrier.is_closed() {
                 intake = Some(Intake::Busy);
             } else if !self.exchange.requests.is_empty() {
@@ -290,10 +255,10 @@ impl Traffic {
                 }
                 Event::Queued => self.streams.keep(stream),
                 Event::Refuse(refusal) => {
-                    if matches!(self.streams.refuse(stream), Some(Expect::Use)) {
+                    let Some((expect, refused)) = self.streams.refuse(stream) else { continue };
+                    if matches!(expect, Expect::Use) {
                         self.barrier.open();
                     }
-                    self.arrivals.on_answer(stream, now);
                     self.merging.end_lead(stream, || Notice::Disband);
                     self.watched.on_refused(stream, refusal.exceeded.limit, &context.sampler, now);
                     // In a storm of retries each gets the same words, which take longer to write than all the rest.
@@ -304,15 +269,14 @@ impl Traffic {
                         let text = refusal.explain(&policy.tenant) + advice.unwrap_or_default();
                         (refusal, response::error(wires.version, stream, ErrorType::Overloaded, text))
                     });
-                    *error = with_stream(mem::take(error), stream);
                     let policy = &self.handle.policy;
                     let waited = refusal.waited.filter(|_| policy.follows_driver).unwrap_or_default();
-                    wires.answer_after(
-                        self.patience.refusal_delay(waited, policy.max_wait),
-                        stream,
-                        error,
-                        now,
-                    );
+                    let delay = self.patience.refusal_delay(waited, policy.max_wait);
+                    for (Header { stream, .. }, _) in split(&refused) {
+                        self.arrivals.on_answer(stream, now);
+                        *error = with_stream(mem::take(error), stream);
+                        wires.answer_after(delay, stream, error, now);
+                    }
                 }
                 Event::Remaining(left, limit) => self.watched.on_remaining(stream, left, limit),
                 Event::Shadow(decision) => self.watched.on_shadow(stream, decision, &self.handle.policy, now),

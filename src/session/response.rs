@@ -49,6 +49,10 @@ impl Traffic {
         let mut about_ring = false;
         while let Some(frame) = self.pass_answers(wires, now).and_then(|()| wires.from_node.next_frame())? {
             match frame {
+                Frame::Whole(envelope) if !self.may_read(&envelope, wires) => {
+                    wires.from_node.put_back(envelope);
+                    break;
+                }
                 Frame::Whole(envelope) if self.interpreter.lookup.uses(envelope.header.stream) => {
                     self.interpreter.lookup.take_answer(&envelope, wires, at.cap, &context.schema, now);
                 }
@@ -88,6 +92,14 @@ impl Traffic {
         Ok(about_ring)
     }
 
+    fn may_read(&self, answer: &Envelope, wires: &mut Wires) -> bool {
+        wires.answer_quantum.admits(answer, wires.codec)
+            && match self.streams.expected(answer.header.stream) {
+                Some(Expect::Prepared(statement)) => wires.answer_quantum.admits_text_of(statement),
+                _ => true,
+            }
+    }
+
     /// Passes on the plain results at the start of the buffer.
     fn pass_answers(&mut self, wires: &mut Wires, now: Moment) -> Result<(), Broken> {
         let mut len = 0;
@@ -96,11 +108,18 @@ impl Traffic {
             if !header.is(Opcode::Result) || header.has(flag::WARNING) || is_followed {
                 break;
             }
-            let Some(permit) = self.streams.answer_plain(header.stream) else { break };
-            self.on_answer(&header, Some(permit), Signal::Result, now);
+            if !self.streams.on_plain_result(header.stream, header.size()) {
+                break;
+            }
+            self.count_answer(header.stream, header.size(), now);
             len += header.size();
         }
         if len > 0 {
+            self.last_answered = now;
+            self.streams.take_results(|permit, bytes| {
+                let signal = unless_read_late(Signal::Result, &permit, self.node_paused);
+                self.exchange.release(permit, Answer { bytes, signal });
+            });
             let answers = wires.from_node.take_small(len);
             wires.answer(&answers);
         }
@@ -108,14 +127,12 @@ impl Traffic {
     }
 
     /// Keeps what an answer shows, and its permit for the next exchange.
-    #[inline]
     fn on_answer(&mut self, header: &Header, permit: Option<Permit>, signal: Signal, now: Moment) {
         self.last_answered = now;
         self.count_answer(header.stream, header.size(), now);
         let Some(permit) = permit else { return };
-        let was_left_unread = self.node_paused.is_some_and(|paused| permit.sent() <= paused);
-        let signal = if was_left_unread && signal == Signal::Result { Signal::ReadLate } else { signal };
-        self.exchange.released.push((permit, Answer { bytes: header.size() as u64, signal }));
+        let signal = unless_read_late(signal, &permit, self.node_paused);
+        self.exchange.release(permit, Answer { bytes: header.size() as u64, signal });
     }
 
     /// Every answer counts towards pacing the client, also one that is shared from another request.
@@ -224,6 +241,11 @@ impl Traffic {
         wires.answer(&answer.bytes);
         Ok(false)
     }
+}
+
+fn unless_read_late(signal: Signal, permit: &Permit, node_paused: Option<Moment>) -> Signal {
+    let was_left_unread = node_paused.is_some_and(|paused| permit.sent() <= paused);
+    if was_left_unread && signal == Signal::Result { Signal::ReadLate } else { signal }
 }
 
 fn plain_signal(answer: &Header) -> Signal {

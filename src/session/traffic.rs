@@ -2,7 +2,8 @@
 
 use super::{
     Context, Ends, agreement::Agreement, arrivals::Arrivals, barrier::Barrier, closing::Closing,
-    interpreter::Interpreter, merging::Merging, patience::Patience, streams::Streams, watched::Watched,
+    interpreter::Interpreter, merging::Merging, patience::Patience, plain::Plain, streams::Streams,
+    watched::Watched,
 };
 use crate::{
     admission::{Answer, ConnectionHandle, Exchange},
@@ -27,13 +28,15 @@ pub(super) struct Traffic {
     /// The mean size of its recent answers.
     pub usual_answer: usize,
     pub last_answered: Moment,
-    /// When the node was last left unread, because the client had too many answers to take.
+    /// When the node was last left unread: the client had too many answers to take, or its long step took long.
     pub node_paused: Option<Moment>,
     /// Since when a large request has waited for memory.
     pub announced: Option<Moment>,
     pub passing: Option<Passing>,
     /// The client is not read while this holds undecided requests.
     pub exchange: Exchange,
+    /// Scratch space for the requests that are decided together.
+    pub plain: Plain,
     /// Whether the last requests that were submitted met a limit that cannot refuse a whole read at once.
     pub was_held: bool,
 }
@@ -64,6 +67,7 @@ impl Traffic {
             announced: None,
             passing: None,
             exchange: Exchange::default(),
+            plain: Plain::default(),
             was_held: false,
         }
     }
@@ -81,7 +85,7 @@ impl Traffic {
     pub(super) fn lose_node(&mut self) {
         self.lose_client();
         self.merging.give_up_sent();
-        self.exchange.released.extend(self.streams.drain_permits().map(|permit| (permit, Answer::LOST)));
+        self.streams.drain_permits().for_each(|permit| self.exchange.release(permit, Answer::LOST));
     }
 
     /// Gives back all that the connection holds in admission.
@@ -124,6 +128,7 @@ impl Traffic {
             + self.barrier.held()
             + self.arrivals.held()
             + self.exchange.held()
+            + self.plain.held()
     }
 
     pub(super) fn trim(&mut self) {
@@ -131,5 +136,6 @@ impl Traffic {
         self.watched.trim();
         self.merging.trim();
         self.exchange.trim();
+        self.plain = Plain::default();
     }
 }

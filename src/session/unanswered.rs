@@ -36,7 +36,7 @@ impl Traffic {
         for (stream, permit) in ended {
             self.watched.on_answer(stream, answer, sampler, now);
             self.merging.end_lead(stream, || Notice::Regroup);
-            self.exchange.released.extend(permit.map(|permit| (permit, answer)));
+            permit.into_iter().for_each(|permit| self.exchange.release(permit, answer));
         }
     }
 }

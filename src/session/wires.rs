@@ -5,7 +5,10 @@ use std::{borrow::Cow, collections::BTreeMap, time::Duration};
 use bytes::Bytes;
 use cassandra_protocol::frame::message_error::ErrorType;
 
-use super::ending::{NodeFault, Violation};
+use super::{
+    ending::{NodeFault, Violation},
+    quantum::Quantum,
+};
 use crate::moment::Moment;
 use crate::protocol::{
     Framing, Malformed, Opcode, Version,
@@ -25,6 +28,8 @@ pub(super) struct Wires {
     pub to_node: Encoder,
     pub from_node: Decoder,
     pub to_client: Encoder,
+    pub request_quantum: Quantum,
+    pub answer_quantum: Quantum,
     /// That of the client's first message.
     pub version: Version,
     /// For bodies. Segments have their own compression.
@@ -44,12 +49,21 @@ impl Wires {
             to_node: Encoder::default(),
             from_node: Decoder::default(),
             to_client: Encoder::default(),
+            request_quantum: Quantum::default(),
+            answer_quantum: Quantum::default(),
             version: Version::V4,
             codec: None,
             deferred: None,
             delayed: BTreeMap::new(),
             muted: false,
         }
+    }
+
+    pub(super) fn begin_step(&mut self, is_long: bool) {
+        self.request_quantum = Quantum::new(is_long);
+        self.answer_quantum = Quantum::new(is_long);
+        self.from_client.begin_slice();
+        self.from_node.begin_slice();
     }
 
     /// Makes all that follows travel in segments.

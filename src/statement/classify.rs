@@ -96,6 +96,10 @@ impl Statement {
         Self { text: if is_read_again { text.into() } else { Box::default() }, ..self.outlined(text) }
     }
 
+    pub fn kept_text_len(&self) -> usize {
+        self.text.len()
+    }
+
     /// A copy that is small and holds no value, or `None` if it is so itself.
     pub fn without_text(&self) -> Option<Self> {
         (!self.text.is_empty()).then(|| Self {

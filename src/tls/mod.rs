@@ -108,11 +108,17 @@ impl Acceptor {
     }
 
     /// Also gives the names in the client's certificate.
-    pub async fn accept(&self, socket: TcpStream) -> io::Result<(TlsStream<TcpStream>, Vec<String>)> {
-        let stream = TlsAcceptor::from(Arc::clone(&self.config)).accept(socket).await?;
-        let own = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-        let names = own.map(|own| certificate::names(own)).unwrap_or_default();
-        Ok((stream.into(), names))
+    pub fn accept(
+        &self,
+        socket: TcpStream,
+    ) -> impl Future<Output = io::Result<(TlsStream<TcpStream>, Vec<String>)>> + use<> {
+        let acceptor = TlsAcceptor::from(Arc::clone(&self.config));
+        async move {
+            let stream = acceptor.accept(socket).await?;
+            let own = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+            let names = own.map(|own| certificate::names(own)).unwrap_or_default();
+            Ok((stream.into(), names))
+        }
     }
 }
 
@@ -151,9 +157,13 @@ impl Connector {
         self.server_name.clone().map_or_else(|| host.to_owned().try_into(), Ok).map_err(io::Error::other)
     }
 
-    pub async fn connect(&self, host: &str, socket: TcpStream) -> io::Result<TlsStream<TcpStream>> {
-        let name = self.name_for(host)?;
-        Ok(TlsConnector::from(Arc::clone(&self.config)).connect(name, socket).await?.into())
+    pub fn connect(
+        &self,
+        host: &str,
+        socket: TcpStream,
+    ) -> impl Future<Output = io::Result<TlsStream<TcpStream>>> + use<> {
+        let (name, connector) = (self.name_for(host), TlsConnector::from(Arc::clone(&self.config)));
+        async move { Ok(connector.connect(name?, socket).await?.into()) }
     }
 }
 

@@ -36,6 +36,8 @@ fn compare(path: &str, then: &Value, now: Option<&Value>, changes: &mut Vec<Stri
         // And this one, which has only grown.
         (Value::String(then), Some(Value::String(now)))
             if path == ".global.max_request_size" && then == "16MiB" && now == "40MiB" => {}
+        // And this one, which follows the machine.
+        (Value::Integer(1), Some(Value::Integer(1..=8))) if path == ".threads" => {}
         _ => changes.push(format!("{path} was {then}, and is {now:?}")),
     }
 }

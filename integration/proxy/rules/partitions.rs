@@ -136,8 +136,8 @@ fn keys_past_a_full_table_share_one_limit_for_each_tenant() {
 fn customers_past_a_full_table_share_one_limit() {
     const PLACES: i32 = 65_536;
     let node = Node::start();
-    let config = "adaptive.enabled = false\n\
-                  [defaults]\nsplit_by = 'payload:who'\neach.rate = '1/h'\non_limit = 'reject'\nmax_wait = '1m'";
+    let config =
+        "[defaults]\nsplit_by = 'payload:who'\neach.rate = '1/h'\non_limit = 'reject'\nmax_wait = '1m'";
     let proxy = Proxy::start(&node, config);
     let mut client = proxy.client("saas");
     let read = Request::execute(&client.prepare("SELECT v FROM app.data WHERE k = ?"));

@@ -8,7 +8,7 @@ use rustls::{
     ClientConfig, RootCertStore, ServerConfig,
     crypto::{CryptoProvider, ring},
     pki_types::{CertificateDer, PrivateKeyDer},
-    server::WebPkiClientVerifier,
+    server::{WebPkiClientVerifier, danger::ClientCertVerifier},
 };
 use tokio::{
     io::copy_bidirectional,
@@ -103,6 +103,20 @@ impl Tunnel {
     pub fn for_node(to: SocketAddr, authority: &Authority, names: &[&str]) -> Self {
         let clients =
             WebPkiClientVerifier::builder_with_provider(authority.roots(), provider()).build().unwrap();
+        Self::for_node_with(to, authority, names, clients)
+    }
+
+    /// Requires TLS alone.
+    pub fn for_open_node(to: SocketAddr, authority: &Authority, names: &[&str]) -> Self {
+        Self::for_node_with(to, authority, names, WebPkiClientVerifier::no_client_auth())
+    }
+
+    fn for_node_with(
+        to: SocketAddr,
+        authority: &Authority,
+        names: &[&str],
+        clients: Arc<dyn ClientCertVerifier>,
+    ) -> Self {
         let builder =
             ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().unwrap();
         let (chain, key) = authority.keys(names);

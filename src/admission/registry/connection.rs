@@ -24,6 +24,8 @@ pub(in crate::admission) struct Connection {
     pub waiters: List<WaiterId>,
     /// Decisions on those that were waiting, kept for its next exchange.
     pub events: Vec<(i16, Event)>,
+    /// How many requests have been refused since its last exchange.
+    pub refused: u64,
     /// Whether it has been woken, or is about to be, and has not had an exchange since.
     pub is_woken: bool,
     /// The full queue for which it is not read.
@@ -42,6 +44,7 @@ impl Connection {
             route,
             waiters: List::default(),
             events: Vec::new(),
+            refused: 0,
             is_woken: false,
             paused: None,
             is_resumed: false,

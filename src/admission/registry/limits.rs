@@ -6,7 +6,7 @@ use crate::{
     admission::ids::{ConnectionId, FlowId},
     limit::{Budget, Charge, Limiter},
     moment::Moment,
-    policy::{Exceeded, Limit, Limits, Scope},
+    policy::{Exceeded, Limit, Limits, Request, Scope},
     queue::FairQueue,
 };
 
@@ -51,10 +51,10 @@ impl LimitSet {
         self.limiter.load().max(self.queue.load())
     }
 
-    /// Whether `count` requests that come to `total` would pass one by one.
+    /// Whether all these requests would pass one by one.
     #[inline]
-    pub(crate) fn has_room(&mut self, count: u32, total: Charge, now: Moment) -> bool {
-        self.waiting.is_empty() && self.limiter.has_room(count, total, now)
+    pub(crate) fn has_room(&mut self, total: Charge, now: Moment) -> bool {
+        self.waiting.is_empty() && self.limiter.has_room(total, now)
     }
 
     /// Whether a new request may pass, which it may not ahead of those that wait.
@@ -64,13 +64,26 @@ impl LimitSet {
     }
 }
 
+/// What a request or a bundle takes of a queue.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::admission) struct Places {
+    pub requests: u64,
+    pub bytes: u64,
+}
+
+impl Places {
+    pub(crate) fn of(request: &Request) -> Self {
+        Self { requests: request.count.into(), bytes: request.bytes }
+    }
+}
+
 /// The limits on what waits.
 #[derive(Debug)]
 pub(in crate::admission) struct QueueBound {
     pub requests: Budget,
     pub bytes: Budget,
-    /// Connections that are not read until there is room, in turn, each with the size of its next request.
-    pub paused: VecDeque<(ConnectionId, u64)>,
+    /// Connections that are not read until there is room, in turn, each with what it is to queue next.
+    pub paused: VecDeque<(ConnectionId, Places)>,
 }
 
 impl QueueBound {
@@ -83,9 +96,14 @@ impl QueueBound {
         }
     }
 
-    pub(crate) fn check(&self, bytes: u64) -> Result<(), Exceeded> {
-        self.requests.check(1)?;
-        self.bytes.check(bytes)
+    pub(crate) fn check(&self, places: Places) -> Result<(), Exceeded> {
+        self.requests.check(places.requests)?;
+        self.bytes.check(places.bytes)
+    }
+
+    /// How many more requests of this size it holds.
+    pub(crate) fn room(&self, bytes: u64) -> u64 {
+        self.requests.free().min(self.bytes.free() / bytes.max(1))
     }
 
     /// How full it is, from 0 to 1.
@@ -93,20 +111,20 @@ impl QueueBound {
         self.requests.load().max(self.bytes.load())
     }
 
-    pub(crate) fn add(&mut self, bytes: u64) {
-        self.requests.take(1);
-        self.bytes.take(bytes);
+    pub(crate) fn add(&mut self, places: Places) {
+        self.requests.take(places.requests);
+        self.bytes.take(places.bytes);
     }
 
-    pub(crate) fn remove(&mut self, bytes: u64) {
-        self.requests.give_back(1);
-        self.bytes.give_back(bytes);
+    pub(crate) fn remove(&mut self, places: Places) {
+        self.requests.give_back(places.requests);
+        self.bytes.give_back(places.bytes);
     }
 
     /// The paused connection whose turn has come.
     pub(crate) fn resume(&mut self) -> Option<ConnectionId> {
-        let (connection, bytes) = *self.paused.front()?;
-        self.check(bytes).ok()?;
+        let (connection, places) = *self.paused.front()?;
+        self.check(places).ok()?;
         self.paused.pop_front();
         Some(connection)
     }

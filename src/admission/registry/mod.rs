@@ -14,7 +14,7 @@ pub use self::tenant::ClientOptions;
 pub(super) use self::{
     connection::{Connection, QueueId},
     flow::{Flow, Stage},
-    limits::{FlowQueue, LimitSet, QueueBound},
+    limits::{FlowQueue, LimitSet, Places, QueueBound},
     node::Node,
     route::{Route, RouteKey, Share},
     tenant::Tenant,
@@ -201,11 +201,11 @@ impl Registry {
     /// For a flow's head that has a seat in the window, and will not be sent.
     pub(super) fn free_seat(&mut self, flow: FlowId, charge: Charge, now: Moment) {
         let node = self.flows[flow].key.node;
-        self.nodes[node].free_seat(charge, now);
+        self.nodes[node].leave_window(charge, now);
         self.rechecks.push(Recheck::Node(node));
     }
 
-    /// What a request is expected to take.
+    /// What a request or a bundle is expected to take.
     #[inline]
     pub(super) fn charge(&mut self, key: RouteKey, request: &Request) -> Charge {
         self.nodes[key.node].charge(self.tenants[key.tenant].serial, request)
@@ -256,7 +256,9 @@ impl Registry {
         self.forget_route_if_idle(route, now);
     }
 
-    pub(super) fn record_refusals(&mut self, key: RouteKey, limit: Limit, count: u64) {
+    pub(super) fn record_refusals(&mut self, connection: ConnectionId, limit: Limit, count: u32) {
+        let ((_, key), count) = (self.route_of(connection), u64::from(count));
+        self.connections[connection].refused += count;
         let stats = &mut self.tenants[key.tenant].stats;
         stats.record_decisions(Outcome::Refused, Some(limit), count);
         stats.hold(key.node, limit).refused += count;

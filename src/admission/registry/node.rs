@@ -4,7 +4,7 @@ use std::{num::NonZeroU32, sync::Arc, time::Duration};
 
 use super::limits::FlowQueue;
 use crate::{
-    admission::stats::NodeStats,
+    admission::{permit::Permit, stats::NodeStats},
     control::{Capacity, Controller, CostModel, Flight, Profile, Sample, Usage, Wait},
     limit::{Breaker, BreakerState, Charge, Price},
     moment::Moment,
@@ -51,8 +51,8 @@ pub(in crate::admission) struct Node {
     pub(super) routes: usize,
     pub(super) last_left: Moment,
     pub waiting: FlowQueue,
-    /// Requests in flight, and heads of flows that hold a seat while they wait for a global limit.
-    seats: u32,
+    /// Requests in flight, and heads of flows that have passed the window while they wait for a global limit.
+    in_window: u32,
     /// Those of them that were let past a full window.
     past_window: u32,
     in_flight: u64,
@@ -74,8 +74,8 @@ pub(in crate::admission) struct Node {
     pub protected: Option<Arc<str>>,
 }
 
-fn flight(requests: u32, total: Charge) -> Flight {
-    Flight { requests, size: total.size, baselines: total.baseline }
+fn flight(total: Charge) -> Flight {
+    Flight { requests: total.requests, size: total.size, baselines: total.baseline }
 }
 
 impl Node {
@@ -85,7 +85,7 @@ impl Node {
             routes: 0,
             last_left: Moment::START,
             waiting: FlowQueue::default(),
-            seats: 0,
+            in_window: 0,
             past_window: 0,
             in_flight: 0,
             queued: 0,
@@ -119,13 +119,16 @@ impl Node {
     #[inline]
     pub(crate) fn charge(&mut self, serial: u64, request: &Request) -> Charge {
         let estimate = self.costs.estimate(serial, request.shape, request.statements);
-        Charge {
+        let each = Charge {
+            requests: 1,
             tokens: request.statements,
-            bytes: request.bytes + estimate.answer_bytes,
+            bytes: estimate.answer_bytes,
             cost: estimate.cost,
             size: self.controller.size_of(&estimate),
             baseline: estimate.baseline.unwrap_or(0),
-        }
+        };
+        let all = each.times(request.count);
+        Charge { bytes: all.bytes + request.bytes, ..all }
     }
 
     /// What a request takes of a `max_share`.
@@ -153,8 +156,8 @@ impl Node {
             && self.measured_capacity.on_limited(Duration::from_nanos(price.cost), now)
     }
 
-    pub(crate) fn seats(&self) -> u32 {
-        self.seats
+    pub(crate) fn in_window(&self) -> u32 {
+        self.in_window
     }
 
     pub(crate) fn in_flight(&self) -> u64 {
@@ -176,28 +179,28 @@ impl Node {
     }
 
     #[inline]
-    pub(crate) fn take_seats(&mut self, count: u32, total: Charge, now: Moment) {
-        self.seats += count;
-        self.controller.on_sent(now, flight(count, total));
+    pub(crate) fn enter_window(&mut self, total: Charge, now: Moment) {
+        self.in_window += total.requests;
+        self.controller.on_sent(now, flight(total));
     }
 
-    /// `charge` must be the one with which the seat was taken.
+    /// `total` must be the charge with which they entered.
     #[inline]
-    pub(crate) fn free_seat(&mut self, charge: Charge, sent: Moment) {
-        self.seats -= 1;
-        self.controller.on_ended(sent, flight(1, charge));
+    pub(crate) fn leave_window(&mut self, total: Charge, sent: Moment) {
+        self.in_window -= total.requests;
+        self.controller.on_ended(sent, flight(total));
     }
 
-    /// Requests that have seats have passed the global limits too.
+    /// Requests in the window have passed the global limits too.
     pub(crate) fn on_sent(&mut self, count: u32) {
         self.in_flight += u64::from(count);
         self.requests += u64::from(count);
     }
 
-    pub(crate) fn on_ended(&mut self, charge: Charge, sent: Moment, was_past_window: bool) {
-        self.free_seat(charge, sent);
-        self.in_flight -= 1;
-        self.past_window -= u32::from(was_past_window);
+    pub(crate) fn on_ended(&mut self, permit: &Permit) {
+        self.leave_window(permit.charge, permit.sent);
+        self.in_flight -= u64::from(permit.count());
+        self.past_window -= if permit.past_window { permit.count() } else { 0 };
     }
 
     pub(crate) fn on_dial(&mut self, connected: bool, now: Moment) {
@@ -232,7 +235,7 @@ impl Node {
     pub(crate) fn on_answer(&mut self, sample: &Sample, epoch: Duration, now: Moment) {
         let is_shared = self.senders.other.is_some_and(|at| now - at < ACTIVE_FOR);
         let usage =
-            Usage { in_flight: self.seats, is_shared, is_holding_back: !self.waiting.is_empty(), epoch };
+            Usage { in_flight: self.in_window, is_shared, is_holding_back: !self.waiting.is_empty(), epoch };
         self.controller.on_answer(now, sample, &usage);
     }
 
@@ -246,43 +249,46 @@ impl Node {
         let Some(since) = self.recovered else { return Ok(()) };
         let progress = (now - since).div_duration_f64(self.recovery);
         let allowed = (RECOVERY_FROM * (RECOVERY_TO / RECOVERY_FROM).powf(progress)) as u32;
-        if self.seats < allowed {
+        if self.in_window < allowed {
             return Ok(());
         }
         let retry_after = Some((self.recovery / RECOVERY_STEPS).max(Duration::from_millis(1)));
         Err(Exceeded { limit: Limit::Recovery, setting: Setting::Count(allowed.into()), retry_after })
     }
 
-    /// Whether so many may have seats at once.
+    /// Whether so many may pass the window at once.
     #[inline]
-    pub(crate) fn has_room(&self, count: u32, total: Charge, now: Moment) -> bool {
+    pub(crate) fn has_room(&self, total: Charge, now: Moment) -> bool {
         self.recovered.is_none()
             && self.waiting.is_empty()
-            && self.controller.has_room(now, self.seats, flight(count, total))
+            && self.controller.has_room(now, self.in_window, flight(total))
     }
 
-    /// Whether the first flow that waits may have a seat.
-    pub(crate) fn check_seat(&mut self, now: Moment) -> Result<(), Exceeded> {
+    /// How many requests like this one may pass the window as one.
+    pub(crate) fn largest_bundle(&self, each: Charge) -> u32 {
+        if self.recovered.is_some() { 1 } else { self.controller.largest_bundle(each.size) }
+    }
+
+    /// Whether the first flow that waits may pass the window.
+    pub(crate) fn check_window(&mut self, now: Moment) -> Result<(), Exceeded> {
         self.check_recovery(now)?;
-        self.controller.check(now, self.seats, self.queued).map_err(|Wait { window, retry_after }| Exceeded {
-            limit: Limit::NodeWindow,
-            setting: Setting::Count(window),
-            retry_after,
+        self.controller.check(now, self.in_window, self.queued).map_err(|Wait { window, retry_after }| {
+            Exceeded { limit: Limit::NodeWindow, setting: Setting::Count(window), retry_after }
         })
     }
 
-    /// Whether a new request may have a seat, which it may not ahead of those that wait.
+    /// Whether a new request may pass the window, which it may not ahead of those that wait.
     pub(crate) fn check_in_turn(&mut self, now: Moment) -> Result<(), Exceeded> {
-        self.check_seat(now)?;
+        self.check_window(now)?;
         self.waiting.cause().map_or(Ok(()), Err)
     }
 
     /// Whether one more request may be let past a full window.
     pub(crate) fn has_room_past_window(&mut self, now: Moment) -> bool {
-        self.past_window < PAST_WINDOW.max(self.seats / 4) && self.check_recovery(now).is_ok()
+        self.past_window < PAST_WINDOW.max(self.in_window / 4) && self.check_recovery(now).is_ok()
     }
 
-    pub(crate) fn on_past_window(&mut self) {
-        self.past_window += 1;
+    pub(crate) fn on_past_window(&mut self, count: u32) {
+        self.past_window += count;
     }
 }

@@ -32,11 +32,11 @@ fn a_temporary_limit_makes_connections_stale_and_wakes_none() {
     rig.admission.add_temporary(limit.clone(), rule, rig.now).unwrap();
     assert!(rig.clients[0].handle.is_stale() && !rig.clients[0].wakeup.take(rig.now));
     rig.exchange(0);
-    assert!(!rig.clients[0].handle.policy.rules.are_idle());
+    assert!(rig.clients[0].handle.policy.rules.read_statements());
     rig.wait(1000);
     assert_eq!(rig.admission.expire_temporaries(rig.now), [limit]);
     rig.exchange(0);
-    assert!(rig.clients[0].handle.policy.rules.are_idle());
+    assert!(!rig.clients[0].handle.policy.rules.read_statements());
 }
 
 #[test]

@@ -70,7 +70,7 @@ impl Node {
             for (_, at, permit) in done {
                 let failing = self.failing.filter(|(digest, _)| *digest == permit.statement);
                 let signal = failing.map_or(Signal::Result, |(_, signal)| signal);
-                self.rig.clients[at].exchange.released.push((permit, Answer { bytes: 200, signal }));
+                self.rig.clients[at].exchange.release(permit, Answer { bytes: 200, signal });
                 self.rig.exchange(at);
             }
         }

@@ -138,7 +138,7 @@ impl Rig {
     /// The node answers its oldest request, if it has one.
     pub(super) fn answer(&mut self) {
         let Some((at, permit)) = self.in_flight.pop_front() else { return };
-        self.clients[at].exchange.released.push((permit, Answer { bytes: 200, signal: Signal::Result }));
+        self.clients[at].exchange.release(permit, Answer { bytes: 200, signal: Signal::Result });
         self.exchange(at);
         self.run_woken();
     }

@@ -119,7 +119,7 @@ fn any_clients_name_stays_text_and_names_that_client() {
         let policy = policy(&draft::write(BASE, &traffic).unwrap());
         let address = [127, 0, 0, 1].into();
         let identity = Identity { user: Some(user.into()), application: None, address, certificate: vec![] };
-        assert_eq!(identity.tenant_name(&policy), name);
+        assert_eq!(crate::policy::PolicyVersion::new(policy.clone()).tenant_of(&identity), name);
         assert_eq!(policy.tenants.len(), usize::from(!["o'neil", " padded"].contains(&user)), "{user}");
         assert!(
             policy

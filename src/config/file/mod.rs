@@ -28,7 +28,7 @@ mod prelude {
     };
 }
 
-use std::num::NonZeroUsize;
+use std::{num::NonZeroUsize, thread};
 
 use ipnet::IpNet;
 use serde::de::value::MapDeserializer;
@@ -61,7 +61,7 @@ pub(super) struct File {
     /// The addresses or networks of load balancers that send the PROXY protocol.
     #[schemars(transform = needs_restart)]
     proxy_protocol_from: Key<Vec<IpNet>>,
-    /// Threads that serve connections.
+    /// Threads that serve connections, by default what the topology and the CPU limit make right.
     #[schemars(transform = needs_restart)]
     threads: Key<UpTo<NonZeroUsize, 1024>>,
     /// "observe" only reports what limits would do.
@@ -188,10 +188,12 @@ impl File {
                 format!("{admin_listen} is taken, since drivers connect to {listen}; choose another port");
             return Err(self.admin.listen.error(problem));
         }
+        let cores = thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
+        let threads = self.threads.or(process::default_threads(topology.mode, cores));
         Ok(Config {
             topology,
             admin_listen,
-            threads: self.threads.or(NonZeroUsize::MIN),
+            threads,
             token_file: self.admin.token_file.get(),
             admin_tls: self.admin.resolve_tls()?,
             log: self.log.resolve(),

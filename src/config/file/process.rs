@@ -1,6 +1,9 @@
 //! The tables about the process itself: `[admin]`, `[log]`, `[traces]`, `[shutdown]`, `[timeouts]`, `[quota_server]`.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    num::NonZeroUsize,
+};
 
 use tracing::Level;
 
@@ -11,6 +14,7 @@ use crate::{
     policy::Rate,
     session::timeouts,
     tls,
+    topology::settings::Mode,
 };
 
 form!(Collector => String, |text| addresses::url(text, &["http", "https"], 4317));
@@ -126,5 +130,30 @@ impl Timeouts {
             message: self.message.or(default.message),
             answer: self.answer.or(default.answer),
         }
+    }
+}
+
+/// `cores` follows a container's CPU limit. One thread keeps up with several of a node's cores, and with any one
+/// application. More than eight would wait for the admission lock.
+pub(super) fn default_threads(mode: Mode, cores: NonZeroUsize) -> NonZeroUsize {
+    let threads = match mode {
+        Mode::Sidecar => 1,
+        Mode::Colocated => cores.get() / 8,
+        Mode::Gateway => cores.get(),
+    };
+    NonZeroUsize::new(threads.min(8)).unwrap_or(NonZeroUsize::MIN)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn threads_follow_the_topology_and_the_cores() {
+        let of = |mode| [1, 4, 16, 128].map(|cores| default_threads(mode, cores.try_into().unwrap()).get());
+        assert_eq!(
+            [Mode::Sidecar, Mode::Colocated, Mode::Gateway].map(of),
+            [[1; 4], [1, 1, 2, 8], [1, 4, 8, 8]]
+        );
     }
 }

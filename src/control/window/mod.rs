@@ -15,7 +15,7 @@ mod target;
 mod tests;
 mod usual;
 
-use std::{num::NonZeroU32, time::Duration};
+use std::{mem, num::NonZeroU32, time::Duration};
 
 use self::{
     ambient::Ambient,
@@ -38,6 +38,9 @@ const MEMORY: Duration = Duration::from_secs(300);
 
 /// Two rounds that are far too late cut the window at once, to no less than this part of what is in flight.
 const DEEPEST_CUT: f64 = 0.25;
+
+/// Requests that are sent as one take at most this part of the window.
+const BUNDLE: f64 = 0.25;
 
 /// Fewer in flight than this are no queue that a probe would have to drain.
 const FEW: f64 = 8.0;
@@ -87,8 +90,8 @@ impl Controller for Window {
             return Ok(());
         }
         let expiry = self.in_flight.expire(self.pacer.queue, now);
-        let until = if self.is_full(self.in_flight.total()) { expiry } else { self.pacer.next() };
-        let usual = self.usual.next(backlog).filter(|_| !self.probe.slows(now) && !self.gives_way());
+        let until = if self.fills(self.in_flight.total(), 1.0) { expiry } else { self.pacer.next() };
+        let usual = self.usual.next(backlog, now).filter(|_| !self.probe.slows(now) && !self.gives_way());
         match until.min(usual.unwrap_or(until)) - now {
             Duration::ZERO => Ok(()),
             wait => Err(Wait { window: self.requests().ceil() as u64, retry_after: Some(wait) }),
@@ -96,10 +99,21 @@ impl Controller for Window {
     }
 
     #[inline]
-    fn has_room(&self, now: Moment, _: u32, more: Flight) -> bool {
+    fn has_room(&self, now: Moment, in_flight: u32, more: Flight) -> bool {
         !self.settings.enabled
-            || !self.is_full(self.in_flight.total().plus(more))
+            || !self.fills(self.in_flight.total().plus(more), 1.0)
                 && self.pacer.has_room(self.gap(more, now), now)
+            || in_flight + more.requests <= self.min_in_flight()
+    }
+
+    #[expect(
+        clippy::cast_possible_truncation,
+        clippy::cast_sign_loss,
+        reason = "positive; the cast saturates"
+    )]
+    fn largest_bundle(&self, size: u64) -> u32 {
+        let requests = (self.allowed_seats() / seats(size)).min(self.size.max_requests);
+        if self.settings.enabled { (requests * BUNDLE) as u32 } else { u32::MAX }
     }
 
     #[inline]
@@ -114,12 +128,11 @@ impl Controller for Window {
             self.size.forget(0.5_f64.powf((now - self.last_needed).div_duration_f64(MEMORY)));
             self.last_needed = now;
         }
-        let total = self.in_flight.total();
-        if self.is_full(total.plus(total).plus(total).plus(total)) {
+        if self.fills(self.in_flight.total(), 0.25) {
             self.last_used = now;
-            if self.is_full(total.plus(total)) {
-                self.last_needed = now;
-            }
+        }
+        if self.fills(self.in_flight.total(), 0.5) {
+            self.last_needed = now;
         }
     }
 
@@ -149,12 +162,8 @@ impl Controller for Window {
             return;
         }
         let answered = one.seats * f64::from(sample.count);
-        let part = answered / (answered + seats(self.in_flight.total()));
-        self.pacer.follow(
-            one.excess,
-            self.target.latency(one.baseline, 0.0) - one.baseline + self.ambient.allowed(),
-            part,
-        );
+        let part = answered / (answered + seats(self.in_flight.total().size));
+        self.pacer.follow(one.excess, self.target(one.baseline, 0.0) - one.baseline, part);
         if is_used {
             self.steer(sample, usage, &one);
         }
@@ -165,7 +174,7 @@ impl Controller for Window {
 
     fn update(&mut self, settings: Adaptive) {
         if settings != self.settings {
-            *self = Self::new(settings, self.profile);
+            *self = Self { in_flight: mem::take(&mut self.in_flight), ..Self::new(settings, self.profile) };
         }
     }
 
@@ -188,8 +197,8 @@ impl Controller for Window {
     }
 }
 
-fn seats(flight: Flight) -> f64 {
-    flight.size as f64 / SEAT
+fn seats(size: u64) -> f64 {
+    size as f64 / SEAT
 }
 
 impl Window {
@@ -233,9 +242,16 @@ impl Window {
         (self.allowed_seats() / self.last.seats).min(self.size.max_requests).max(self.min_in_flight().into())
     }
 
+    /// Whether these take at least that part of the window.
     #[inline]
-    fn is_full(&self, flight: Flight) -> bool {
-        f64::from(flight.requests) >= self.size.max_requests || seats(flight) >= self.allowed_seats()
+    fn fills(&self, flight: Flight, part: f64) -> bool {
+        f64::from(flight.requests) >= part * self.size.max_requests
+            || seats(flight.size) >= part * self.allowed_seats()
+    }
+
+    /// The latency that a request which holds so many seats may have.
+    fn target(&self, baseline: f64, seats: f64) -> f64 {
+        self.target.latency(baseline, seats) + self.ambient.allowed()
     }
 
     /// About what a target allows over the baseline. It is the same in all proxies, so their seats are alike.
@@ -257,10 +273,10 @@ impl Window {
         // While it is limited to a rate, quicker answers must not make it send faster.
         let queue = if self.ambient.limit().is_some() { self.room() } else { self.pacer.queue };
         // The sum of each one's seats times its latency.
-        let seat_seconds = flight.baselines as f64 * 1e-9 + seats(flight) * (queue - self.room());
+        let seat_seconds = flight.baselines as f64 * 1e-9 + seats(flight.size) * (queue - self.room());
         Pacer::gap(
             seat_seconds
-                / self.allowed_seats().max(self.profile.floor(seats(flight) / count) * self.tail.part()),
+                / self.allowed_seats().max(self.profile.floor(seats(flight.size) / count) * self.tail.part()),
         )
     }
 
@@ -268,7 +284,7 @@ impl Window {
 
     fn on_overload(&mut self, sample: &Sample, is_used: bool, now: Moment) {
         self.last_overload = now;
-        let each = sample.size as f64 / SEAT;
+        let each = seats(sample.size);
         if is_used {
             let cut = MAX_CUT * (each * f64::from(sample.count)).min(self.size.seats);
             // One statement can fail for ever, so failures leave room for a whole request.
@@ -278,14 +294,14 @@ impl Window {
 
     /// Learns what any answer shows, in a probe or not. `None` if there is nothing to judge it by.
     fn observe(&mut self, sample: &Sample, is_used: bool, now: Moment) -> Option<Means> {
-        let (baseline, each) = (sample.baseline?.as_secs_f64(), sample.size as f64 / SEAT);
+        let (baseline, each) = (sample.baseline?.as_secs_f64(), seats(sample.size));
         let latency = sample.latency.as_secs_f64().max(f64::EPSILON);
         if is_used && sample.sent >= self.last_revision && baseline * SAME < sample.expected.as_secs_f64() {
             self.follow_baseline(each, self.seats_of(baseline), sample.depth, now);
         }
         let one = Means {
             excess: latency - baseline,
-            step: size::step(self.target.latency(baseline, each) + self.ambient.allowed(), latency),
+            step: size::step(self.target(baseline, each), latency),
             latency,
             baseline,
             load: f64::from(sample.depth).min(self.allowed_seats() / each),
@@ -310,8 +326,9 @@ impl Window {
 
     /// A baseline that held a queue has fallen, and its requests now take fewer seats. No more of them may go for that.
     fn follow_baseline(&mut self, before: f64, after: f64, depth: u32, now: Moment) {
-        let share = (before * f64::from(depth) / (before + seats(self.in_flight.total()))).min(1.0);
-        self.size.cut_to(self.size.seats * (1.0 - share * (1.0 - after / before)), after * self.last.load);
+        let share = (before * f64::from(depth) / (before + seats(self.in_flight.total().size))).min(1.0);
+        let floor = (after * self.last.load).max(self.profile.floor(after).min(after));
+        self.size.cut_to(self.size.seats * (1.0 - share * (1.0 - after / before)), floor);
         self.usual = Usual::default();
         self.last_revision = now;
     }
@@ -324,28 +341,30 @@ impl Window {
         let is_needed = sample.held_back || !usage.is_holding_back && self.last_needed >= sample.sent;
         if is_needed && sample.sent >= self.last_overload && !self.gives_way() {
             // `max_requests` can be what holds requests back, and the seats must not run ahead of it.
-            let in_use = (one.seats * self.size.max_requests).max(seats(self.in_flight.total()));
+            let in_use = (one.seats * self.size.max_requests).max(seats(self.in_flight.total().size));
             let most = (2.0 * in_use).min(self.ambient.limit().unwrap_or(f64::MAX));
             self.size.grow(one, sample.count, &self.last, most);
         }
     }
 
     fn end_round(&mut self, is_used: bool, usage: &Usage, now: Moment) {
-        let (room, was_far) = (self.room(), self.last.is_far_too_late());
+        let (room, was_far, began) = (self.room(), self.last.is_far_too_late(), self.round.began);
         self.last = self.round.end(self.target.shortest_queue(), now);
         let Means { load, seats: each, baseline, excess, .. } = self.last;
         let floor = self.profile.floor(each);
         let is_at_floor = self.size.seats <= floor.max(each * f64::from(self.min_in_flight())) * SAME;
         self.ambient.follow(&self.last);
+        let is_congested = was_far && self.last.is_far_too_late();
+        self.usual.on_round((now - began).as_secs_f64(), is_congested || self.ambient.limit().is_some());
         if is_used && let Some(seats) = self.ambient.judge(&self.last, is_at_floor, self.profile, &self.usual)
         {
             self.size.seats = seats;
             self.size.stretch(self.room() / room);
-        } else if is_used && was_far && self.last.is_far_too_late() {
+        } else if is_used && is_congested {
             // A queue's length is in proportion to what is in flight, which may be far less than the window.
-            let part = (self.target.latency(baseline, each) + self.ambient.allowed()) / (baseline + excess);
+            let part = self.target(baseline, each) / (baseline + excess);
             // One late answer says too little for a window to go below one request by it.
-            let in_use = (load * each).max(seats(self.in_flight.total()).min(self.size.seats));
+            let in_use = (load * each).max(seats(self.in_flight.total().size).min(self.size.seats));
             self.size.cut_to(in_use * part.clamp(DEEPEST_CUT, 1.0), floor.max(each));
         }
         self.target.follow_share(self.size.seats, &self.last);
@@ -359,7 +378,14 @@ impl Window {
         let Means { held_back, load, latency, .. } = self.last;
         let is_suspect =
             self.probes_to_trust > 0 && load >= FEW && latency > 2.0 * self.target.shortest_queue();
-        self.probe = Probe::plan(&self.last, is_urgent, held_back > 0.5 || is_suspect, usage.epoch, now);
+        self.probe = Probe::plan(
+            &self.last,
+            is_urgent,
+            self.ambient.limit().is_some(),
+            held_back > 0.5 || is_suspect,
+            usage.epoch,
+            now,
+        );
     }
 
     fn end_probe(&mut self, usage: &Usage, now: Moment) {

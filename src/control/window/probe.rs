@@ -22,6 +22,8 @@ const MAX_LATENCY: f64 = 2.0;
 
 /// A period is at least so many times a probe's length, which then costs under 4% of the throughput.
 const PERIOD_IN_LENGTHS: u32 = 12;
+/// The same while only a probe can tell whether a long latency is the queue of many proxies.
+const LIMITED_PERIOD_IN_LENGTHS: u32 = 2;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Probe {
@@ -37,12 +39,19 @@ pub(super) struct Probe {
 
 impl Probe {
     /// The next one that can begin, for a load like the `last`. `epoch` is the wall clock at [`Moment::START`].
-    pub(super) fn plan(last: &Means, is_urgent: bool, backs_off: bool, epoch: Duration, now: Moment) -> Self {
+    pub(super) fn plan(
+        last: &Means,
+        is_urgent: bool,
+        is_limited: bool,
+        backs_off: bool,
+        epoch: Duration,
+        now: Moment,
+    ) -> Self {
         let latency = Duration::try_from_secs_f64(last.latency.min(MAX_LATENCY)).unwrap_or_default();
         let (lead, measure) = (LEAD.max(latency * 2), MEASURE.max(latency));
         let length = lead + measure + MARGIN;
         let mut period = if is_urgent { PERIOD } else { ROUTINE_PERIOD };
-        while period < length * PERIOD_IN_LENGTHS {
+        while period < length * if is_limited { LIMITED_PERIOD_IN_LENGTHS } else { PERIOD_IN_LENGTHS } {
             period *= 2;
         }
         let late = (epoch + (now - Moment::START) + length).as_nanos() % period.as_nanos();
@@ -100,7 +109,7 @@ mod tests {
         {
             let (epoch, now) =
                 (Duration::from_millis(started), Moment::START + Duration::from_millis(running));
-            let probe = Probe::plan(&Means { latency, ..Means::default() }, true, true, epoch, now);
+            let probe = Probe::plan(&Means { latency, ..Means::default() }, true, false, true, epoch, now);
             assert_eq!(epoch + (probe.end - Moment::START), Duration::from_secs(1002));
         }
     }

@@ -40,7 +40,7 @@ impl Means {
 /// Answers count by their seats. The mean of their excess is geometric, so that a few slow ones hardly move it.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Round {
-    began: Moment,
+    pub began: Moment,
     count: f64,
     sums: Means,
 }

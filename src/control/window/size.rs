@@ -44,7 +44,7 @@ impl Size {
     /// How much of a whole step these answers make. All proxies step at one pace, however many answers they get, so
     /// that none takes the room before the others.
     fn part(&self, one: &Means, count: u32, last: &Means) -> f64 {
-        let round_trip = last.latency * (one.seats / self.seats).max(1.0);
+        let round_trip = last.latency.max(one.baseline) * (one.seats / self.seats).max(1.0);
         let answered = (one.seats * f64::from(count) / self.seats).min(1.0);
         answered * self.profile.part_of_step(round_trip)
     }

@@ -5,21 +5,25 @@
 
 use std::time::Duration;
 
-use super::flight::Pacer;
 use crate::{control::Flight, moment::Moment};
 
 /// A rate is measured over this long. Each such span leaves this part of one that answers no longer bear out.
 const SPAN: Duration = Duration::from_millis(500);
 const DECAY: f64 = 0.85;
 
-/// A load has not changed while it stays within so many times its rate, so many requests ahead of that, and that time.
-const LEEWAY: f64 = 2.0;
-const BURST: u32 = 32;
-const BURST_TIME: Duration = Duration::from_millis(50);
+/// A load has not changed while it stays within so many times its rate, and is no more requests or seconds ahead
+/// of that than these.
+const LEEWAY: f64 = 2.2;
+const BURST: f64 = 32.0;
+const BURST_TIME: f64 = 0.05;
 const MAX_BACKLOG: u64 = 24;
 
 /// So little is usual for any proxy of full weight. With the leeway, it is about 700 point reads a second.
 const LIGHT_RATE: f64 = 0.075;
+
+/// While the node's queue is far too long, that falls by a factor of e in the first time. It returns in the second.
+const WITHDRAWAL: f64 = 0.7;
+const RETURN: f64 = 10.0;
 
 /// A new proxy's baselines may hold a queue, so those below the first count as the second. A statement that is not known
 /// counts as the third.
@@ -33,10 +37,13 @@ pub(super) struct Usual {
     rate: f64,
     /// The part of it that waited neither in the proxy nor in the node.
     free_rate: f64,
+    light_rate: f64,
+    /// The part of that rate which is withdrawn, since many light loads can fill a node together.
+    withdrawn: f64,
     span: Span,
-    /// Of a GCRA at the free rate.
-    due: Moment,
-    burst: Duration,
+    /// Of a leaky bucket of work: what it held at that time, and what it may hold.
+    level: (f64, Moment),
+    burst: f64,
 }
 
 /// Seconds of work since it began.
@@ -53,21 +60,44 @@ impl Usual {
         self.rate + self.free_rate * LEEWAY
     }
 
+    fn allowed_rate(&self) -> f64 {
+        self.free_rate.max(self.light_rate * (1.0 - self.withdrawn)) * LEEWAY
+    }
+
+    fn level(&self, now: Moment) -> f64 {
+        let (level, at) = self.level;
+        (level - (now - at).as_secs_f64() * self.allowed_rate()).max(0.0)
+    }
+
     /// When a request may go although the window is full.
-    pub(super) fn next(&self, backlog: u64) -> Option<Moment> {
-        (backlog < MAX_BACKLOG).then(|| self.due.earlier_by(self.burst))
+    pub(super) fn next(&self, backlog: u64, now: Moment) -> Option<Moment> {
+        let wait = || {
+            Duration::try_from_secs_f64((self.level(now) - self.burst).max(0.0) / self.allowed_rate()).ok()
+        };
+        (backlog < MAX_BACKLOG).then(wait)?.map(|wait| now + wait)
     }
 
     #[inline]
     pub(super) fn on_sent(&mut self, sent: Flight, weight: f64, is_new: bool, now: Moment) {
-        let each = match sent.baselines as f64 * 1e-9 / f64::from(sent.requests) {
-            0.0 => UNKNOWN,
-            baseline @ ..DOUBTED if is_new => baseline.min(POINT_READ),
-            baseline => baseline,
+        let each = if sent.baselines == 0 {
+            UNKNOWN
+        } else {
+            sent.baselines as f64 * 1e-9 / f64::from(sent.requests)
         };
-        let gap = Pacer::gap(each / (self.free_rate.max(LIGHT_RATE * weight.min(1.0)) * LEEWAY));
-        self.burst = BURST_TIME.min(gap * BURST);
-        self.due = (self.due.max(now) + gap * sent.requests).min(now + gap + self.burst);
+        let doubt =
+            if is_new && sent.baselines > 0 && each < DOUBTED { (each / POINT_READ).max(1.0) } else { 1.0 };
+        self.light_rate = LIGHT_RATE * weight.min(1.0) * doubt;
+        self.burst = (BURST_TIME * self.free_rate.max(self.light_rate) * LEEWAY).min(each * BURST);
+        // What the window lets go must not add up without end, and a quick request must not clear a slow one's debt.
+        let level = self.level(now);
+        self.level = ((level + each * f64::from(sent.requests)).min(each + self.burst).max(level), now);
+    }
+
+    /// For so many seconds the node's queue has been far too long, or has not.
+    pub(super) fn on_round(&mut self, seconds: f64, is_congested: bool) {
+        let left = 1.0 - self.withdrawn;
+        let left = if is_congested { left * (-seconds / WITHDRAWAL).exp() } else { left + seconds / RETURN };
+        self.withdrawn = (1.0 - left).max(0.0);
     }
 
     /// Answers have come for so many seconds of work.
@@ -82,5 +112,21 @@ impl Usual {
             self.free_rate = (span.free / seconds).max(self.free_rate * DECAY);
             self.span = Span { began: now, ..Span::default() };
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn send(usual: &mut Usual, micros: u64) {
+        usual.on_sent(Flight { requests: 1, size: 1, baselines: micros * 1000 }, 1.0, false, Moment::START);
+    }
+
+    #[test]
+    fn a_quick_request_does_not_let_the_next_slow_one_past_the_window() {
+        let mut usual = Usual::default();
+        [50_000, 200].into_iter().for_each(|micros| send(&mut usual, micros));
+        assert!(usual.next(1, Moment::START).unwrap() > Moment::START + Duration::from_millis(200));
     }
 }

@@ -1,27 +1,14 @@
 //! Forwarding a prepared request allocates nothing, once the connection's buffers have their size.
 
-use std::time::Duration;
-
 use bytes::BytesMut;
-use fastrand::Rng;
 
-use super::{context, pair::Pair};
-use crate::{config::Config, moment::Moment, protocol::Opcode};
+use super::scripted::Scripted;
+use crate::protocol::Opcode;
 
 const IN_FLIGHT: i16 = 32;
 
 fn count(limits: &str, version: u8) -> u64 {
-    fastrand::seed(1);
-    let mut rng = Rng::with_seed(1);
-    let config = Config::parse(&format!("cassandra.nodes = 'db'\n{limits}"), "test").unwrap();
-    let (context, now) = (context(config, &mut rng), Moment::START + Duration::from_secs(1));
-    let mut pair = Pair::reliable(&context, version, &mut rng, now);
-    for prepares in [false, true] {
-        prepares.then(|| pair.prepare(0, 1, 0));
-        while !pair.is_done() {
-            pair.exchange(&mut rng, now);
-        }
-    }
+    let Scripted { mut pair, now, .. } = Scripted::new(limits, version);
     (0..IN_FLIGHT).for_each(|stream| pair.execute(stream, 1, 1));
     (0..IN_FLIGHT).for_each(|stream| pair.node.send(version | 0x80, stream, Opcode::Result, &[0, 0, 0, 1]));
     let (requests, answers) = (pair.client.output.chunk().to_vec(), pair.node.output.chunk().to_vec());

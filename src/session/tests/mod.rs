@@ -2,8 +2,11 @@
 //! faults of nodes. `CQL_THROTTLE_SEEDS`, as `7` or `0..100000`, says which seeds to run.
 
 mod allocations;
+mod bundles;
+mod long_steps;
 mod pair;
 mod peer;
+mod scripted;
 mod settings;
 
 use std::{

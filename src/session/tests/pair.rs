@@ -275,6 +275,9 @@ impl Pair {
             self.play_client(rng, now);
         }
         if self.wakeup.take(now) {
+            if self.session.needs_long_step() {
+                self.session.long_step(now);
+            }
             self.session.step(now);
             self.wakeup.timer = self.session.settle();
             if self.session.has_work() {

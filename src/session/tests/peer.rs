@@ -33,7 +33,7 @@ impl Peer {
 
     pub(super) fn read_some(&mut self, from: &mut Encoder, rng: &mut Rng) -> usize {
         let mut chunks = [IoSlice::new(&[]); 3];
-        from.chunks(&mut chunks);
+        from.chunks(&mut chunks, 100_000);
         let bytes = chunks.iter().map(|chunk| &**chunk).collect::<Vec<_>>().concat();
         let count = some_of(bytes.len(), rng);
         self.input.buffer(|_, _| true).unwrap().extend_from_slice(&bytes[..count]);

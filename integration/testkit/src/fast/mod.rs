@@ -4,6 +4,6 @@ mod node;
 mod peer;
 
 pub use self::{
-    node::{HANG_UP, LARGE_ANSWER, NESTED_TYPE, Node},
+    node::{APART, HANG_UP, LARGE_ANSWER, NESTED_TYPE, Node, give_way, prepared},
     peer::{Peer, Socket, encode},
 };

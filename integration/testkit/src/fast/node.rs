@@ -1,16 +1,22 @@
-//! A node that answers at once, on one thread.
+//! A node that answers at once or at a set rate, on one thread.
 
 use std::{
+    fs,
     hash::{DefaultHasher, Hash, Hasher},
     io,
     net::SocketAddr,
+    process::Command,
+    sync::Arc,
+    time::{Duration, Instant},
 };
 
 use bytes::BufMut;
 use cql_throttle::protocol::Opcode;
+use parking_lot::Mutex;
 use tokio::{
     net::TcpStream,
-    runtime::{Builder, Runtime},
+    runtime::{Builder, Handle, Runtime},
+    time::sleep_until,
 };
 
 use super::{Peer, encode};
@@ -18,6 +24,7 @@ use crate::{
     Compression, Dialect, Message, Request,
     notation::Put,
     request::METADATA_ID,
+    run,
     wire::{Envelope, RESPONSE, opcode},
 };
 
@@ -26,13 +33,47 @@ pub const LARGE_ANSWER: &str = "SELECT large";
 pub const NESTED_TYPE: &str = "SELECT nested";
 pub const HANG_UP: &str = "SELECT nothing";
 
+/// The application whose connections are served apart, as if by another node, so that the others do not wait for them.
+pub const APART: &str = "apart";
+
 pub struct Node {
     pub address: SocketAddr,
-    _runtime: Runtime,
+    _runtimes: [Runtime; 2],
+}
+
+struct Server {
+    each: Duration,
+    free_at: Mutex<Instant>,
+}
+
+impl Server {
+    /// When the next request will have been served, if that is far enough off for a timer.
+    fn take_turn(&self) -> Option<Instant> {
+        const TIMER: Duration = Duration::from_millis(1);
+        let now = (!self.each.is_zero()).then(Instant::now)?;
+        let mut free_at = self.free_at.lock();
+        // A timer that was late has cost no capacity.
+        *free_at = (*free_at).max(now - TIMER) + self.each;
+        (*free_at > now + TIMER).then(|| *free_at - TIMER)
+    }
+}
+
+/// For a thread that stands in for another machine: it gets a core only when nothing else wants one.
+pub fn give_way() {
+    let thread = fs::read_link("/proc/thread-self").unwrap();
+    let (code, _, error) =
+        run(Command::new("chrt").args(["--idle", "--pid", "0"]).arg(thread.file_name().unwrap()));
+    assert_eq!(code, 0, "{error}");
 }
 
 impl Node {
     pub fn start() -> Self {
+        Self::taking(Duration::ZERO)
+    }
+
+    /// One that takes this long for each request, of all its connections in turn.
+    pub fn taking(each: Duration) -> Self {
+        let server = Arc::new(Server { each, free_at: Mutex::new(Instant::now()) });
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let listener = runtime.block_on(async {
             let socket = tokio::net::TcpSocket::new_v4()?;
@@ -40,12 +81,14 @@ impl Node {
         });
         let listener = listener.unwrap();
         let address = listener.local_addr().unwrap();
+        let apart = Builder::new_multi_thread().worker_threads(1).build().unwrap();
+        let handle = apart.handle().clone();
         runtime.spawn(async move {
             while let Ok((socket, _)) = listener.accept().await {
-                tokio::spawn(serve(socket));
+                tokio::spawn(greet(socket, Arc::clone(&server), handle.clone()));
             }
         });
-        Self { address, _runtime: runtime }
+        Self { address, _runtimes: [runtime, apart] }
     }
 }
 
@@ -54,7 +97,7 @@ fn is(request: &[u8], statement: &str) -> bool {
 }
 
 /// A statement with two blobs for markers, of which the first is the partition key.
-fn prepared(request: &[u8], version: u8) -> Vec<u8> {
+pub fn prepared(request: &[u8], version: u8) -> Vec<u8> {
     let mut body = vec![0, 0, 0, 4];
     let mut hasher = DefaultHasher::new();
     request.hash(&mut hasher);
@@ -77,35 +120,51 @@ fn prepared(request: &[u8], version: u8) -> Vec<u8> {
     body
 }
 
-fn dialect_of(startup: &Envelope) -> Dialect {
-    let Message::Startup(options) = Request::parse(startup).message else {
-        panic!("STARTUP must come first")
-    };
-    let wanted = options.iter().find(|(key, _)| key == "COMPRESSION").map(|(_, name)| name.as_str());
-    Dialect { version: startup.version, compression: Compression::named(wanted), beta: false }
-}
-
-async fn serve(socket: TcpStream) -> io::Result<()> {
+async fn greet(socket: TcpStream, server: Arc<Server>, apart: Handle) -> io::Result<()> {
     socket.set_nodelay(true)?;
     let mut peer = Peer::new(socket);
     let startup = peer.receive().await?;
-    let dialect = dialect_of(&peer.unpack(&startup));
-    let answer =
-        |opcode, body| Envelope { version: dialect.version | RESPONSE, flags: 0, stream: 0, opcode, body };
-    peer.push(&answer(opcode::READY, vec![]).to_bytes(), startup.header.stream);
+    let Message::Startup(options) = Request::parse(&peer.unpack(&startup)).message else {
+        panic!("STARTUP must come first")
+    };
+    let option = |name| options.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str());
+    let compression = Compression::named(option("COMPRESSION"));
+    let dialect = Dialect { version: startup.header.version, compression, beta: false };
+    peer.push(&answer(dialect, opcode::READY, vec![]).to_bytes(), startup.header.stream);
     peer.switch_to(dialect);
+    let serving = serve(peer, dialect, server);
+    if option("APPLICATION_NAME") == Some(APART) {
+        apart
+            .spawn(async {
+                give_way();
+                serving.await
+            })
+            .await?
+    } else {
+        serving.await
+    }
+}
 
-    let result = |body| encode(dialect, answer(opcode::RESULT, body));
+fn answer(dialect: Dialect, opcode: u8, body: Vec<u8>) -> Envelope {
+    Envelope { version: dialect.version | RESPONSE, flags: 0, stream: 0, opcode, body }
+}
+
+async fn serve(mut peer: Peer<TcpStream>, dialect: Dialect, server: Arc<Server>) -> io::Result<()> {
+    let result = |body| encode(dialect, answer(dialect, opcode::RESULT, body));
     // One row, with no metadata.
     let rows = |size| {
         let mut body = [2u32, 4, 1, 1].map(u32::to_be_bytes).concat();
         body.put_long_bytes(&vec![b'x'; size]);
         result(body)
     };
-    let usual = rows(100);
+    let (usual, mut large) = (rows(100), None);
     loop {
         let request = peer.receive().await?;
         let stream = request.header.stream;
+        if let Some(done) = server.take_turn() {
+            peer.flush().await?;
+            sleep_until(done.into()).await;
+        }
         match request.header.opcode() {
             Some(Opcode::Prepare) => {
                 peer.push(&result(prepared(&peer.unpack(&request).body, dialect.version)), stream);
@@ -113,7 +172,7 @@ async fn serve(socket: TcpStream) -> io::Result<()> {
             Some(Opcode::Query) => match peer.unpack(&request).body {
                 body if is(&body, HANG_UP) => return Ok(()),
                 body if is(&body, LARGE_ANSWER) => {
-                    peer.push(&rows(1 << 20), stream);
+                    peer.push(large.get_or_insert_with(|| rows(1 << 20)), stream);
                     peer.flush().await?;
                 }
                 _ => peer.push(&usual, stream),

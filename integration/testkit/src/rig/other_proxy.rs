@@ -23,10 +23,21 @@ fn free_address() -> io::Result<String> {
 
 impl OtherProxy {
     pub fn haproxy(node: &str, threads: usize, cancel: &CancellationToken) -> io::Result<Self> {
+        Self::haproxy_with(node, threads, ["", ""], cancel)
+    }
+
+    /// With more words for its `bind` and `server` lines, as for TLS.
+    pub fn haproxy_with(
+        node: &str,
+        threads: usize,
+        [bind, server]: [&str; 2],
+        cancel: &CancellationToken,
+    ) -> io::Result<Self> {
         let (listen, timeouts) =
             (free_address()?, "timeout connect 5s\ntimeout client 1h\ntimeout server 1h");
         let config = format!(
-            "global\nnbthread {threads}\nmaxconn 9000\nlisten cql\nmode tcp\n{timeouts}\nbind {listen}\nserver node {node}\n"
+            "global\nnbthread {threads}\nmaxconn 9950\nlisten cql\nmode tcp\n{timeouts}\n\
+             bind {listen} {bind}\nserver node {node} {server}\n"
         );
         Self::start(
             Command::new("haproxy").args(["-db", "-f", "config"]),

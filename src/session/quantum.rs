@@ -1,0 +1,63 @@
+//! How much one step of a session may read, so that no message keeps the thread's other connections waiting.
+//!
+//! Many messages are read over several steps. One that is too much by itself waits for a *long step*, which the session's
+//! owner runs on another thread.
+
+use crate::protocol::{
+    Opcode,
+    compression::{Codec, plain_len},
+    envelope::Envelope,
+};
+use crate::statement::Statement;
+
+/// In bytes of values. It is a tenth of a millisecond as a rule, and about one at worst.
+const QUANTUM: usize = 256 * 1024;
+
+/// A long step reads on until it has done this much, so that a stream of large messages changes threads less often.
+const LONG_QUANTUM: usize = 4 << 20;
+
+/// A byte of what may be CQL counts as so many, since it is read token by token.
+const TEXT_WEIGHT: usize = 4;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Quantum {
+    left: usize,
+    is_long: bool,
+    needs_long_step: bool,
+}
+
+impl Quantum {
+    pub(super) fn new(is_long: bool) -> Self {
+        Self { left: if is_long { LONG_QUANTUM } else { QUANTUM }, is_long, needs_long_step: false }
+    }
+
+    pub(super) fn is_long(self) -> bool {
+        self.is_long
+    }
+
+    pub(super) fn needs_long_step(self) -> bool {
+        self.needs_long_step
+    }
+
+    /// Whether this step may read the message, which is then counted.
+    #[inline]
+    pub(super) fn admits(&mut self, envelope: &Envelope, codec: Option<Codec>) -> bool {
+        let is_text =
+            [Opcode::Query, Opcode::Prepare, Opcode::Batch].into_iter().any(|of| envelope.header.is(of));
+        self.left > 0
+            && self.spend(plain_len(envelope, codec).saturating_mul(if is_text { TEXT_WEIGHT } else { 1 }))
+    }
+
+    /// The same for a message that has been admitted, and whose prepared statement has a text that is read again.
+    #[inline]
+    pub(super) fn admits_text_of(&mut self, statement: &Statement) -> bool {
+        self.spend(statement.kept_text_len() * TEXT_WEIGHT)
+    }
+
+    #[inline]
+    fn spend(&mut self, effort: usize) -> bool {
+        self.needs_long_step = effort > QUANTUM && !self.is_long;
+        self.left = self.left.saturating_sub(effort);
+        !self.needs_long_step
+    }
+}
