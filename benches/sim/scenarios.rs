@@ -94,7 +94,7 @@ pub const ALL: [Scenario; 40] = [
     ("burst", Setup::burst),
     ("onset-on-and-off", Setup::on_and_off),
     ("onset-bursts", |setup| setup.bursts(Statement::Point, 16_384, 2, (10.0, 85.0))),
-    ("onset-scans", |setup| Setup { proxies: 1, ..setup }.bursts(Statement::Heavy, 160, 4, (10.0, 80.0))),
+    ("onset-scans", |setup| Setup { proxies: 1, ..setup }.bursts(Statement::Heavy, 160, 4, (15.0, 90.0))),
     ("onset-scans-sidecar", |setup| {
         Setup { proxies: 2, ..setup }.bursts(Statement::Heavy, 160, 4, (8.0, 65.0))
     }),

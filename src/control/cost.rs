@@ -285,7 +285,7 @@ impl CostModel {
         }
         if shape.least <= self.queueing {
             shape.alone = None;
-        } else if phase == Phase::Drained || depth <= NO_QUEUE.min(self.doubt.light) {
+        } else if phase == Phase::Drained || depth <= NO_QUEUE {
             shape.alone = Some(shape.alone.unwrap_or(Alone { mean: latency, deviation: 0 }).with(latency));
         }
         for bytes in sizes {

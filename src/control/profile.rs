@@ -33,13 +33,19 @@ impl Profile {
 
     /// What a new window allows.
     pub(super) fn initial_seats(self) -> f64 {
-        if self.has_peers { 2.0 } else { 4.0 }
+        if self.has_peers { 2.0 } else { 6.0 }
     }
 
     /// How much of a step a window makes in a round trip of so many seconds. Many sidecars that all stepped quickly would
     /// swing together, and one answer can be all that a sidecar has to go by.
     pub(super) fn part_of_step(self, round_trip: f64) -> f64 {
         if self.has_peers { (round_trip / 0.12).min(0.25) } else { (round_trip / 0.02).min(0.35) }
+    }
+
+    /// How far one answer may move the pace of requests. A sidecar that followed each of its few answers would send
+    /// most while the queue happens to be short, take that for the usual, and so get more than its share.
+    pub(super) fn most_of_one_answer(self) -> f64 {
+        if self.has_peers { 0.25 } else { 1.0 }
     }
 
     /// The smallest window, for requests that hold so many seats each. Many sidecars share one node.

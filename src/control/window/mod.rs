@@ -123,7 +123,7 @@ impl Controller for Window {
         }
         self.in_flight.add(sent, self.pacer.queue, now);
         self.pacer.take(self.gap(sent, now), now);
-        self.usual.on_sent(sent, self.last.weight, self.target.is_new, now);
+        self.usual.on_sent(sent, self.last.weight, now);
         if now - self.last_needed >= MEMORY {
             self.size.forget(0.5_f64.powf((now - self.last_needed).div_duration_f64(MEMORY)));
             self.last_needed = now;
@@ -162,7 +162,8 @@ impl Controller for Window {
             return;
         }
         let answered = one.seats * f64::from(sample.count);
-        let part = answered / (answered + seats(self.in_flight.total().size));
+        let part = (answered / (answered + seats(self.in_flight.total().size)))
+            .min(self.profile.most_of_one_answer());
         self.pacer.follow(one.excess, self.target(one.baseline, 0.0) - one.baseline, part);
         if is_used {
             self.steer(sample, usage, &one);
@@ -267,17 +268,13 @@ impl Window {
     #[inline]
     fn gap(&self, flight: Flight, now: Moment) -> Duration {
         let count = f64::from(flight.requests);
-        if self.probe.slows(now) {
-            return Pacer::gap(2.0 * count / self.last.rate);
-        }
         // While it is limited to a rate, quicker answers must not make it send faster.
         let queue = if self.ambient.limit().is_some() { self.room() } else { self.pacer.queue };
         // The sum of each one's seats times its latency.
         let seat_seconds = flight.baselines as f64 * 1e-9 + seats(flight.size) * (queue - self.room());
-        Pacer::gap(
-            seat_seconds
-                / self.allowed_seats().max(self.profile.floor(seats(flight.size) / count) * self.tail.part()),
-        )
+        let floor = self.profile.floor(seats(flight.size) / count) * self.tail.part();
+        let gap = seat_seconds / self.allowed_seats().max(floor);
+        Pacer::gap(if self.probe.slows(now) { 2.0 * count / self.last.rate } else { gap })
     }
 
     // What an answer changes.
@@ -316,7 +313,9 @@ impl Window {
         let p99 = sample.target_p99.into_iter().chain(self.settings.target_p99).min();
         let p99 = p99.filter(|p99| baseline < p99.as_secs_f64());
         self.tail.on_answer(p99.map(|p99| is_used && sample.latency > p99), sample.count, now);
-        let met_queue = one.excess > self.ambient.allowed() + self.target.queue() / 2.0;
+        // Ambient latency that no probe has confirmed may be a queue too.
+        let met_queue =
+            self.ambient.limit().is_some() || one.excess > self.ambient.allowed() + self.target.queue() / 2.0;
         self.usual.on_answer(baseline * f64::from(sample.count), sample.held_back || met_queue, now);
         if latency < self.target.shortest_queue() && !self.probe.has_begun(now) {
             self.probes_to_trust = 0;
@@ -392,7 +391,7 @@ impl Window {
         let (backed_off, unit) = (self.probe.backs_off(), self.target.shortest_queue());
         let found = self.probe.finding(unit);
         if let Some(found) = found {
-            self.ambient.on_probe(found.excess, self.last.excess, backed_off, unit / 2.0);
+            self.ambient.on_probe(found.excess, self.last.excess, backed_off, unit);
             let has_drained = found.latency * SAME < self.last.latency;
             self.probes_to_trust = if has_drained {
                 PROBES_TO_TRUST

@@ -61,8 +61,8 @@ impl Size {
     /// For timely ones, up to `most`.
     pub(super) fn grow(&mut self, one: &Means, count: u32, last: &Means, most: f64) {
         let (part, boost) = (self.part(one, count, last), self.boost.max(1.0));
-        // A slow statement cannot see a short queue in its own latency, so it heeds the whole round.
-        let doubling = (1.0 - one.seats + last.step.max(0.0) * boost).min(MAX_GROWTH);
+        // A slow statement cannot see a short queue in its own latency, so it heeds a round of quick ones.
+        let doubling = (1.0 - one.seats + last.seats + last.step.max(0.0) * boost).min(MAX_GROWTH);
         let growth = (self.seats * one.step * part * boost)
             .min(doubling * self.seats.min(one.seats * f64::from(count)));
         self.seats = self.seats.max((self.seats + growth).min(most));

@@ -7,14 +7,15 @@ use crate::{control::Profile, policy::Adaptive};
 
 /// The queue that is allowed, in `allowed_delay`s. A tenant that is alone delays only those who come later, or who use
 /// another coordinator, so it may have the deep queue in which Cassandra is quickest.
-const SIDECAR_QUEUE: f64 = 1.15;
+const SIDECAR_QUEUE: f64 = 1.3;
 const SHARED_QUEUE: f64 = 2.2;
 const LONE_QUEUE: f64 = 9.0;
 
 /// All proxies see the same queue, and come to rest where they allow the same one. So one with fewer seats for its
-/// weight allows more: this many `allowed_delay`s for each factor of e, and this part of a quick statement's baseline.
-const SHARE_SLOPE: f64 = 0.125;
-const BASELINE_SLOPE: f64 = 0.5;
+/// weight allows more: this many `allowed_delay`s for each factor of e. Below about so many seats,
+/// it also allows a quick statement's baseline for each such factor.
+const SHARE_SLOPE: f64 = 0.075;
+const SMALL_SHARE: f64 = 1.0;
 
 /// How much of a new proxy's baselines is taken to be the queue of others, as far as the allowed queue goes.
 const DOUBT: f64 = 0.75;
@@ -73,7 +74,7 @@ impl Target {
         let weight = if self.profile.has_peers { means.weight } else { 1.0 };
         self.extra = SHARE_SLOPE * self.allowed_delay * (64.0 * weight / seats).ln_1p();
         if self.profile.has_peers {
-            self.extra_part = BASELINE_SLOPE * (16.0 / (seats / weight + 1.0)).ln_1p();
+            self.extra_part = (SMALL_SHARE / (seats / weight + SMALL_SHARE / 10.0)).ln_1p();
         }
     }
 }

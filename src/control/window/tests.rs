@@ -124,7 +124,7 @@ fn a_statement_that_is_not_known_takes_a_whole_seat() {
         window.on_sent(Moment::START, Flight { requests: 1, size, baselines: 0 });
         sent += 1;
     }
-    assert_eq!(sent, 4);
+    assert_eq!(sent, 6);
 }
 
 #[test]

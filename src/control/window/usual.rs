@@ -18,18 +18,24 @@ const BURST: f64 = 32.0;
 const BURST_TIME: f64 = 0.05;
 const MAX_BACKLOG: u64 = 24;
 
+/// After a slow request, such a load waits for at most so many seconds.
+const MAX_DEBT: f64 = 0.1;
+
 /// So little is usual for any proxy of full weight. With the leeway, it is about 700 point reads a second.
 const LIGHT_RATE: f64 = 0.075;
 
-/// While the node's queue is far too long, that falls by a factor of e in the first time. It returns in the second.
-const WITHDRAWAL: f64 = 0.7;
-const RETURN: f64 = 10.0;
+/// Many light loads can fill a node together. So once its queue has been far too long for so many seconds, that rate
+/// falls, and is gone after as many more. It returns at a third of the pace.
+const PATIENCE: f64 = 1.0;
 
 /// A new proxy's baselines may hold a queue, so those below the first count as the second. A statement that is not known
 /// counts as the third.
 const DOUBTED: f64 = 0.02;
 const POINT_READ: f64 = 0.000_2;
 const UNKNOWN: f64 = 0.002;
+
+/// By then the proxies that flood have made a probe, in which it has seen the node with no queue.
+const NEW_FOR: Duration = Duration::from_millis(2500);
 
 /// Rates are in seconds of the node's work for each second.
 #[derive(Debug, Default)]
@@ -38,8 +44,9 @@ pub(super) struct Usual {
     /// The part of it that waited neither in the proxy nor in the node.
     free_rate: f64,
     light_rate: f64,
-    /// The part of that rate which is withdrawn, since many light loads can fill a node together.
-    withdrawn: f64,
+    /// In seconds.
+    congested_for: f64,
+    began: Option<Moment>,
     span: Span,
     /// Of a leaky bucket of work: what it held at that time, and what it may hold.
     level: (f64, Moment),
@@ -61,7 +68,7 @@ impl Usual {
     }
 
     fn allowed_rate(&self) -> f64 {
-        self.free_rate.max(self.light_rate * (1.0 - self.withdrawn)) * LEEWAY
+        self.free_rate.max(self.light_rate * (2.0 - self.congested_for / PATIENCE).min(1.0)) * LEEWAY
     }
 
     fn level(&self, now: Moment) -> f64 {
@@ -78,7 +85,8 @@ impl Usual {
     }
 
     #[inline]
-    pub(super) fn on_sent(&mut self, sent: Flight, weight: f64, is_new: bool, now: Moment) {
+    pub(super) fn on_sent(&mut self, sent: Flight, weight: f64, now: Moment) {
+        let is_new = now < *self.began.get_or_insert(now) + NEW_FOR;
         let each = if sent.baselines == 0 {
             UNKNOWN
         } else {
@@ -89,15 +97,14 @@ impl Usual {
         self.light_rate = LIGHT_RATE * weight.min(1.0) * doubt;
         self.burst = (BURST_TIME * self.free_rate.max(self.light_rate) * LEEWAY).min(each * BURST);
         // What the window lets go must not add up without end, and a quick request must not clear a slow one's debt.
-        let level = self.level(now);
-        self.level = ((level + each * f64::from(sent.requests)).min(each + self.burst).max(level), now);
+        let (level, most) = (self.level(now), each.min(MAX_DEBT * self.allowed_rate()) + self.burst);
+        self.level = ((level + each * f64::from(sent.requests)).min(most).max(level), now);
     }
 
     /// For so many seconds the node's queue has been far too long, or has not.
     pub(super) fn on_round(&mut self, seconds: f64, is_congested: bool) {
-        let left = 1.0 - self.withdrawn;
-        let left = if is_congested { left * (-seconds / WITHDRAWAL).exp() } else { left + seconds / RETURN };
-        self.withdrawn = (1.0 - left).max(0.0);
+        let change = if is_congested { seconds } else { -seconds / 3.0 };
+        self.congested_for = (self.congested_for + change).clamp(0.0, 2.0 * PATIENCE);
     }
 
     /// Answers have come for so many seconds of work.
@@ -120,7 +127,7 @@ mod tests {
     use super::*;
 
     fn send(usual: &mut Usual, micros: u64) {
-        usual.on_sent(Flight { requests: 1, size: 1, baselines: micros * 1000 }, 1.0, false, Moment::START);
+        usual.on_sent(Flight { requests: 1, size: 1, baselines: micros * 1000 }, 1.0, Moment::START);
     }
 
     #[test]
