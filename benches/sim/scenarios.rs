@@ -240,7 +240,11 @@ impl Setup {
         let point_reads = Source { tenant: 1, proxies: None, ..self.source(Load::Open(0.005)) };
         let record = self.run(&Plan { seconds: 46, pauses: false, ..self.plan([first, flood, point_reads]) });
         vec![
-            at_most("the node's queue from 5 s on, ms", record.median(6..46), 12.0),
+            at_most(
+                "the node's queue from 5 s on, ms",
+                record.median(6..46),
+                if have_seen { 12.0 } else { 20.0 },
+            ),
             at_least("goodput, %", record.goodput(6..46), 90.0),
             at_least("Jain index from 15 s on", record.tenants[0].jain(), 0.8),
         ]

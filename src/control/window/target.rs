@@ -14,7 +14,7 @@ const LONE_QUEUE: f64 = 9.0;
 /// All proxies see the same queue, and come to rest where they allow the same one. So one with fewer seats for its
 /// weight allows more: this many `allowed_delay`s for each factor of e. Below about so many seats,
 /// it also allows a quick statement's baseline for each such factor.
-const SHARE_SLOPE: f64 = 0.075;
+const SHARE_SLOPE: f64 = 0.09;
 const SMALL_SHARE: f64 = 1.0;
 
 /// How much of a new proxy's baselines is taken to be the queue of others, as far as the allowed queue goes.
