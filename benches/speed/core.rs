@@ -105,6 +105,9 @@ impl<'a> Connection<'a> {
         let fill = |buffer: &mut bytes::BytesMut| buffer.extend_from_slice(bytes);
         if is_from_client { session.read_client(fill) } else { session.read_node(fill) }.unwrap();
         session.step(self.core.now());
+        while session.has_work() {
+            session.step(self.core.now());
+        }
         let mut chunks = [IoSlice::new(&[]); 4];
         let (count, before) = (session.chunks_for_node(&mut chunks, usize::MAX), sent.len());
         chunks[..count].iter().for_each(|chunk| sent.extend_from_slice(chunk));

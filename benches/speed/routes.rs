@@ -3,7 +3,7 @@
 use std::{env, fs, net::SocketAddr, path::Path, process::Command, sync::Arc, time::Duration};
 
 use tempfile::TempDir;
-use testkit::{Authority, Tunnel, fast::Node, load::Flood, rig::other_proxy::OtherProxy};
+use testkit::{Authority, Tunnel, fast::Node, load::Flood, rig::other_proxy::OtherProxy, run};
 use tokio_rustls::TlsConnector;
 use tokio_util::sync::CancellationToken;
 
@@ -81,7 +81,12 @@ impl Route {
         }
     }
 
+    /// As root a `colocated` proxy lowers its niceness. It would then be woken for each read while HAProxy gathers several,
+    /// so it gets HAProxy's back.
     fn of(proxy: Proxy) -> Self {
+        let threads = fs::read_dir(format!("/proc/{}/task", proxy.id())).unwrap();
+        let threads = threads.filter_map(|thread| Some(thread.ok()?.file_name()));
+        run(Command::new("renice").args(["0", "--pid"]).args(threads));
         Self { address: proxy.listen, process: Some(proxy.id()), tls: None, ours: Some(proxy), _other: None }
     }
 

@@ -11,19 +11,20 @@ use std::{
 use parking_lot::Mutex;
 use tokio::{
     runtime::{Builder, Handle},
-    sync::Mutex as Turn,
     task::{JoinError, JoinSet},
 };
 
 use super::{Proxy, niceness};
 use crate::session::Session;
 
+type Turn = Arc<tokio::sync::Mutex<()>>;
+
 #[derive(Debug)]
 pub(super) struct Background {
     threads: usize,
     runtime: OnceLock<Handle>,
     /// For the tenants that have a long step under way. Each has one at a time, so its own are the ones that wait.
-    turns: Mutex<HashMap<Option<Arc<str>>, Arc<Turn<()>>>>,
+    turns: Mutex<HashMap<Option<Arc<str>>, Turn>>,
 }
 
 impl Background {
@@ -59,7 +60,7 @@ impl Background {
         task.join_next().await.map_or(Err(io::ErrorKind::Interrupted.into()), outcome)
     }
 
-    fn turn_of(&self, tenant: Option<&Arc<str>>) -> Arc<Turn<()>> {
+    fn turn_of(&self, tenant: Option<&Arc<str>>) -> Turn {
         let mut turns = self.turns.lock();
         turns.retain(|_, turn| Arc::strong_count(turn) > 1);
         Arc::clone(turns.entry(tenant.cloned()).or_default())
