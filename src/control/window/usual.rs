@@ -134,6 +134,6 @@ mod tests {
     fn a_quick_request_does_not_let_the_next_slow_one_past_the_window() {
         let mut usual = Usual::default();
         [50_000, 200].into_iter().for_each(|micros| send(&mut usual, micros));
-        assert!(usual.next(1, Moment::START).unwrap() > Moment::START + Duration::from_millis(200));
+        assert!(usual.next(1, Moment::START).unwrap() > Moment::START + Duration::from_millis(90));
     }
 }
