@@ -64,7 +64,8 @@ fn a_limit_is_listed_logged_and_survives_a_reload_with_its_level() {
 #[test]
 fn a_limit_expires_and_lets_go_what_waited() {
     let node = Node::start();
-    let proxy = Proxy::start(&node, "defaults.max_wait = '2h'");
+    // Those that are let go together could otherwise wait for the window next, and be counted under that.
+    let proxy = Proxy::start(&node, "defaults.max_wait = '2h'\nadaptive.min_in_flight = 10");
     let mut client = proxy.client("etl");
     proxy.command(&["limit", "--tenant", "etl", "--rate", "1/h", "--for", "3s"]);
     client.send(0..10, &Request::read());
