@@ -19,13 +19,11 @@ use testkit::{
     Dialect, Message, Request,
     fast::prepared,
     figures::Figure,
+    rig::rounds::median,
     wire::{Envelope, RESPONSE, opcode},
 };
 
-use crate::{
-    decision,
-    routes::{SETTINGS, median},
-};
+use crate::{decision, routes::SETTINGS};
 
 const IN_FLIGHT: i16 = decision::IN_A_TURN as i16;
 const ROUNDS: usize = 7;

@@ -3,7 +3,13 @@
 use std::{env, fs, net::SocketAddr, path::Path, process::Command, sync::Arc, time::Duration};
 
 use tempfile::TempDir;
-use testkit::{Authority, Tunnel, fast::Node, load::Flood, rig::other_proxy::OtherProxy, run};
+use testkit::{
+    Authority, Tunnel,
+    fast::Node,
+    load::Flood,
+    rig::{other_proxy::OtherProxy, rounds::median},
+    run,
+};
 use tokio_rustls::TlsConnector;
 use tokio_util::sync::CancellationToken;
 
@@ -128,12 +134,6 @@ impl Route {
 /// One route's rounds.
 #[derive(Debug, Default)]
 pub struct Rounds(Vec<(f64, Outcome)>);
-
-pub fn median(values: impl Iterator<Item = f64>) -> f64 {
-    let mut values: Vec<_> = values.collect();
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
-}
 
 impl Rounds {
     /// In microseconds, for each request.

@@ -14,16 +14,13 @@ use testkit::{
     fast::{APART, LARGE_ANSWER, NESTED_TYPE, Node, give_way},
     figures::{Figure, Scenario},
     load::{Paced, Schedule, evenly},
+    rig::rounds::median,
     run,
 };
 use tokio::{net::TcpStream, runtime::Builder, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
-use crate::{
-    Proxy,
-    load::Workload,
-    routes::{SETTINGS, median},
-};
+use crate::{Proxy, load::Workload, routes::SETTINGS};
 
 const QUIET_RATE: u32 = 2000;
 const ROUNDS: usize = 3;

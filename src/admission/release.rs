@@ -28,8 +28,8 @@ pub(super) fn release(
     ended: &[(Permit, Answer)],
     now: Moment,
 ) {
+    let settings = registry.policy().breaker;
     for (permit, answer) in ended {
-        let settings = registry.policy().breaker;
         let flow = &mut registry.flows[permit.flow];
         let (admitted_on, moved) = (flow.route, permit.bytes + answer.bytes);
         if admitted_on != route {

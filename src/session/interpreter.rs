@@ -175,7 +175,7 @@ impl Interpreter {
             } else {
                 None
             },
-            choice: sampler.choose(self.drawn.take().unwrap_or_else(|| self.rng.u64(..)), parent),
+            choice: sampler.choose(self.draw(), parent),
             locator: Locator::new(schema, self.lookup.missing(now), body.len(), now),
             sample,
             gathering: None,
@@ -300,10 +300,16 @@ impl Interpreter {
         Ok(Some(reading.finish(1, statement.digest, parameters)))
     }
 
+    /// The sampler's number for the next request.
+    #[inline]
+    fn draw(&mut self) -> u64 {
+        self.drawn.take().unwrap_or_else(|| self.rng.u64(..))
+    }
+
     /// Whether the next request is no sample. If it is one, [`Self::read`] will draw the same number.
     #[inline]
     pub(super) fn is_passed_over(&mut self, sampler: &Sampler) -> bool {
-        let random = self.drawn.take().unwrap_or_else(|| self.rng.u64(..));
+        let random = self.draw();
         self.drawn = (!sampler.passes_over(random)).then_some(random);
         self.drawn.is_none()
     }
