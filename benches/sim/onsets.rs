@@ -94,7 +94,7 @@ impl Setup {
             ..scans
         }]));
         plan.sources[1].proxies = Some(1..2);
-        ring.isolation(&plan, 8.0, 85.0)
+        ring.isolation(&plan, 10.0, 85.0)
     }
 
     /// Measured from a second after the jump, which is by 60 ms on a node that is far from full.

@@ -96,7 +96,7 @@ pub const ALL: [Scenario; 40] = [
     ("onset-bursts", |setup| setup.bursts(Statement::Point, 16_384, 2, (10.0, 85.0))),
     ("onset-scans", |setup| Setup { proxies: 1, ..setup }.bursts(Statement::Heavy, 160, 4, (15.0, 90.0))),
     ("onset-scans-sidecar", |setup| {
-        Setup { proxies: 2, ..setup }.bursts(Statement::Heavy, 160, 4, (8.0, 65.0))
+        Setup { proxies: 2, ..setup }.bursts(Statement::Heavy, 160, 4, (15.0, 80.0))
     }),
     ("ring-floods", Setup::ring_floods),
     ("ring-scans", Setup::ring_scans),
@@ -240,11 +240,7 @@ impl Setup {
         let point_reads = Source { tenant: 1, proxies: None, ..self.source(Load::Open(0.005)) };
         let record = self.run(&Plan { seconds: 46, pauses: false, ..self.plan([first, flood, point_reads]) });
         vec![
-            at_most(
-                "the node's queue from 5 s on, ms",
-                record.median(6..46),
-                if have_seen { 12.0 } else { 20.0 },
-            ),
+            at_most("the node's queue from 5 s on, ms", record.median(6..46), 12.0),
             at_least("goodput, %", record.goodput(6..46), 90.0),
             at_least("Jain index from 15 s on", record.tenants[0].jain(), 0.8),
         ]

@@ -22,8 +22,8 @@ pub(super) struct Ambient {
     /// The most seats, while no probe has confirmed it.
     limit: Option<f64>,
     trial: Option<Trial>,
-    /// By the last probe. It rises only as far as two agree.
-    last_found: f64,
+    /// By the last probes. A small sidecar has one answer in each, so it rises only as far as three agree.
+    last_found: [f64; 2],
 }
 
 /// A run of late rounds, since latency last changed.
@@ -102,9 +102,36 @@ impl Ambient {
         let (has_fallen, has_risen) = (found * SAME < before, found > before * SAME);
         // A queue that was still draining is not ambient, and what is slower than the full load was a pause.
         if has_backed_off && !has_risen || has_fallen {
-            let last = std::mem::replace(&mut self.last_found, if has_fallen { 0.0 } else { excess });
-            let most = if has_fallen { self.excess } else { self.excess.max(last) };
+            let [last, earlier] = self.last_found;
+            self.last_found = [if has_fallen { 0.0 } else { excess }, last];
+            let most = if has_fallen { self.excess } else { self.excess.max(last.min(earlier)) };
             (self.excess, self.recent, self.limit) = (excess.min(most), found, None);
+        } else if has_backed_off {
+            self.excess = self.excess.min(excess);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What is ambient after each probe. Each has what it found, and the excess before it.
+    fn after<const N: usize>(probes: [(f64, f64); N]) -> [f64; N] {
+        let mut ambient = Ambient::default();
+        probes.map(|(found, before)| {
+            ambient.on_probe(found, before, true, 0.0);
+            ambient.excess
+        })
+    }
+
+    #[test]
+    fn it_rises_as_far_as_three_probes_agree() {
+        assert_eq!(after([(8.0, 8.0), (7.0, 7.0), (9.0, 9.0)]), [0.0, 0.0, 7.0]);
+    }
+
+    #[test]
+    fn it_is_never_more_than_the_last_probe_found() {
+        assert_eq!(after([(8.0, 8.0), (8.0, 8.0), (8.0, 8.0), (2.0, 1.0)]), [0.0, 0.0, 8.0, 2.0]);
     }
 }

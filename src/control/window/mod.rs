@@ -334,7 +334,7 @@ impl Window {
 
     fn steer(&mut self, sample: &Sample, usage: &Usage, one: &Means) {
         if one.step < 0.0 {
-            return self.size.cut(one, sample.count, &self.last);
+            return self.size.cut(one, sample, &self.last);
         }
         // A quiet tenant's answers say nothing of the room for what waits.
         let is_needed = sample.held_back || !usage.is_holding_back && self.last_needed >= sample.sent;
@@ -391,7 +391,12 @@ impl Window {
         let (backed_off, unit) = (self.probe.backs_off(), self.target.shortest_queue());
         let found = self.probe.finding(unit);
         if let Some(found) = found {
+            let ambient = self.ambient.allowed();
             self.ambient.on_probe(found.excess, self.last.excess, backed_off, unit);
+            if self.ambient.allowed() * SAME < ambient {
+                // That was a queue after all, so the rate that it excused was no usual one.
+                self.usual.forget_rate();
+            }
             let has_drained = found.latency * SAME < self.last.latency;
             self.probes_to_trust = if has_drained {
                 PROBES_TO_TRUST

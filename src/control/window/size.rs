@@ -1,7 +1,9 @@
 //! The window's size, and the steps by which answers move it.
 
+use std::mem;
+
 use super::round::Means;
-use crate::control::Profile;
+use crate::control::{Profile, Sample};
 
 /// What a new window allows.
 const INITIAL_REQUESTS: f64 = 16.0;
@@ -16,6 +18,9 @@ pub(super) const MAX_CUT: f64 = 0.25;
 const BOOST: f64 = 0.3;
 const SLOW_START: f64 = 1e6;
 
+/// The step of an answer that is about 6% late, which is more than jitter.
+const CLEARLY_LATE: f64 = -0.03;
+
 #[derive(Debug)]
 pub(super) struct Size {
     profile: Profile,
@@ -24,6 +29,8 @@ pub(super) struct Size {
     pub max_requests: f64,
     /// Multiplies growth, once it is above one. A late answer sets it below, since a few timely ones can be luck.
     boost: f64,
+    /// Slow start hears of a full node only a round trip later, by when it has doubled again.
+    may_have_overshot: bool,
 }
 
 /// By what part an answer moves the window.
@@ -34,7 +41,13 @@ pub(super) fn step(target: f64, latency: f64) -> f64 {
 
 impl Size {
     pub(super) fn new(profile: Profile) -> Self {
-        Self { profile, seats: profile.initial_seats(), max_requests: INITIAL_REQUESTS, boost: SLOW_START }
+        Self {
+            profile,
+            seats: profile.initial_seats(),
+            max_requests: INITIAL_REQUESTS,
+            boost: SLOW_START,
+            may_have_overshot: false,
+        }
     }
 
     pub(super) fn cut_to(&mut self, seats: f64, floor: f64) {
@@ -49,13 +62,18 @@ impl Size {
         answered * self.profile.part_of_step(round_trip)
     }
 
-    /// For `count` late answers like `one`. `last` is the last round.
-    pub(super) fn cut(&mut self, one: &Means, count: u32, last: &Means) {
-        self.boost = 0.5;
-        self.cut_to(
-            self.seats * (1.0 + one.step * self.part(one, count, last)),
-            self.profile.floor(one.seats),
-        );
+    /// For late answers, each like `one`. `last` is the last round.
+    pub(super) fn cut(&mut self, one: &Means, sample: &Sample, last: &Means) {
+        let floor = self.profile.floor(one.seats);
+        // A quiet tenant has a slow answer now and then, on an idle node too.
+        if sample.held_back || last.step < 0.0 || self.boost < SLOW_START {
+            self.boost = 0.5;
+        }
+        if sample.held_back && one.step < CLEARLY_LATE && mem::take(&mut self.may_have_overshot) {
+            let in_flight = one.seats.max(last.seats) * f64::from(sample.depth);
+            self.cut_to(in_flight.max(self.seats / 2.0), floor);
+        }
+        self.cut_to(self.seats * (1.0 + one.step * self.part(one, sample.count, last)), floor);
     }
 
     /// For timely ones, up to `most`.
@@ -66,6 +84,7 @@ impl Size {
         let growth = (self.seats * one.step * part * boost)
             .min(doubling * self.seats.min(one.seats * f64::from(count)));
         self.seats = self.seats.max((self.seats + growth).min(most));
+        self.may_have_overshot |= self.boost >= SLOW_START;
         self.boost = (self.boost * (1.0 + part * BOOST)).min(SLOW_START);
     }
 

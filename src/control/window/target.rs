@@ -15,7 +15,10 @@ const LONE_QUEUE: f64 = 9.0;
 /// weight allows more: this many `allowed_delay`s for each factor of e. Below about so many seats,
 /// it also allows a quick statement's baseline for each such factor.
 const SHARE_SLOPE: f64 = 0.09;
-const SMALL_SHARE: f64 = 1.0;
+const SMALL_SHARE: f64 = 0.75;
+
+/// A slow request follows one that has just freed a server, so it misses this part of the queue that quick ones meet.
+const UNSEEN: f64 = 0.75;
 
 /// How much of a new proxy's baselines is taken to be the queue of others, as far as the allowed queue goes.
 const DOUBT: f64 = 0.75;
@@ -63,8 +66,7 @@ impl Target {
     #[inline]
     pub(super) fn latency(&self, baseline: f64, seats: f64) -> f64 {
         let doubt = if self.is_new { baseline.min(self.queue()) * DOUBT } else { 0.0 };
-        // A slow request follows one that has just freed a server, so it meets less of the queue than quick ones do.
-        let unseen = self.shortest_queue() * seats.powi(4);
+        let unseen = UNSEEN * self.shortest_queue() * seats.powi(4);
         let own = if self.profile.has_peers { baseline - unseen } else { baseline };
         (own + self.queue() - doubt).max(baseline + self.extra)
             + self.extra_part * baseline.min(2.0 * self.allowed_delay)

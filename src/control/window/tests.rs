@@ -190,3 +190,14 @@ fn requests_that_hang_give_up_their_seats_ever_more_slowly() {
     let (first, later) = (flood.run(1).most_in_flight, flood.run(10_000).most_in_flight);
     assert!(later > first && later <= 8 * first, "{first}, then {later}");
 }
+
+#[test]
+fn slow_statements_through_a_new_sidecar_fill_the_node_and_stay_there() {
+    let mut flood = Flood::new(160 * MS);
+    flood.window = Window::new(Adaptive::default(), Profile::SIDECAR);
+    let (first, later) = (flood.run(2000), flood.run(4000));
+    assert!(
+        first.most_in_flight <= 32 && later.most_in_flight <= 18 && later.busy > 0.9,
+        "{first:?}, then {later:?}"
+    );
+}

@@ -67,6 +67,10 @@ impl Usual {
         self.rate + self.free_rate * LEEWAY
     }
 
+    pub(super) fn forget_rate(&mut self) {
+        (self.rate, self.free_rate, self.span.all, self.span.free) = (0.0, 0.0, 0.0, 0.0);
+    }
+
     fn allowed_rate(&self) -> f64 {
         self.free_rate.max(self.light_rate * (2.0 - self.congested_for / PATIENCE).min(1.0)) * LEEWAY
     }
