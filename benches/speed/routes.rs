@@ -25,6 +25,9 @@ pub const SETTINGS: &str = "identify_by = 'application'\ncassandra.topology = 'c
     [defaults]\nrate = '100000000/s'\nmax_in_flight = 1000000\n\
     [[rules]]\nname = 'scans'\nmatch = { keyspace = 'app', kind = 'scan' }\nmax_in_flight = 4\n";
 
+/// A rule under which every request counts.
+pub const BY_PARTITION: &str = "[[rules]]\nname = 'hot'\nper = 'partition'\nrate = '100000000/s'";
+
 const ROUNDS: usize = 7;
 const ROUND: Duration = Duration::from_millis(500);
 
@@ -93,6 +96,10 @@ impl Route {
         let threads = fs::read_dir(format!("/proc/{}/task", proxy.id())).unwrap();
         let threads = threads.filter_map(|thread| Some(thread.ok()?.file_name()));
         run(Command::new("renice").args(["0", "--pid"]).args(threads));
+        Self::unchanged(proxy)
+    }
+
+    fn unchanged(proxy: Proxy) -> Self {
         Self { address: proxy.listen, process: Some(proxy.id()), tls: None, ours: Some(proxy), _other: None }
     }
 
@@ -100,6 +107,11 @@ impl Route {
     pub fn ours(node: SocketAddr, before: &str, after: &str) -> Self {
         let threads = if before.contains("threads") { "" } else { "threads = 1" };
         Self::of(Proxy::with_contacts(&[node], &format!("{threads}\n{before}\n{SETTINGS}{after}")))
+    }
+
+    /// With the niceness that it takes by itself.
+    pub fn ours_as_started(node: SocketAddr) -> Self {
+        Self::unchanged(Proxy::with_contacts(&[node], &format!("threads = 1\n{SETTINGS}")))
     }
 
     /// Another build of the proxy, with the file that `self` has.

@@ -20,7 +20,11 @@ use testkit::{
 use tokio::{net::TcpStream, runtime::Builder, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Proxy, load::Workload, routes::SETTINGS};
+use crate::{
+    Proxy,
+    load::Workload,
+    routes::{BY_PARTITION, SETTINGS},
+};
 
 const QUIET_RATE: u32 = 2000;
 const ROUNDS: usize = 3;
@@ -40,13 +44,14 @@ type Cause = for<'a> fn(&'a Rig) -> Work<'a>;
 type Work<'a> = Box<dyn FnMut() + Send + 'a>;
 
 pub fn scenarios() -> impl Iterator<Item = Scenario> {
-    let causes: [(_, usize, Cause); 9] = [
+    let causes: [(_, usize, Cause); 10] = [
         ("16MiB-lz4-v4", 0, |rig| rig.asking(Dialect::V4.lz4(), |_| vec![zeros()])),
         ("16MiB-lz4-v5", 0, |rig| rig.asking(Dialect::V5.lz4(), |_| vec![zeros()])),
         ("16MiB-v5", 0, |rig| rig.asking(Dialect::V5, |_| vec![zeros()])),
         ("large-pages", 0, |rig| rig.asking(Dialect::V5.lz4(), |_| vec![Request::query(LARGE_ANSWER); 32])),
         ("nested-types", 0, |rig| rig.asking(Dialect::V4, |_| nested_types())),
         ("batches", 0, |rig| rig.asking(Dialect::V4, longest_batches)),
+        ("batches-by-partition", 0, batches_by_partition),
         ("handshakes", 0, handshakes),
         ("scrapes", 10_000, scrapes),
         ("reloads", 10_000, reloads),
@@ -74,6 +79,11 @@ fn longest_batches(client: &mut Client) -> Vec<Request> {
     let bound =
         (0..u16::MAX).map(|key| Entry::Bound(id.clone(), vec![key.to_be_bytes().into(), vec![0; 20]]));
     vec![Request::batch(u16::MAX.into()), Message::Batch(bound.collect()).into()]
+}
+
+fn batches_by_partition(rig: &Rig) -> Work<'_> {
+    rig.proxy.reload(&format!("{}{BY_PARTITION}", rig.settings));
+    rig.asking(Dialect::V4, longest_batches)
 }
 
 fn handshakes(rig: &Rig) -> Work<'_> {

@@ -12,6 +12,7 @@ use super::{
     waiters::{Waiters, owner_at_key},
 };
 use crate::{
+    limit::KeyChecks,
     moment::Moment,
     policy::{Exceeded, OnLimit, Request},
     queue::Backlog,
@@ -34,7 +35,7 @@ pub(super) fn check(
     let left = request.deadline(flow.key.max_wait).unwrap_or(now + flow.key.max_wait) - now;
 
     let owner = owner_at_key(registry, id);
-    for claim in request.claims.iter().filter(|claim| !claim.observed) {
+    for claim in request.leading_claims(KeyChecks::FEW).filter(|claim| !claim.observed) {
         let ends_in_time =
             matches!(keyed.purpose(claim.id()), Some(Purpose::Rule(_, Some(end))) if *end < now + left);
         let Some(key) = keyed.find(claim.id()).filter(|_| !ends_in_time) else { continue };

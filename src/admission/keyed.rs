@@ -211,21 +211,22 @@ impl KeyedLimits {
         }
     }
 
-    /// Checks a new request's claims. Gives the first key at which it would have to wait, and fails if one refuses it.
+    /// Checks up to `most` of a new request's claims in each table. Gives the first key at which it would have to wait,
+    /// and fails if one refuses it.
     pub(super) fn check_arrival(
         &mut self,
-        request: &mut Request,
+        (request, most): (&mut Request, usize),
         demand: Demand,
         tenant: &Tenant,
         at_tenant: OnLimit,
         now: Moment,
     ) -> Result<Option<KeyId>, Exceeded> {
-        for at in 0..request.claims.len() {
+        for at in 0..request.claims.len().min(most) {
             self.place(&mut request.claims, at, tenant.serial, now);
         }
         self.overflows += u64::from(request.claims.iter().any(|claim| claim.id().is_overflow()));
         let mut first = None;
-        for claim in &request.claims {
+        for claim in request.leading_claims(most) {
             let Some(key) = self.open(claim.id(), claim.observed, tenant, now) else { continue };
             key.limiter.record_demand(claim.tokens);
             let Err(exceeded) = check_in_turn(key, *claim, demand, now) else { continue };

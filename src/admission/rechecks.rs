@@ -1,6 +1,6 @@
 //! The scheduler's list of places to look at again: at once, or when a timer fires.
 
-use super::ids::{ConnectionId, FlowId, NodeId, RouteId, TenantId};
+use super::ids::{ConnectionId, FlowId, NodeId, RouteId, TenantId, WaiterId};
 use crate::{
     moment::Moment,
     policy::{Exceeded, KeyId},
@@ -12,6 +12,8 @@ use crate::{
 pub(super) enum Recheck {
     Tenant(TenantId),
     Key(KeyId),
+    /// The next slice of the request's keys may be checked.
+    Slice(WaiterId),
     Global,
     Node(NodeId),
     /// The connection's oldest request may have waited too long.

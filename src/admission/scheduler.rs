@@ -23,7 +23,7 @@ use super::{
     waiters::Waiters,
 };
 use crate::{
-    limit::{BreakerState, Charge, Guarded},
+    limit::{BreakerState, Charge, Guarded, KeyChecks},
     moment::Moment,
     policy::{Exceeded, KeyId, Limit, OnLimit, Priority, Refusal, Request, Scope, Setting},
     queue::VirtualTime,
@@ -46,6 +46,8 @@ pub(super) struct Plan {
     charge: Charge,
     pub demand: Demand,
     entry: Option<Entry>,
+    /// Whether it has too many keys to be checked now.
+    is_sliced: bool,
 }
 
 /// How a request gets into its node's window.
@@ -174,7 +176,10 @@ impl<'a> Scheduler<'a> {
 
         let demand = Demand::of(request, key, self.registry);
         let tenant = &mut self.registry.tenants[key.tenant];
-        let full_key = self.keyed.check_arrival(request, demand, tenant, key.on_limit, now);
+        let enforced = request.claims.iter().filter(|claim| !claim.observed).count();
+        let is_sliced = !tenant.key_checks.take(enforced, now);
+        let most = if is_sliced { KeyChecks::FEW } else { usize::MAX };
+        let full_key = self.keyed.check_arrival((request, most), demand, tenant, key.on_limit, now);
         let full_key = full_key.inspect_err(|exceeded| {
             tenant.limits.limiter.record_demand(request.statements);
             self.registry.nodes[key.node].on_exceeded(*exceeded, demand.price, now);
@@ -189,6 +194,7 @@ impl<'a> Scheduler<'a> {
         }
         self.registry.global.limiter.record_demand(charge.tokens);
         let entry = if fits { Some(Entry::AtOnce) } else { self.check_each_stage(flow, charge, full_key)? };
+        let entry = entry.filter(|_| !is_sliced);
         if entry.is_none() {
             deadline::check(self.registry, self.keyed, self.waiters, flow, request, now)?;
             let pausing =
@@ -204,12 +210,12 @@ impl<'a> Scheduler<'a> {
                 return Ok(None);
             }
         }
-        Ok(Some(Plan { flow, charge, demand, entry }))
+        Ok(Some(Plan { flow, charge, demand, entry, is_sliced }))
     }
 
     /// Forwards the request, or queues it.
     pub(super) fn commit(&mut self, connection: ConnectionId, mut request: Request, plan: Plan) -> Event {
-        let Plan { flow, charge, demand, entry } = plan;
+        let Plan { flow, charge, demand, entry, is_sliced } = plan;
         let Some(entry) = entry else {
             let id = self.waiters.insert(
                 self.registry,
@@ -219,7 +225,11 @@ impl<'a> Scheduler<'a> {
                 charge.cost,
                 self.now,
             );
-            self.pass_keys(id);
+            if is_sliced {
+                self.wait_for_slice(id);
+            } else {
+                self.pass_keys(id);
+            }
             return Event::Queued;
         };
         let key = self.registry.flows[flow].key;
@@ -437,6 +447,7 @@ impl<'a> Scheduler<'a> {
     fn recheck(&mut self, what: Recheck) {
         match what {
             Recheck::Key(key) => self.serve_key(key),
+            Recheck::Slice(waiter) => self.pass_keys(waiter),
             Recheck::Flow(flow) => self.start(flow),
             Recheck::Route(route) => {
                 self.waiters.queues.resume_next(self.registry, QueueId::Route(route));
@@ -465,10 +476,14 @@ impl<'a> Scheduler<'a> {
         let demand = Demand::of(&waiter.request, route, self.registry);
         let tenant = &self.registry.tenants[route.tenant];
         let claims = &mut waiter.request.claims;
+        let end_of_slice = waiter.claims_met + KeyChecks::SLICE;
         loop {
             // Its table may have filled up since the request arrived.
             self.keyed.place(claims, waiter.claims_met, tenant.serial, self.now);
             let Some(claim) = claims.get_mut(waiter.claims_met) else { return self.join_flow(id) };
+            if waiter.claims_met >= end_of_slice && !claim.observed {
+                return self.wait_for_slice(id);
+            }
             if let Err(cause) = self.keyed.check(*claim, demand, tenant, self.now) {
                 let key_id = claim.id();
                 if self.keyed.on_limit(key_id, route.on_limit) == OnLimit::Reject {
@@ -482,6 +497,14 @@ impl<'a> Scheduler<'a> {
             self.keyed.take(claim, demand, tenant, self.now);
             waiter.claims_met += 1;
         }
+    }
+
+    fn wait_for_slice(&mut self, id: WaiterId) {
+        let waiter = &self.waiters[id];
+        let tenant = &mut self.registry.tenants[self.registry.flows[waiter.flow].key.tenant];
+        let due = tenant.key_checks.reserve(waiter.request.claims.len() - waiter.claims_met, self.now);
+        // A timer that is due already would be served before the lock is given up.
+        self.registry.rechecks.set_timer(Recheck::Slice(id), due.max(Moment(self.now.0 + 1)));
     }
 
     /// Lets the requests that wait for a key through, while its limits allow.
@@ -642,7 +665,7 @@ impl<'a> Scheduler<'a> {
         flow.head = None;
         let cause = flow.cause.map(|cause| cause.limit);
         let depth = self.registry.nodes[flow.key.node].in_window() + 1 - charge.requests;
-        let waited_for = cause.or(self.waiters[head].key_limit());
+        let waited_for = self.waiters[head].longest_wait(cause, self.now);
         let waiter =
             self.waiters.remove(self.registry, self.keyed, head, (Outcome::Delayed, waited_for), self.now);
         let entry = Entry::AfterWait { arrived: waiter.arrived, held_back: cause == Some(Limit::NodeWindow) };

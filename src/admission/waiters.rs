@@ -19,7 +19,7 @@ use crate::{
     statement::Digest,
 };
 
-/// A request that waits: for a key, in its flow's backlog, or as its flow's head.
+/// A request that waits: for a key, for the next slice of its keys to be checked, in its flow's backlog, or as its flow's head.
 #[derive(Debug)]
 pub(super) struct Waiter {
     pub connection: ConnectionId,
@@ -53,8 +53,14 @@ impl Waiter {
         u64::from(self.request.statements) * u64::from(self.request.count)
     }
 
-    pub(super) fn key_limit(&self) -> Option<Limit> {
-        self.key_limit
+    /// Of the last key's limit and the one that held up its flow, that for which it has waited longer.
+    pub(super) fn longest_wait(&self, in_flow: Option<Limit>, now: Moment) -> Option<Limit> {
+        let joined = self.position.joined();
+        if joined - self.arrived >= now - joined {
+            self.key_limit.or(in_flow)
+        } else {
+            in_flow.or(self.key_limit)
+        }
     }
 
     /// Its place in its flow's backlog, if it has no claim whose order others rely on.
@@ -343,13 +349,13 @@ impl Waiters {
     ) {
         let max_wait = registry.route_of(connection).1.max_wait;
         while let Some(id) = registry.connections[connection].waiters.first() {
-            let Waiter { arrived, position, key, flow, .. } = self[id];
+            let Waiter { arrived, position, key, flow, in_flow, .. } = self[id];
             let Some(exceeded) = self.cause(registry, keyed, id).filter(|_| now - arrived >= max_wait) else {
                 let at = (arrived + max_wait).max(Moment(now.0 + 1));
                 return registry.rechecks.set_timer(Recheck::Expiry(connection), at);
             };
             // A short stay says little about the backlog's pace.
-            if now - position.joined() >= max_wait / 2 {
+            if (in_flow || key.is_some()) && now - position.joined() >= max_wait / 2 {
                 let key = key.and_then(|key| keyed.find(key));
                 key.map_or(&mut registry.flows[flow].backlog, |key| &mut key.value.backlog)
                     .on_expiry(position, now);
@@ -376,9 +382,12 @@ impl Waiters {
 
     /// The limit that holds the request up.
     fn cause(&self, registry: &mut Registry, keyed: &mut KeyedLimits, id: WaiterId) -> Option<Exceeded> {
-        let Waiter { key, flow, .. } = self[id];
+        let Waiter { key, flow, in_flow, .. } = self[id];
         if let Some(key) = key {
             return keyed.find(key)?.value.cause;
+        }
+        if !in_flow {
+            return Some(Exceeded::new(Limit::MaxWait, Setting::Time(registry.flows[flow].key.max_wait)));
         }
         if let Some((stage, _)) = registry.flows[flow].place {
             registry.flows[flow].cause = registry.fair_queue(registry.flows[flow].key, stage).cause();
@@ -403,8 +412,10 @@ impl Waiters {
                 registry.free_seat(waiter.flow, charge, now);
             }
             registry.rechecks.push(Recheck::Flow(waiter.flow));
-        } else {
+        } else if waiter.in_flow {
             registry.flows[waiter.flow].backlog.remove(waiter.position);
+        } else {
+            registry.rechecks.cancel_timer(Recheck::Slice(id));
         }
     }
 }

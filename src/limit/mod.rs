@@ -3,6 +3,7 @@
 mod breaker;
 mod budget;
 mod gcra;
+mod key_checks;
 mod keyed;
 mod lease;
 #[cfg(test)]
@@ -18,6 +19,7 @@ pub use self::{
     breaker::{Breaker, BreakerState, Guarded, StatementBreakers},
     budget::Budget,
     gcra::SharedGcra,
+    key_checks::KeyChecks,
     keyed::{InUse, KeyState, KeyedLimiter},
     lease::{Lease, LeaseReport, REPORT_PERIOD},
     limiter::{Charge, Limiter, split_off},

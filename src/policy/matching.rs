@@ -62,6 +62,8 @@ pub struct Rules {
     /// Whether the tenant has limits that are only observed.
     observes_tenant: bool,
     has_max_share: bool,
+    /// Whether two calls of one statement can differ for [`Self::leave_alone`].
+    pub read_values: bool,
     pub split_by: Option<SplitBy>,
 }
 
@@ -78,6 +80,8 @@ impl Rules {
         let TenantPolicy { mode, limits, split_by, per_node, .. } = policy;
         let applying = set.rules.iter().enumerate().filter(|(_, (_, rule))| applies(&rule.matcher));
         Self {
+            read_values: matches!(split_by, Some(SplitBy::Column(_)))
+                || applying.clone().any(|(_, (_, rule))| rule.matcher.partition.is_some()),
             applying: applying.map(|(at, _)| at).collect(),
             node: set.hasher.hash_one(node),
             set,
@@ -113,11 +117,6 @@ impl Rules {
     pub fn need_known_statements(&self) -> bool {
         self.splits_by_statement()
             || self.each().any(|(_, rule, mode)| mode == Enforcement::Enforce && rule.reads_statements())
-    }
-
-    /// Whether two calls of one statement can differ for [`Self::leave_alone`].
-    pub fn read_values(&self) -> bool {
-        self.customer_column().is_some() || self.each().any(|(_, rule, _)| rule.matcher.partition.is_some())
     }
 
     /// Whether [`Self::finish`] gives every request a claim.

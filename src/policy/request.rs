@@ -10,6 +10,9 @@ use crate::{moment::Moment, statement::Digest};
 /// Keys from this one on are overflow keys: each stands for all of a tenant's keys that its table has no place for.
 const FIRST_OVERFLOW: u64 = u64::MAX << 32;
 
+/// A limit that is only observed must delay nobody, so it sees no more of one request's keys than are quick to check.
+const MAX_OBSERVED: usize = 1024;
+
 /// Each tenant has its own, so that one with too many keys holds up no other.
 pub fn overflow_key(serial: u64, observed: bool) -> u64 {
     FIRST_OVERFLOW | serial << 1 | u64::from(observed)
@@ -108,6 +111,13 @@ impl Request {
             kept.tokens = kept.tokens.saturating_add(if same { later.tokens } else { 0 });
             same
         });
+        if self.claims.len() > MAX_OBSERVED {
+            let mut observed = 0;
+            self.claims.retain(|claim| {
+                observed += usize::from(claim.observed);
+                !claim.observed || observed <= MAX_OBSERVED
+            });
+        }
         self.claims.shrink_to_fit();
     }
 
@@ -125,6 +135,13 @@ impl Request {
             table.iter_mut().skip(most).for_each(|claim| *claim = claim.on_overflow_key(serial));
         }
         self.finish();
+    }
+
+    /// The first so many of its claims in each table.
+    pub fn leading_claims(&self, most: usize) -> impl Iterator<Item = &Claim> {
+        self.claims
+            .chunk_by(|one, other| one.table == other.table)
+            .flat_map(move |table| table.iter().take(most))
     }
 
     /// Bytes of memory held beside its own size.

@@ -181,7 +181,7 @@ impl Interpreter {
         let mut envelopes = wires.from_client.peek_small()?.take(most.requests);
         // What the requests of each bundle have in common: an id, a consistency level and a rough size.
         let mut keys = SmallVec::<[(Id, u16, u8); MAX_BUNDLES]>::new();
-        let (mut prepared, mut end, rules_read_values) = (None, 0, policy.rules.read_values());
+        let (mut prepared, mut end) = (None, 0);
         let mut read_next = || {
             let (header, body) = envelopes.next()?;
             let is_plain = header.is(Opcode::Execute)
@@ -196,6 +196,7 @@ impl Interpreter {
             let body =
                 decompress(header, body, codec, SMALL_REQUEST.min(policy.max_request_size - HEADER_LEN))
                     .ok()?;
+            wires.request_quantum.admits_small(body.len()).then_some(())?;
             let (source, parameters) = request::execute(Reader::new(&body), version).ok()?;
             let (id, bytes) = (source.bytes(), header.size().max(HEADER_LEN + body.len()) as u64);
             let rest = (parameters.consistency, size_class(bytes));
@@ -206,7 +207,7 @@ impl Interpreter {
             if known.is_none() && keys.len() == most.bundles || !self.is_passed_over(sampler) {
                 return None;
             }
-            if known.is_none() || rules_read_values {
+            if known.is_none() || policy.rules.read_values {
                 let statement = prepared.get_or_insert_with(|| policy.prepared.lock()).get(id)?;
                 let call = Call { statement, source, values: parameters.values(), in_batch: false };
                 if !matches!(statement.role, Role::Work)

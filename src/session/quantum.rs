@@ -19,6 +19,9 @@ const LONG_QUANTUM: usize = 4 << 20;
 /// A byte of what may be CQL counts as so many, since it is read token by token.
 const TEXT_WEIGHT: usize = 4;
 
+/// A key that a request counts under is as much work as so many bytes.
+const KEY_WEIGHT: usize = 256;
+
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Quantum {
     left: usize,
@@ -54,10 +57,36 @@ impl Quantum {
         self.spend(statement.kept_text_len() * TEXT_WEIGHT)
     }
 
+    /// Whether this step may read another small message, of this length once it is unpacked.
+    #[inline]
+    pub(super) fn admits_small(&mut self, len: usize) -> bool {
+        self.left > 0 && self.spend(len)
+    }
+
+    /// Counts the keys of a request that has been read, which admission will look up.
+    pub(super) fn count_keys(&mut self, keys: usize) {
+        self.left = self.left.saturating_sub(keys * KEY_WEIGHT);
+    }
+
     #[inline]
     fn spend(&mut self, effort: usize) -> bool {
         self.needs_long_step = effort > QUANTUM && !self.is_long;
         self.left = self.left.saturating_sub(effort);
         !self.needs_long_step
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn small_messages_and_keys_use_it_up() {
+        let count = |keys| {
+            let mut quantum = Quantum::new(false);
+            quantum.count_keys(keys);
+            (0..1000).take_while(|_| quantum.admits_small(4096)).count()
+        };
+        assert_eq!([0, 512, 65_535].map(count), [64, 32, 0]);
     }
 }

@@ -142,6 +142,7 @@ impl Traffic {
         };
         if let Ok(Parsed { request: Some(request), purpose, .. }) = &mut parsed {
             let sent = if *purpose == Purpose::Write { sent } else { self.arrivals.of_read(sent) };
+            wires.request_quantum.count_keys(request.claims.len());
             request.arrived = self.handle.policy.follows_driver.then_some(sent);
             if *purpose != Purpose::Control {
                 self.patience.on_work(envelope, wires.version, self.interpreter.keyspace.is_some());

@@ -10,7 +10,7 @@ use crate::{
         ids::WaiterId,
         stats::{Outcome, TenantStats},
     },
-    limit::SharedGcra,
+    limit::{KeyChecks, SharedGcra},
     moment::Moment,
     policy::{ByPriority, Enforcement, Exceeded, Limit, OnLimit, Priority, Scope, TenantPolicy},
     queue::{List, VirtualTime, Weight},
@@ -53,6 +53,7 @@ pub(in crate::admission) struct Tenant {
     pub limits: LimitSet,
     /// For the requests that keep its drivers connected.
     pub allowance: Arc<SharedGcra>,
+    pub key_checks: KeyChecks,
     /// Where its requests so far end, in the virtual time of the global fair queue.
     pub finish: ByPriority<VirtualTime>,
     /// Its waiting requests that a critical one may evict.
@@ -81,6 +82,7 @@ impl Tenant {
             limits: LimitSet::new(Scope::Tenant, policy.enforced_limits()),
             policy,
             allowance: Arc::default(),
+            key_checks: KeyChecks::default(),
             finish: ByPriority::default(),
             background: List::default(),
             sending: None,

@@ -1,6 +1,7 @@
 //! Admission with no session and no socket, on virtual time.
 
 mod changes;
+mod many_keys;
 mod node_time;
 mod rig;
 mod scheduling;
