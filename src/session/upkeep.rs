@@ -19,6 +19,11 @@ const STALL: Duration = Duration::from_secs(5);
 /// How long a client has to read its last error and close.
 pub const LINGER: Duration = Duration::from_secs(1);
 
+/// A session with no more steps than this between two ticks frees small buffers at once. The next one then gets the same
+/// memory, so many quiet connections leave no holes in the heap.
+const FEW_STEPS: u32 = 32;
+const SMALL_BUFFERS: usize = 4096;
+
 #[derive(Debug)]
 pub(super) struct Clocks {
     /// The time of the last step.
@@ -31,6 +36,8 @@ pub(super) struct Clocks {
     pub is_node_paused: bool,
     lingering_since: Option<Moment>,
     next_tick: Option<Moment>,
+    /// Since the last tick, and between the two before.
+    steps: [u32; 2],
 }
 
 impl Clocks {
@@ -43,6 +50,7 @@ impl Clocks {
             is_node_paused: false,
             lingering_since: None,
             next_tick: None,
+            steps: [0; 2],
         }
     }
 }
@@ -60,7 +68,10 @@ impl Session {
             since(self.clocks.lingering_since, self.client == ClientSide::Closing && unread == 0);
 
         let ticks = self.clocks.next_tick.take_if(|tick| *tick <= now).is_some();
-        if ticks || self.memory.is_short() {
+        let [steps, before] = self.clocks.steps;
+        self.clocks.steps = if ticks { [0, steps] } else { [steps.saturating_add(1), before] };
+        let is_light = steps.max(before) <= FEW_STEPS && self.wires.held() <= SMALL_BUFFERS;
+        if ticks || is_light || self.memory.is_short() {
             self.trim();
         }
         self.count_memory();
