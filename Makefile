@@ -90,7 +90,7 @@ bench-limits:
 	cargo bench --locked --bench limits
 
 bench-neighbours:
-	cargo bench --locked --bench neighbours -- --plot docs/neighbours.svg
+	cargo bench --locked --bench neighbours -- --plot docs/neighbours.svg --curve docs/curve.svg
 
 bench-node-time:
 	cargo bench --locked --bench node-time

@@ -30,6 +30,7 @@ pub static ALL: [Row; 7] = [
         layout: ONE_PROXY,
         times_lower: 25.0,
         percent_kept: 80.0,
+        fixed_windows: POINTS.fixed_windows,
     },
     Row {
         name: "scans",
@@ -38,6 +39,7 @@ pub static ALL: [Row; 7] = [
         layout: ONE_PROXY,
         times_lower: 30.0,
         percent_kept: 80.0,
+        fixed_windows: &[],
     },
     Row {
         name: "sidecars",
@@ -46,6 +48,7 @@ pub static ALL: [Row; 7] = [
         layout: Layout { topology: "sidecar", nodes: 1, proxies: 17, flooded: 1..17 },
         times_lower: 10.0,
         percent_kept: 70.0,
+        fixed_windows: &[12, 25, 50],
     },
     Row {
         name: "batches",
@@ -54,6 +57,7 @@ pub static ALL: [Row; 7] = [
         layout: ONE_PROXY,
         times_lower: 10.0,
         percent_kept: 80.0,
+        fixed_windows: &[8, 20, 50],
     },
     Row {
         name: "ring-points",
@@ -62,6 +66,7 @@ pub static ALL: [Row; 7] = [
         layout: RING,
         times_lower: 10.0,
         percent_kept: 70.0,
+        fixed_windows: &[50, 200, 800],
     },
     Row {
         name: "ring-scans",
@@ -70,5 +75,6 @@ pub static ALL: [Row; 7] = [
         layout: Layout { flooded: 1..2, ..RING },
         times_lower: 10.0,
         percent_kept: 70.0,
+        fixed_windows: &[],
     },
 ];

@@ -1,9 +1,11 @@
 //! `make bench-neighbours`: each kind of noisy neighbour on real Cassandra, and what the proxy costs without one.
 
+mod curve;
 mod floods;
 mod haproxy;
 mod others;
 mod plot;
+mod svg;
 mod table;
 
 use std::{fs, io, path::PathBuf, process::ExitCode};
@@ -41,6 +43,9 @@ struct Command {
     /// Draw the row `points` into this SVG file.
     #[arg(long)]
     plot: Option<PathBuf>,
+    /// Add routes with fixed windows, which are not judged, and draw their curves into this SVG file.
+    #[arg(long)]
+    curve: Option<PathBuf>,
     /// Add a route, which is not judged, with these settings over those of --proxy-config. Repeat it for more.
     #[arg(long, value_name = "TOML")]
     also: Vec<String>,
@@ -105,13 +110,20 @@ impl Command {
                 record(scenario(&bench)?);
             }
             for row in floods::ALL.iter().filter(|row| chosen.contains(&(row.name, size))) {
-                let results = row.run(&bench)?;
+                let mut all = variants.clone();
+                for size in row.fixed_windows.iter().filter(|_| self.curve.is_some()) {
+                    all.push(variants[0].with_fixed_window(*size)?);
+                }
+                let results = row.run(&Bench { variants: &all, ..bench })?;
                 record(results.verdicts(&variants));
                 if let Some(path) = self.plot.as_ref().filter(|_| row.name == POINTS.name) {
                     fs::write(path, plot::draw(&results))?;
                 }
                 rows.push(results);
             }
+        }
+        if let Some(path) = &self.curve {
+            fs::write(path, curve::draw(&rows))?;
         }
         if !rows.is_empty() {
             print!("\n{}", table::draw(&rows));

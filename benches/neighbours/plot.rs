@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use testkit::rig::{row::Results, timeline::Timeline};
 
+use crate::svg::{begin, text};
+
 const SIZE: (f64, f64) = (880.0, 400.0);
 const LEFT: f64 = 88.0;
 const RIGHT: f64 = 860.0;
@@ -11,25 +13,11 @@ const TOP: f64 = 84.0;
 const BOTTOM: f64 = 346.0;
 const STEPS: usize = 160;
 
-fn text(x: f64, y: f64, style: &str, words: &str) -> String {
-    format!("<text x='{x:.0}' y='{y:.0}' {style}>{words}</text>\n")
-}
-
 pub fn draw(results: &Results) -> String {
     let timeline = Timeline::of(results, STEPS);
     let x = |time: Duration| LEFT + (RIGHT - LEFT) * time.div_duration_f64(timeline.length);
     let y = |height: f64| BOTTOM - (BOTTOM - TOP) * height;
-    let (width, height) = SIZE;
-    let mut svg = format!(
-        "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 {width} {height}' font-family='sans-serif' font-size='13' fill='#222'>\n\
-         <rect width='100%' height='100%' fill='#fff'/>\n"
-    );
-    svg += &text(
-        LEFT,
-        24.0,
-        "font-size='16' font-weight='bold'",
-        "A quiet tenant's latency as a flood starts and stops",
-    );
+    let mut svg = begin(SIZE, LEFT, "A quiet tenant's latency as a flood starts and stops");
     for flood in &timeline.floods {
         let (from, to) = (x(flood.start), x(flood.end));
         svg += &format!(
@@ -77,5 +65,5 @@ pub fn draw(results: &Results) -> String {
         timeline.step.as_millis(),
         route.outcomes.len()
     );
-    svg + &text(LEFT, height - 12.0, "fill='#666'", &note) + "</svg>\n"
+    svg + &text(LEFT, SIZE.1 - 12.0, "fill='#666'", &note) + "</svg>\n"
 }

@@ -1,13 +1,13 @@
 //! CPU and latency for each request.
 
-use std::{env, thread, time::Duration};
+use std::{env, net::SocketAddr, thread, time::Duration};
 
 use testkit::{fast::Node, figures::Figure};
 
 use crate::{
     load::{self, Workload},
     plot,
-    routes::{Rounds, Route, compare},
+    routes::{BY_PARTITION, Rounds, Route, compare},
 };
 
 const USUAL: Workload = Workload::PIPELINED;
@@ -72,9 +72,16 @@ pub fn tls() -> Vec<Figure> {
 
 /// A rule that counts every request takes each through the limits by itself.
 pub fn counted_by_a_rule() -> Vec<Figure> {
-    let (node, rule) = (Node::start(), "[[rules]]\nname = 'hot'\nper = 'partition'\nrate = '100000000/s'");
-    let [haproxy, ours] = [Route::haproxy(node.address, 1), Route::ours(node.address, "", rule)];
-    let [haproxy, ours] = compare([(&haproxy, USUAL), (&ours, USUAL)]);
+    noted(|node| Route::ours(node, "", BY_PARTITION))
+}
+
+pub fn at_its_own_niceness() -> Vec<Figure> {
+    noted(Route::ours_as_started)
+}
+
+fn noted(start: fn(SocketAddr) -> Route) -> Vec<Figure> {
+    let node = Node::start();
+    let [haproxy, ours] = compare([(&Route::haproxy(node.address, 1), USUAL), (&start(node.address), USUAL)]);
     vec![Figure::note("our CPU for a request, over HAProxy's", ours.cpu_over(&haproxy))]
 }
 
@@ -169,6 +176,18 @@ pub fn at_scale() -> Vec<Figure> {
         Figure::note("us for a request with all", large.cpu()),
         Figure::at_most("refused, %", large.percent_refused(), 0.0),
     ]
+}
+
+pub fn ten_times_the_size() -> Vec<Figure> {
+    let node = Node::start();
+    let route = Route::ours(node.address, "", "");
+    let [small, large] =
+        compare([100_000, 1_000_000].map(|size| (&route, Workload { in_flight: 2, size, ..USUAL })));
+    vec![Figure::at_most(
+        "CPU for a byte of 1 MB writes, over 100 kB ones",
+        large.cpu_over(&small) / 10.0,
+        1.25,
+    )]
 }
 
 pub fn two_threads() -> Vec<Figure> {

@@ -36,6 +36,8 @@ pub struct Row {
     pub times_lower: f64,
     /// How much of its direct throughput the flood must keep.
     pub percent_kept: f64,
+    /// Requests in flight at each proxy, for the curve between the two.
+    pub fixed_windows: &'static [u32],
 }
 
 /// The row of the demo and the plot.
@@ -46,6 +48,7 @@ pub const POINTS: Row = Row {
     layout: ONE_PROXY,
     times_lower: 15.0,
     percent_kept: 80.0,
+    fixed_windows: &[150, 400, 1000],
 };
 
 pub struct Results {

@@ -37,6 +37,12 @@ impl Variant {
         Ok(other)
     }
 
+    pub fn with_fixed_window(&self, size: u32) -> io::Result<Self> {
+        let fixed =
+            self.with_settings(&format!("adaptive.enabled = false\ndefaults.max_in_flight = {size}"))?;
+        Ok(Self { name: format!("fixed at {size}"), ..fixed })
+    }
+
     pub fn with_binary(&self, binary: &Path) -> Self {
         Self { name: binary.display().to_string(), is_judged: false, binary: binary.into(), ..self.clone() }
     }
