@@ -36,6 +36,11 @@ const SEAT: f64 = (1 << 24) as f64;
 /// A window that has not been half full for this long is halved.
 const MEMORY: Duration = Duration::from_secs(300);
 
+/// A window that has not been a quarter full for this long has rested, and its queue has drained by itself.
+const REST: Duration = Duration::from_millis(500);
+/// For so long after that it needs no probe.
+const RESTED_FOR: Duration = Duration::from_secs(3);
+
 /// Two rounds that are far too late cut the window at once, to no less than this part of what is in flight.
 const DEEPEST_CUT: f64 = 0.25;
 
@@ -68,6 +73,7 @@ pub(super) struct Window {
     /// When it was last a quarter full, and half full.
     last_used: Moment,
     last_needed: Moment,
+    last_rest: Moment,
     last_overload: Moment,
     last_revision: Moment,
 }
@@ -127,6 +133,9 @@ impl Controller for Window {
         if now - self.last_needed >= MEMORY {
             self.size.forget(0.5_f64.powf((now - self.last_needed).div_duration_f64(MEMORY)));
             self.last_needed = now;
+        }
+        if now - self.last_used >= REST {
+            self.last_rest = now;
         }
         if self.fills(self.in_flight.total(), 0.25) {
             self.last_used = now;
@@ -223,6 +232,7 @@ impl Window {
             tail: Tail::default(),
             last_used: Moment::START,
             last_needed: Moment::START,
+            last_rest: Moment::START,
             last_overload: Moment::START,
             last_revision: Moment::START,
         }
@@ -377,11 +387,14 @@ impl Window {
         let Means { held_back, load, latency, .. } = self.last;
         let is_suspect =
             self.probes_to_trust > 0 && load >= FEW && latency > 2.0 * self.target.shortest_queue();
+        // Sidecars back off for each other's sake too.
+        let has_rested =
+            now - self.last_rest < RESTED_FOR && !self.profile.has_peers && self.ambient.allowed() == 0.0;
         self.probe = Probe::plan(
             &self.last,
             is_urgent,
             self.ambient.limit().is_some(),
-            held_back > 0.5 || is_suspect,
+            held_back > 0.5 && !has_rested || is_suspect,
             usage.epoch,
             now,
         );

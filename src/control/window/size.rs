@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use super::round::Means;
+use super::round::{Means, SAME};
 use crate::control::{Profile, Sample};
 
 /// What a new window allows.
@@ -71,7 +71,7 @@ impl Size {
         }
         if sample.held_back && one.step < CLEARLY_LATE && mem::take(&mut self.may_have_overshot) {
             let in_flight = one.seats.max(last.seats) * f64::from(sample.depth);
-            self.cut_to(in_flight.max(self.seats / 2.0), floor);
+            self.cut_to((in_flight * SAME).max(self.seats / 2.0), floor);
         }
         self.cut_to(self.seats * (1.0 + one.step * self.part(one, sample.count, last)), floor);
     }

@@ -197,7 +197,18 @@ fn slow_statements_through_a_new_sidecar_fill_the_node_and_stay_there() {
     flood.window = Window::new(Adaptive::default(), Profile::SIDECAR);
     let (first, later) = (flood.run(2000), flood.run(4000));
     assert!(
-        first.most_in_flight <= 32 && later.most_in_flight <= 18 && later.busy > 0.9,
+        first.most_in_flight <= 32 && later.most_in_flight <= 20 && later.busy > 0.9,
         "{first:?}, then {later:?}"
     );
+}
+
+#[test]
+fn a_burst_after_a_rest_is_not_slowed_by_a_probe() {
+    let mut flood = Flood::new(2 * MS);
+    flood.run(1000);
+    for _ in 0..8 {
+        flood.rest(2);
+        let seen = flood.run(1000);
+        assert!(seen.busy > 0.98, "{seen:?}");
+    }
 }
