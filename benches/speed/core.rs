@@ -3,10 +3,7 @@
 use std::{
     io::IoSlice,
     net::Ipv4Addr,
-    sync::{
-        Arc,
-        atomic::{AtomicU32, Ordering::Relaxed},
-    },
+    sync::Arc,
     task::Waker,
     thread,
     time::{Duration, Instant},
@@ -152,30 +149,13 @@ impl<'a> Connection<'a> {
     }
 }
 
-/// The nanoseconds in which a cache line passes from one core to another, as the lock's memory must.
-fn distance_of_cores() -> f64 {
-    const PASSES: u32 = 100_000;
-    let (turn, began) = (&AtomicU32::new(0), Instant::now());
-    thread::scope(|scope| {
-        for first in 0..2 {
-            scope.spawn(move || {
-                for own in (first..PASSES).step_by(2) {
-                    while turn.load(Relaxed) < own && began.elapsed() < ROUND {}
-                    turn.fetch_add(1, Relaxed);
-                }
-            });
-        }
-    });
-    began.elapsed().as_nanos() as f64 / f64::from(PASSES)
-}
-
 pub fn run() -> Vec<Figure> {
     // A thread that is descheduled would otherwise be held back for it, and nothing here wakes one.
     let unheld = "[adaptive]\nmin_in_flight = 1000\n";
     let core = Core::new(unheld);
     core.forward(1, ROUND);
-    let rounds = [(); ROUNDS].map(|()| [core.forward(1, ROUND), core.forward(2, ROUND), distance_of_cores()]);
-    let nanos = 1e9 / median(rounds.iter().map(|[one, ..]| *one));
+    let rounds = [(); ROUNDS].map(|()| [1, 2].map(|threads| core.forward(threads, ROUND)));
+    let nanos = 1e9 / median(rounds.iter().map(|[one, _]| *one));
     let locked = decision::time(1, true).iter().sum::<f64>();
 
     let limit = format!("match.application = '*'\nrate = '{RATE}/s'\nburst = {BURST}\non_limit = 'reject'");
@@ -186,12 +166,8 @@ pub fn run() -> Vec<Figure> {
         Figure::note("of that under the lock, %", (100.0 * locked / nanos).round()),
         Figure::at_least(
             "two threads decide, over one",
-            median(rounds.iter().map(|[one, two, _]| two / one)),
+            median(rounds.iter().map(|[one, two]| two / one)),
             1.7,
-        ),
-        Figure::note(
-            "a cache line passes between them, ns",
-            median(rounds.iter().map(|[.., far]| *far)).round(),
         ),
         Figure::within(
             "of a rate and its burst, two threads pass, %",

@@ -155,7 +155,8 @@ impl Ended<'_> {
         }
         let each = self.node.costs.node_time(self.statement(), sent, self.is_behind_others(), self.now);
         if matches!(signal, Signal::Result | Signal::Tombstones) {
-            self.node.measured_capacity.on_results(count, each, sent, self.now);
+            let has_queued = self.permit.held_back && self.node.controller.has_met_limit();
+            self.node.measured_capacity.on_results(count, each, sent, has_queued, self.now);
         }
         let used = Use {
             requests: self.permit.charge.tokens.into(),

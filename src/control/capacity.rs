@@ -1,7 +1,8 @@
 //! How much node time a node can give in a second, which is what `max_share` is a share of.
 //!
 //! That shows only while the node is full, and a capped tenant never fills it. So a *probe* lets such a tenant have more
-//! and more in flight, by slow start, until answers are late. It then measures the work that the node does.
+//! and more in flight, by slow start, until answers are late or the window is full. It then measures
+//! the work that the node does.
 
 use std::time::Duration;
 
@@ -72,10 +73,11 @@ struct Probe {
 
 impl Probe {
     /// True if that has shown the node to be full.
-    fn steer(&mut self, count: u32, cost: Duration, latency: Duration) -> bool {
+    fn steer(&mut self, count: u32, cost: Duration, latency: Duration, has_queued: bool) -> bool {
         // Other tenants' quick answers must not let as many slow requests go.
         let weight = f64::from(count) * cost.div_duration_f64(self.cost).min(1.0);
-        if latency > cost + cost / 2 + QUEUE {
+        // The window allows no queue of half a slow statement's cost, so those are late by waiting for it.
+        if has_queued && cost / 2 > QUEUE || latency > cost + cost / 2 + QUEUE {
             self.late = (self.late + weight).min(self.depth);
         } else {
             self.late = (self.late - weight).max(0.0);
@@ -130,9 +132,10 @@ impl Capacity {
         self.probe.is_some()
     }
 
-    /// The node has answered `count` requests, each of which costs so many nanoseconds.
+    /// The node has answered `count` requests, each of which costs so many nanoseconds. With `has_queued` they waited for a
+    /// window that has met the node's limit.
     #[inline]
-    pub fn on_results(&mut self, count: u32, cost: u64, sent: Moment, now: Moment) {
+    pub fn on_results(&mut self, count: u32, cost: u64, sent: Moment, has_queued: bool, now: Moment) {
         let rate = self.window.add(count, cost, now);
         if let Some(rate) = rate {
             self.window = Window::new(Duration::from_nanos(cost), now);
@@ -149,7 +152,7 @@ impl Capacity {
             probe.depth = 0.0;
         } else if !probe.is_full && now - probe.last_limited > MIN_WINDOW.max(probe.cost * 3) {
             self.end_probe(now + rest.max(AFTER_UNFILLED));
-        } else if probe.steer(count, Duration::from_nanos(cost), now - sent) {
+        } else if probe.steer(count, Duration::from_nanos(cost), now - sent, has_queued) {
             self.window = Window::new(probe.cost, now);
         }
     }

@@ -54,6 +54,11 @@ pub trait Controller: Debug + Send {
         false
     }
 
+    /// Whether it has met the node's limit, so that what waits for it would otherwise wait in the node.
+    fn has_met_limit(&self) -> bool {
+        false
+    }
+
     /// How the node stood for a request that was sent then, and has just been answered.
     fn phase(&self, sent: Moment) -> Phase;
 }

@@ -94,6 +94,13 @@ fn max_share_holds_from_the_first_request_whatever_the_statement_and_the_size_of
 }
 
 #[test]
+fn max_share_holds_behind_a_window_that_keeps_slow_statements_from_being_late() {
+    let config = format!("adaptive.min_in_flight = 17\n{QUARTER}");
+    let share = Node::new(16, &config, &[("etl", 160, 256)]).run(15_000)[0];
+    assert!((22.5..=27.5).contains(&share), "{share}");
+}
+
+#[test]
 fn max_share_holds_beside_a_tenant_that_uses_most_of_the_node_or_all_that_is_left() {
     for others_in_flight in [10, 64] {
         let mut node = Node::new(16, QUARTER, &[("etl", 40, 1), ("web", 4, 0)]);

@@ -31,6 +31,10 @@ impl Controller for FixedWindow {
         Some(self.0.into())
     }
 
+    fn has_met_limit(&self) -> bool {
+        true
+    }
+
     fn phase(&self, _: Moment) -> Phase {
         Phase::Steady
     }

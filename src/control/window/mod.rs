@@ -196,6 +196,10 @@ impl Controller for Window {
         self.tail.part() < 1.0
     }
 
+    fn has_met_limit(&self) -> bool {
+        !self.size.is_in_slow_start()
+    }
+
     fn phase(&self, sent: Moment) -> Phase {
         if self.probe.measures(sent) && (self.profile.has_peers || self.probe.backs_off()) {
             Phase::Drained

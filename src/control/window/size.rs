@@ -50,6 +50,10 @@ impl Size {
         }
     }
 
+    pub(super) fn is_in_slow_start(&self) -> bool {
+        self.boost >= SLOW_START
+    }
+
     pub(super) fn cut_to(&mut self, seats: f64, floor: f64) {
         self.seats = self.seats.min(seats.max(floor));
     }
@@ -66,7 +70,7 @@ impl Size {
     pub(super) fn cut(&mut self, one: &Means, sample: &Sample, last: &Means) {
         let floor = self.profile.floor(one.seats);
         // A quiet tenant has a slow answer now and then, on an idle node too.
-        if sample.held_back || last.step < 0.0 || self.boost < SLOW_START {
+        if sample.held_back || last.step < 0.0 || !self.is_in_slow_start() {
             self.boost = 0.5;
         }
         if sample.held_back && one.step < CLEARLY_LATE && mem::take(&mut self.may_have_overshot) {
@@ -84,7 +88,7 @@ impl Size {
         let growth = (self.seats * one.step * part * boost)
             .min(doubling * self.seats.min(one.seats * f64::from(count)));
         self.seats = self.seats.max((self.seats + growth).min(most));
-        self.may_have_overshot |= self.boost >= SLOW_START;
+        self.may_have_overshot |= self.is_in_slow_start();
         self.boost = (self.boost * (1.0 + part * BOOST)).min(SLOW_START);
     }
 
