@@ -169,14 +169,11 @@ impl Rig {
 
 /// Keeps all threads of a process, and those that they start, to these cores.
 fn pin(process: u32, cores: &str) {
-    let (code, _, error) = run(Command::new("taskset").args([
-        "--all-tasks",
-        "--cpu-list",
-        "--pid",
-        cores,
-        &process.to_string(),
-    ]));
-    assert_eq!(code, 0, "{error}");
+    let process = process.to_string();
+    let try_once =
+        || run(Command::new("taskset").args(["--all-tasks", "--cpu-list", "--pid", cores, &process]));
+    // It fails if a thread ends meanwhile.
+    assert!((0..10).any(|_| try_once().0 == 0), "{}", try_once().2);
 }
 
 /// The proxy has one core for all its threads, and the rest has another. A client that shared the proxy's would wait for
