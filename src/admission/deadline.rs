@@ -12,19 +12,19 @@ use super::{
     waiters::{Waiters, owner_at_key},
 };
 use crate::{
-    limit::KeyChecks,
     moment::Moment,
     policy::{Exceeded, OnLimit, Request},
     queue::Backlog,
 };
 
 /// Fails if the request would wait past its deadline for a key, in its flow, or for its tenant's or the global rate.
+/// It looks at the first `most` keys of each table.
 pub(super) fn check(
     registry: &mut Registry,
     keyed: &mut KeyedLimits,
     waiters: &Waiters,
     id: FlowId,
-    request: &Request,
+    (request, most): (&Request, usize),
     now: Moment,
 ) -> Result<(), Exceeded> {
     let flow = &registry.flows[id];
@@ -35,7 +35,7 @@ pub(super) fn check(
     let left = request.deadline(flow.key.max_wait).unwrap_or(now + flow.key.max_wait) - now;
 
     let owner = owner_at_key(registry, id);
-    for claim in request.leading_claims(KeyChecks::FEW).filter(|claim| !claim.observed) {
+    for claim in request.leading_claims(most).filter(|claim| !claim.observed) {
         let ends_in_time =
             matches!(keyed.purpose(claim.id()), Some(Purpose::Rule(_, Some(end))) if *end < now + left);
         let Some(key) = keyed.find(claim.id()).filter(|_| !ends_in_time) else { continue };

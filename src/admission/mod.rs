@@ -70,7 +70,7 @@ use self::{
 };
 use crate::{
     control::Profile,
-    limit::{Charge, KeyChecks, pool::Grant},
+    limit::{Charge, pool::Grant},
     moment::Moment,
     policy::{Exceeded, Identity, Limit, Policy, PolicyVersion, Request, TemporaryLimit, UNKNOWN_TENANT},
     queue::Slice,
@@ -216,7 +216,8 @@ impl Admission {
     /// The limit that would let the fewest more of such requests pass at once, and how many that is.
     fn nearest_limit(&mut self, tenant: TenantId, request: &Request, now: Moment) -> Option<(u64, Limit)> {
         let tenant = &self.registry.tenants[tenant];
-        let keys = request.leading_claims(KeyChecks::FEW).filter_map(|claim| {
+        let most = tenant.key_checks.at_once(request.enforced_claims(), now);
+        let keys = request.leading_claims(most).filter_map(|claim| {
             self.keyed.open(claim.id(), claim.observed, tenant, now)?.limiter.remaining(now).min()
         });
         tenant

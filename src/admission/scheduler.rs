@@ -176,9 +176,9 @@ impl<'a> Scheduler<'a> {
 
         let demand = Demand::of(request, key, self.registry);
         let tenant = &mut self.registry.tenants[key.tenant];
-        let enforced = request.claims.iter().filter(|claim| !claim.observed).count();
-        let is_sliced = !tenant.key_checks.take(enforced, now);
-        let most = if is_sliced { KeyChecks::FEW } else { usize::MAX };
+        let keys = request.enforced_claims();
+        let most = tenant.key_checks.take(keys, now);
+        let is_sliced = most < keys;
         let full_key = self.keyed.check_arrival((request, most), demand, tenant, key.on_limit, now);
         let full_key = full_key.inspect_err(|exceeded| {
             tenant.limits.limiter.record_demand(request.statements);
@@ -196,7 +196,7 @@ impl<'a> Scheduler<'a> {
         let entry = if fits { Some(Entry::AtOnce) } else { self.check_each_stage(flow, charge, full_key)? };
         let entry = entry.filter(|_| !is_sliced);
         if entry.is_none() {
-            deadline::check(self.registry, self.keyed, self.waiters, flow, request, now)?;
+            deadline::check(self.registry, self.keyed, self.waiters, flow, (request, most), now)?;
             let pausing =
                 queues::check_keys(self.registry, self.keyed, connection, flow, request, full_key, now)?;
             if !self.waiters.find_room(

@@ -14,21 +14,28 @@ pub struct KeyChecks {
 
 impl KeyChecks {
     /// So few are checked at any time.
-    pub const FEW: usize = 16;
+    const FEW: usize = 16;
     pub const SLICE: usize = 1024;
 
     /// About what checking a new key takes.
     const EACH: Duration = Duration::from_micros(1);
     const BURST: Duration = Duration::from_millis(1);
 
-    /// Whether all the keys of a new request may be checked now.
+    /// How many keys may be checked now, of a new request that has so many.
     #[inline]
-    pub fn take(&mut self, keys: usize, now: Moment) -> bool {
+    pub fn at_once(&self, keys: usize, now: Moment) -> usize {
         let is_due = keys <= Self::SLICE && self.due <= now + Self::BURST;
-        if is_due && keys > Self::FEW {
+        if is_due || keys <= Self::FEW { usize::MAX } else { Self::FEW }
+    }
+
+    /// The same, for keys that will then be checked.
+    #[inline]
+    pub fn take(&mut self, keys: usize, now: Moment) -> usize {
+        let most = self.at_once(keys, now);
+        if (Self::FEW + 1..=most).contains(&keys) {
             self.reserve(keys, now);
         }
-        is_due || keys <= Self::FEW
+        most
     }
 
     /// When the next slice of so many keys may be checked.

@@ -137,6 +137,10 @@ impl Request {
         self.finish();
     }
 
+    pub fn enforced_claims(&self) -> usize {
+        self.claims.iter().filter(|claim| !claim.observed).count()
+    }
+
     /// The first so many of its claims in each table.
     pub fn leading_claims(&self, most: usize) -> impl Iterator<Item = &Claim> {
         self.claims

@@ -44,6 +44,15 @@ fn a_key_at_its_limit_is_found_in_the_last_slice() {
 }
 
 #[test]
+fn a_wait_for_the_last_of_a_hundred_keys_is_foreseen_on_arrival() {
+    let mut rig =
+        Rig::new(&RULE.replace("reject", "queue").replace("[[", "defaults.on_limit = 'queue'\n[["), &["app"]);
+    submit(&mut rig, 0, 0, 99..100);
+    submit(&mut rig, 0, 1, 0..100);
+    assert_eq!(rig.refusals(), [(1, RATE)]);
+}
+
+#[test]
 fn many_requests_of_one_tenant_share_its_slices() {
     let mut rig = Rig::new(RULE, &["app"]);
     (0..8).for_each(|at| submit(&mut rig, 0, at as i16, at * 1000..(at + 1) * 1000));
