@@ -105,13 +105,12 @@ impl Route {
 
     /// `before` and `after` are further lines of its file. It has one thread unless they say otherwise.
     pub fn ours(node: SocketAddr, before: &str, after: &str) -> Self {
-        let threads = if before.contains("threads") { "" } else { "threads = 1" };
-        Self::of(Proxy::with_contacts(&[node], &format!("{threads}\n{before}\n{SETTINGS}{after}")))
+        Self::of(start(node, before, after))
     }
 
     /// With the niceness that it takes by itself.
     pub fn ours_as_started(node: SocketAddr) -> Self {
-        Self::unchanged(Proxy::with_contacts(&[node], &format!("threads = 1\n{SETTINGS}")))
+        Self::unchanged(start(node, "", ""))
     }
 
     /// Another build of the proxy, with the file that `self` has.
@@ -141,6 +140,11 @@ impl Route {
             .find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB")?.parse().ok())
             .unwrap()
     }
+}
+
+fn start(node: SocketAddr, before: &str, after: &str) -> Proxy {
+    let threads = if before.contains("threads") { "" } else { "threads = 1" };
+    Proxy::with_contacts(&[node], &format!("{threads}\n{before}\n{SETTINGS}{after}"))
 }
 
 /// One route's rounds.

@@ -19,7 +19,17 @@ use crate::{
     statement::Digest,
 };
 
-/// A request that waits: for a key, for the next slice of its keys to be checked, in its flow's backlog, or as its flow's head.
+/// Where a request waits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Place {
+    /// For the next slice of its keys to be checked.
+    Slice,
+    Key(KeyId),
+    /// In its flow's backlog, or as its head.
+    Flow,
+}
+
+/// A request that waits.
 #[derive(Debug)]
 pub(super) struct Waiter {
     pub connection: ConnectionId,
@@ -33,15 +43,13 @@ pub(super) struct Waiter {
     pub cost: u64,
     /// What has been taken from the tenant's limits: for a flow's head, and under `reject` for all in a flow.
     pub paid: Option<Charge>,
-    /// The key that it waits for.
-    key: Option<KeyId>,
+    place: Place,
     /// The limit of the last key that it waited for.
     key_limit: Option<Limit>,
     /// Its customer, in whose queue it counts wherever it waits.
     customer: Option<KeyId>,
     /// In the backlog that it last entered.
     position: Position,
-    in_flow: bool,
     in_connection: Handle,
     in_route: Handle,
     /// For a background request, in its tenant's list and in the global one.
@@ -77,7 +85,7 @@ impl Waiter {
         cause: Exceeded,
         now: Moment,
     ) {
-        self.key = Some(key_id);
+        self.place = Place::Key(key_id);
         self.key_limit = Some(cause.limit);
         key.value.cause = Some(cause);
         if self.customer != Some(key_id) {
@@ -90,14 +98,15 @@ impl Waiter {
 
     /// Once it is out of the key's backlog.
     pub(super) fn leave_key(&mut self, key: &mut Key) {
-        if self.key.take() != self.customer {
+        if Some(self.place) != self.customer.map(Place::Key) {
             key.value.remove(self.request.bytes);
         }
+        self.place = Place::Slice;
     }
 
     pub(super) fn enter_flow(&mut self, registry: &mut Registry, id: WaiterId, now: Moment) {
         let flow = &mut registry.flows[self.flow];
-        self.in_flow = true;
+        self.place = Place::Flow;
         registry.tenants[flow.key.tenant].limits.waiting_tokens += self.tokens();
         registry.global.waiting_tokens += self.tokens();
         self.position = flow.backlog.push(self.request.owner(), id, self.tokens(), self.cost.into(), now);
@@ -235,11 +244,10 @@ impl Waiters {
             claims_met: 0,
             cost,
             paid: None,
-            key: None,
+            place: Place::Slice,
             key_limit: None,
             customer,
             position: Position::default(),
-            in_flow: false,
             in_connection: registry.connections[connection].waiters.push(id),
             in_route: registry.routes[route].waiters.push(id),
             in_background,
@@ -267,7 +275,7 @@ impl Waiters {
         }
         registry.connections[waiter.connection].waiters.remove(waiter.in_connection);
         registry.routes[route].waiters.remove(waiter.in_route);
-        if waiter.in_flow {
+        if waiter.place == Place::Flow {
             tenant.limits.waiting_tokens -= waiter.tokens();
             registry.global.waiting_tokens -= waiter.tokens();
         }
@@ -349,16 +357,19 @@ impl Waiters {
     ) {
         let max_wait = registry.route_of(connection).1.max_wait;
         while let Some(id) = registry.connections[connection].waiters.first() {
-            let Waiter { arrived, position, key, flow, in_flow, .. } = self[id];
+            let Waiter { arrived, position, place, flow, .. } = self[id];
             let Some(exceeded) = self.cause(registry, keyed, id).filter(|_| now - arrived >= max_wait) else {
                 let at = (arrived + max_wait).max(Moment(now.0 + 1));
                 return registry.rechecks.set_timer(Recheck::Expiry(connection), at);
             };
+            let backlog = match place {
+                Place::Slice => None,
+                Place::Key(key) => keyed.find(key).map(|key| &mut key.value.backlog),
+                Place::Flow => Some(&mut registry.flows[flow].backlog),
+            };
             // A short stay says little about the backlog's pace.
-            if (in_flow || key.is_some()) && now - position.joined() >= max_wait / 2 {
-                let key = key.and_then(|key| keyed.find(key));
-                key.map_or(&mut registry.flows[flow].backlog, |key| &mut key.value.backlog)
-                    .on_expiry(position, now);
+            if let Some(backlog) = backlog.filter(|_| now - position.joined() >= max_wait / 2) {
+                backlog.on_expiry(position, now);
             }
             self.refuse_waiting(registry, keyed, id, exceeded, now);
         }
@@ -382,40 +393,45 @@ impl Waiters {
 
     /// The limit that holds the request up.
     fn cause(&self, registry: &mut Registry, keyed: &mut KeyedLimits, id: WaiterId) -> Option<Exceeded> {
-        let Waiter { key, flow, in_flow, .. } = self[id];
-        if let Some(key) = key {
-            return keyed.find(key)?.value.cause;
+        let Waiter { place, flow, .. } = self[id];
+        let route = registry.flows[flow].key;
+        match place {
+            Place::Slice => Some(Exceeded::new(Limit::MaxWait, Setting::Time(route.max_wait))),
+            Place::Key(key) => keyed.find(key)?.value.cause,
+            Place::Flow => {
+                if let Some((stage, _)) = registry.flows[flow].place {
+                    registry.flows[flow].cause = registry.fair_queue(route, stage).cause();
+                }
+                registry.flows[flow].cause
+            }
         }
-        if !in_flow {
-            return Some(Exceeded::new(Limit::MaxWait, Setting::Time(registry.flows[flow].key.max_wait)));
-        }
-        if let Some((stage, _)) = registry.flows[flow].place {
-            registry.flows[flow].cause = registry.fair_queue(registry.flows[flow].key, stage).cause();
-        }
-        registry.flows[flow].cause
     }
 
     /// Takes a request that will not be sent out of the place where it waits.
     fn withdraw(&mut self, registry: &mut Registry, keyed: &mut KeyedLimits, id: WaiterId, now: Moment) {
         let waiter = &mut self.all[id];
-        if let Some(key_id) = waiter.key {
-            let Some(key) = keyed.find(key_id) else { return };
-            key.value.backlog.remove(waiter.position);
-            waiter.leave_key(key);
-            if key.value.backlog.is_empty() {
-                registry.rechecks.cancel_timer(Recheck::Key(key_id));
+        let flow = &mut registry.flows[waiter.flow];
+        match waiter.place {
+            Place::Slice => registry.rechecks.cancel_timer(Recheck::Slice(id)),
+            Place::Key(key_id) => {
+                let Some(key) = keyed.find(key_id) else { return };
+                key.value.backlog.remove(waiter.position);
+                waiter.leave_key(key);
+                if key.value.backlog.is_empty() {
+                    registry.rechecks.cancel_timer(Recheck::Key(key_id));
+                }
+                registry.rechecks.push(Recheck::Key(key_id));
             }
-            registry.rechecks.push(Recheck::Key(key_id));
-        } else if registry.flows[waiter.flow].head.take_if(|head| *head == id).is_some() {
-            if let (Some(Stage::Global), Some(charge)) = (registry.leave_fair_queue(waiter.flow), waiter.paid)
-            {
-                registry.free_seat(waiter.flow, charge, now);
+            Place::Flow if flow.head != Some(id) => flow.backlog.remove(waiter.position),
+            Place::Flow => {
+                flow.head = None;
+                if let (Some(Stage::Global), Some(charge)) =
+                    (registry.leave_fair_queue(waiter.flow), waiter.paid)
+                {
+                    registry.free_seat(waiter.flow, charge, now);
+                }
+                registry.rechecks.push(Recheck::Flow(waiter.flow));
             }
-            registry.rechecks.push(Recheck::Flow(waiter.flow));
-        } else if waiter.in_flow {
-            registry.flows[waiter.flow].backlog.remove(waiter.position);
-        } else {
-            registry.rechecks.cancel_timer(Recheck::Slice(id));
         }
     }
 }

@@ -196,7 +196,7 @@ impl Interpreter {
             let body =
                 decompress(header, body, codec, SMALL_REQUEST.min(policy.max_request_size - HEADER_LEN))
                     .ok()?;
-            wires.request_quantum.admits_small(body.len()).then_some(())?;
+            wires.request_quantum.admits_effort(body.len()).then_some(())?;
             let (source, parameters) = request::execute(Reader::new(&body), version).ok()?;
             let (id, bytes) = (source.bytes(), header.size().max(HEADER_LEN + body.len()) as u64);
             let rest = (parameters.consistency, size_class(bytes));

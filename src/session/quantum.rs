@@ -47,8 +47,7 @@ impl Quantum {
     pub(super) fn admits(&mut self, envelope: &Envelope, codec: Option<Codec>) -> bool {
         let is_text =
             [Opcode::Query, Opcode::Prepare, Opcode::Batch].into_iter().any(|of| envelope.header.is(of));
-        self.left > 0
-            && self.spend(plain_len(envelope, codec).saturating_mul(if is_text { TEXT_WEIGHT } else { 1 }))
+        self.admits_effort(plain_len(envelope, codec).saturating_mul(if is_text { TEXT_WEIGHT } else { 1 }))
     }
 
     /// The same for a message that has been admitted, and whose prepared statement has a text that is read again.
@@ -57,10 +56,10 @@ impl Quantum {
         self.spend(statement.kept_text_len() * TEXT_WEIGHT)
     }
 
-    /// Whether this step may read another small message, of this length once it is unpacked.
+    /// The same for a message that is as much work as so many bytes of values.
     #[inline]
-    pub(super) fn admits_small(&mut self, len: usize) -> bool {
-        self.left > 0 && self.spend(len)
+    pub(super) fn admits_effort(&mut self, effort: usize) -> bool {
+        self.left > 0 && self.spend(effort)
     }
 
     /// Counts the keys of a request that has been read, which admission will look up.
@@ -85,7 +84,7 @@ mod tests {
         let count = |keys| {
             let mut quantum = Quantum::new(false);
             quantum.count_keys(keys);
-            (0..1000).take_while(|_| quantum.admits_small(4096)).count()
+            (0..1000).take_while(|_| quantum.admits_effort(4096)).count()
         };
         assert_eq!([0, 512, 65_535].map(count), [64, 32, 0]);
     }
