@@ -2,22 +2,15 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
 
-/// Counts by microseconds, which are kept to their five highest bits.
+/// Counts by microseconds, which are kept to their five highest bits. Only bins with samples take memory, since each
+/// of thousands of tenants may have a few in a second.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Spread(BTreeMap<u64, u64>);
-
-/// The middle of each bin that has samples, and how many it has.
-pub(crate) fn bins(micros: &Histogram<u32>) -> impl Iterator<Item = (Duration, u64)> {
-    micros.iter_recorded().map(|bin| {
-        let middle = micros.median_equivalent(bin.value_iterated_to());
-        (Duration::from_micros(middle), bin.count_at_value().into())
-    })
-}
+pub struct Spread(BTreeMap<u64, u64>);
 
 impl Spread {
+    #[inline]
     pub(crate) fn record(&mut self, time: Duration, count: u64) {
         let micros = u64::try_from(time.as_micros()).unwrap_or(u64::MAX);
         let dropped = (u64::BITS - micros.leading_zeros()).saturating_sub(5);
@@ -25,8 +18,13 @@ impl Spread {
         *self.0.entry(middle).or_default() += count;
     }
 
-    pub(crate) fn record_all(&mut self, micros: &Histogram<u32>) {
-        bins(micros).for_each(|(time, count)| self.record(time, count));
+    /// The middle of each bin that has samples, and how many it has.
+    pub(crate) fn bins(&self) -> impl Iterator<Item = (Duration, u64)> {
+        self.0.iter().map(|(micros, count)| (Duration::from_micros(*micros), *count))
+    }
+
+    pub(crate) fn count(&self) -> u64 {
+        self.0.values().fold(0, |sum, count| sum.saturating_add(*count))
     }
 
     pub(crate) fn add(&mut self, other: &Self) {
@@ -44,7 +42,7 @@ impl Spread {
     }
 
     pub(crate) fn p99_ms(&self) -> Option<f64> {
-        let mut above = self.0.values().fold(0u64, |sum, count| sum.saturating_add(*count)) / 100;
+        let mut above = self.count() / 100;
         let mut from_the_top = self.0.iter().rev();
         let (micros, _) =
             from_the_top.find(|(_, count)| above.checked_sub(**count).map(|left| above = left).is_none())?;

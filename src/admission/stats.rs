@@ -8,10 +8,8 @@ use std::{
     time::Duration,
 };
 
-use hdrhistogram::Histogram;
-
 use super::{ids::NodeId, permit::Signal};
-use crate::{hashing::HashMap, policy::Limit, statement::Digest};
+use crate::{hashing::HashMap, policy::Limit, spread::Spread, statement::Digest};
 
 /// How many of a tenant's statements are told apart between two collections. The rest count as [`Digest::EMPTY`].
 const MAX_STATEMENTS: usize = 1024;
@@ -87,13 +85,13 @@ pub struct Hold {
     pub waited: Duration,
 }
 
-/// What has happened since it was last asked for, by tenant or node. Times are in microseconds.
+/// What has happened since it was last asked for, by tenant or node.
 #[derive(Debug, Default)]
 pub struct Activity {
-    pub waits: Vec<(Arc<str>, Box<Histogram<u32>>)>,
-    pub latencies: Vec<(Arc<str>, Box<Histogram<u32>>)>,
+    pub waits: Vec<(Arc<str>, Spread)>,
+    pub latencies: Vec<(Arc<str>, Spread)>,
     /// From a request's arrival to its answer.
-    pub times: Vec<(Arc<str>, Box<Histogram<u32>>)>,
+    pub times: Vec<(Arc<str>, Spread)>,
     pub refusals: Vec<(Arc<str>, BTreeMap<Limit, u64>)>,
     pub observed: Vec<(Arc<str>, Outcome, Limit, u64)>,
     pub node_refusals: Vec<(Arc<str>, u64)>,
@@ -104,24 +102,32 @@ pub struct Activity {
     pub holds: Vec<(Arc<str>, Arc<str>, Limit, Hold)>,
 }
 
-/// Durations in microseconds, to so many digits. It holds no memory between being collected and the next sample.
+/// Times since the last [`Activity`].
 #[derive(Debug, Default)]
-struct Samples<const DIGITS: u8>(Option<Box<Histogram<u32>>>);
+struct Samples {
+    earlier: Spread,
+    /// The answers of one read mostly took the same time, so they are added up before their bin is looked for.
+    last: (Duration, u64),
+}
 
-impl<const DIGITS: u8> Samples<DIGITS> {
-    const HOUR: u64 = 3_600_000_000;
-
+impl Samples {
+    #[inline]
     fn record(&mut self, time: Duration, count: u32) {
-        if self.0.is_none() {
-            self.0 = Histogram::new_with_max(Self::HOUR, DIGITS).ok().map(Box::new);
+        if time != self.last.0 {
+            self.flush();
         }
-        if let Some(histogram) = &mut self.0 {
-            histogram.saturating_record_n(u64::try_from(time.as_micros()).unwrap_or(u64::MAX), count);
+        self.last = (time, self.last.1 + u64::from(count));
+    }
+
+    fn flush(&mut self) {
+        if let (time, count @ 1..) = mem::take(&mut self.last) {
+            self.earlier.record(time, count);
         }
     }
 
-    fn take(&mut self, name: &Arc<str>) -> Option<(Arc<str>, Box<Histogram<u32>>)> {
-        self.0.take().map(|histogram| (Arc::clone(name), histogram))
+    fn take(&mut self, name: &Arc<str>) -> Option<(Arc<str>, Spread)> {
+        self.flush();
+        (self.earlier != Spread::default()).then(|| (Arc::clone(name), mem::take(&mut self.earlier)))
     }
 }
 
@@ -131,8 +137,8 @@ pub(super) struct TenantStats {
     /// The rest is since the last [`Activity`].
     refusals: BTreeMap<Limit, u64>,
     observed: BTreeMap<(Outcome, Limit), u64>,
-    waits: Samples<2>,
-    times: Samples<1>,
+    waits: Samples,
+    times: Samples,
     uses: HashMap<Digest, Use>,
     holds: BTreeMap<(NodeId, Limit), Hold>,
 }
@@ -228,7 +234,7 @@ pub(super) struct NodeStats {
     signals: BTreeMap<Signal, u64>,
     /// The rest is since the last [`Activity`].
     refusals: u64,
-    latencies: Samples<2>,
+    latencies: Samples,
 }
 
 impl NodeStats {

@@ -60,7 +60,7 @@ impl Recorder {
         self.second.hides_keyspaces.extend(activity.hides_keyspaces.iter().cloned());
         self.second.holds.extend(activity.holds.iter().cloned());
         for (name, times) in &activity.times {
-            self.second.times.entry(Arc::clone(name)).or_default().record_all(times);
+            self.second.times.entry(Arc::clone(name)).or_default().add(times);
         }
     }
 

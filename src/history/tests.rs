@@ -1,12 +1,11 @@
-use std::sync::Arc;
-
-use hdrhistogram::Histogram;
+use std::{sync::Arc, time::Duration};
 
 use super::*;
 use crate::{
     admission::{Activity, Hold, Use},
     moment::Moment,
     policy::{Limit, Scope},
+    spread::Spread,
     statement::{Catalog, Digest, Statement},
 };
 
@@ -33,9 +32,9 @@ impl Proxy {
         let used =
             Use { requests: requests.into(), node_nanos: micros * 1000 * u64::from(requests), bytes: 0 };
         self.activity.uses.push((tenant.into(), [(digest(text), used)].into_iter().collect()));
-        let mut times = Histogram::new(1).unwrap();
-        times.record_n(micros, requests).unwrap();
-        self.activity.times.push((tenant.into(), times.into()));
+        let mut times = Spread::default();
+        times.record(Duration::from_micros(micros), requests.into());
+        self.activity.times.push((tenant.into(), times));
     }
 
     fn hold(&mut self, tenant: &str, node: &str, limit: Limit, delayed: u64) {

@@ -5,7 +5,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::Page;
-use crate::{admission::Activity, moment::Moment, spread::bins};
+use crate::{admission::Activity, moment::Moment};
 
 const BUCKETS: [f64; 16] =
     [0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 60.0];
@@ -49,7 +49,7 @@ impl Histograms {
             for (owner, times) in samples {
                 let series = family.entry(Arc::clone(owner)).or_default();
                 series.changed = now;
-                bins(times).for_each(|(time, count)| series.add(time.as_secs_f64(), count));
+                times.bins().for_each(|(time, count)| series.add(time.as_secs_f64(), count));
             }
             family.retain(|_, series| now - series.changed < FORGET_AFTER);
         }

@@ -2,8 +2,6 @@
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use hdrhistogram::Histogram;
-
 use super::status::Row;
 use crate::{hashing::HashMap, moment::Moment, spread::Spread};
 
@@ -18,7 +16,7 @@ struct Second {
     ended: Moment,
     answered: u64,
     refused: u64,
-    times: Option<Box<Spread>>,
+    times: Option<Spread>,
 }
 
 #[derive(Debug, Default)]
@@ -52,14 +50,14 @@ impl LastMinute {
         self.collected.front().copied().filter(|first| now - *first >= RECENT).unwrap_or(Moment::START)
     }
 
-    pub(super) fn add(&mut self, name: &Arc<str>, times: Option<&Histogram<u32>>, refused: u64, now: Moment) {
+    pub(super) fn add(&mut self, name: &Arc<str>, times: Option<&Spread>, refused: u64, now: Moment) {
         let seconds = self.by_name.entry(Arc::clone(name)).or_default();
         let mut second = seconds.pop_back_if(|last| is_same_second(last.ended, now)).unwrap_or_default();
         second.ended = now;
         second.refused += refused;
         if let Some(times) = times {
-            second.answered += times.len();
-            second.times.get_or_insert_default().record_all(times);
+            second.answered += times.count();
+            second.times.get_or_insert_default().add(times);
         }
         seconds.push_back(second);
     }
@@ -88,8 +86,8 @@ mod tests {
         for every_ms in [1000, 250] {
             let mut last_minute = LastMinute::default();
             let name = Arc::from("a");
-            let mut times = Histogram::new(1).unwrap();
-            times.record_n(1000, every_ms as u32).unwrap();
+            let mut times = Spread::default();
+            times.record(Duration::from_millis(1), every_ms as u64);
             let mut rows = Vec::new();
             for millis in (every_ms..=85_000).step_by(every_ms) {
                 let now = Moment(millis as u64 * 1_000_000);
