@@ -74,12 +74,14 @@ impl Setup {
         Plan { is_ring: true, profile: Profile::SHARED, ..plan }
     }
 
-    /// A flood goes through each of three `colocated` proxies.
-    pub fn ring_floods(self) -> Vec<Figure> {
+    /// A flood goes through each of three `colocated` proxies. It is alone at two, and the third also has a tenant with
+    /// this part of a node's capacity.
+    pub fn ring_floods(self, quiet: f64) -> Vec<Figure> {
         let ring = Self { proxies: 3, ..self };
         let mut plan = Self::on_a_ring(
             ring.beside([Source { seconds: 1..MEASURED, ..ring.source(Load::Closed(4096)) }]),
         );
+        plan.sources[0].load = Load::Open(quiet);
         plan.sources[1].proxies = Some(0..3);
         ring.isolation(&plan, 3.0, 90.0)
     }

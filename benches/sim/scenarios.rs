@@ -47,10 +47,11 @@ pub struct Setup {
 pub const LONG: &str = "ten-minutes";
 
 /// These choose their own proxies, whatever the size of the fleet.
-pub const OF_ONE_SIZE: [&str; 12] = [
+pub const OF_ONE_SIZE: [&str; 13] = [
     "onset-scans",
     "onset-scans-sidecar",
     "ring-floods",
+    "ring-floods-beside-load",
     "ring-scans",
     "sidecars-share-time",
     "unlike-costs",
@@ -64,7 +65,7 @@ pub const OF_ONE_SIZE: [&str; 12] = [
 
 pub type Scenario = (&'static str, fn(Setup) -> Vec<Figure>);
 
-pub const ALL: [Scenario; 40] = [
+pub const ALL: [Scenario; 41] = [
     ("half-load", |setup| setup.light(0.5)),
     ("80%-load", |setup| setup.light(0.8)),
     ("half-load-scans", Setup::light_with_scans),
@@ -98,7 +99,8 @@ pub const ALL: [Scenario; 40] = [
     ("onset-scans-sidecar", |setup| {
         Setup { proxies: 2, ..setup }.bursts(Statement::Heavy, 160, 4, (15.0, 80.0))
     }),
-    ("ring-floods", Setup::ring_floods),
+    ("ring-floods", |setup| setup.ring_floods(0.005)),
+    ("ring-floods-beside-load", |setup| setup.ring_floods(0.1)),
     ("ring-scans", Setup::ring_scans),
     ("latency-jumps", |setup| setup.latency_jumps(100)),
     ("latency-jumps-for-some", |setup| setup.latency_jumps(30)),

@@ -124,6 +124,7 @@ impl Ended<'_> {
                 size: each(charge.size),
                 sent,
                 depth: depth + (count - 1) / 2,
+                of_flow: self.flow.in_flight + count,
                 latency,
                 baseline,
                 expected: Duration::from_nanos(each(charge.baseline)),

@@ -326,7 +326,7 @@ impl<'a> Scheduler<'a> {
             return Ok(None);
         }
         let node = &mut self.registry.nodes[flow.key.node];
-        if node.check_in_turn(self.now).is_ok() {
+        if node.lets_pass(self.now) {
             return Ok(Some(Entry::AtOnce));
         }
         // A quiet tenant must not wait for a flood's requests. So a flow passes a full window if it is owed the next

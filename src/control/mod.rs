@@ -27,6 +27,11 @@ pub trait Controller: Debug + Send {
     /// Whether one more request may go, while so many are in flight and so many wait.
     fn check(&mut self, now: Moment, in_flight: u32, backlog: u64) -> Result<(), Wait>;
 
+    /// Whether a request may go however full the window is, if its flow has none waiting.
+    fn is_usual(&self, _now: Moment) -> bool {
+        false
+    }
+
     /// Whether all of `more` may go at once. If so, [`Self::check`] would pass each.
     fn has_room(&self, now: Moment, in_flight: u32, more: Flight) -> bool;
 
@@ -124,6 +129,8 @@ pub struct Sample {
     pub sent: Moment,
     /// How many were in flight when it was sent, itself included.
     pub depth: u32,
+    /// How many its flow has in flight, these included.
+    pub of_flow: u32,
     pub latency: Duration,
     /// What its statement takes with no queue, unless this is its tenant's first answer.
     pub baseline: Option<Duration>,

@@ -277,10 +277,10 @@ impl Node {
         })
     }
 
-    /// Whether a new request may pass the window, which it may not ahead of those that wait.
-    pub(crate) fn check_in_turn(&mut self, now: Moment) -> Result<(), Exceeded> {
-        self.check_window(now)?;
-        self.waiting.cause().map_or(Ok(()), Err)
+    /// Whether a new request of an empty flow may pass the window. Only the usual load may ahead of those that wait.
+    pub(crate) fn lets_pass(&mut self, now: Moment) -> bool {
+        self.waiting.cause().is_none() && self.check_window(now).is_ok()
+            || self.controller.is_usual(now) && self.check_recovery(now).is_ok()
     }
 
     /// Whether one more request may be let past a full window.

@@ -4,10 +4,7 @@
 //! taken as *ambient*. It could still be the queue of other proxies, so until a [probe](super::probe) has confirmed it,
 //! this proxy may only go on at the rate that it had before.
 
-use super::{
-    round::{Means, SAME},
-    usual::Usual,
-};
+use super::round::{Means, SAME};
 use crate::control::Profile;
 
 /// A verdict takes so many late rounds at half the load or less, since one or two can be a pause of the node.
@@ -54,14 +51,8 @@ impl Ambient {
         }
     }
 
-    /// Takes a round in which the window was in use. Gives the seats to go back to, if cuts have not helped.
-    pub(super) fn judge(
-        &mut self,
-        round: &Means,
-        is_at_floor: bool,
-        profile: Profile,
-        usual: &Usual,
-    ) -> Option<f64> {
+    /// Takes a round in which the window was in use. Gives the excess, if cuts have not shortened it.
+    pub(super) fn judge(&mut self, round: &Means, is_at_floor: bool, profile: Profile) -> Option<f64> {
         // Proxies must not outbid each other between probes, but one at its floor would starve.
         let before = self.trial.take().filter(|_| self.limit.is_none() || is_at_floor);
         if round.step >= 0.0 {
@@ -78,17 +69,12 @@ impl Ambient {
         // Near the target, other sidecars take what this one gives up, and latency stays as it is.
         let is_telling = round.is_far_too_late() || !profile.has_peers;
         trial.rounds += u32::from(is_at_floor || is_telling && round.load * 2.0 <= trial.load);
-        if trial.rounds < TRIAL_ROUNDS {
-            return None;
-        }
-        (self.excess, self.recent, self.trial) = (trial.excess, trial.excess, None);
-        // By Little's law, this is the work that it does now, or would with one in flight.
-        let seats = round.load.max(round.weight.min(1.0)) * round.baseline / round.latency;
-        Some(*self.limit.insert(usual.seats().max(seats).max(if profile.has_peers {
-            0.0
-        } else {
-            profile.floor(round.seats)
-        })))
+        self.trial.take_if(|trial| trial.rounds >= TRIAL_ROUNDS).map(|trial| trial.excess)
+    }
+
+    /// Takes the `excess` as ambient, for no more than these `seats` until a probe has confirmed it.
+    pub(super) fn presume(&mut self, excess: f64, seats: f64) {
+        (self.excess, self.recent, self.limit) = (excess, excess, Some(seats));
     }
 
     /// For a load so small that a probe has had no answer. The next one needs more to go by.

@@ -106,6 +106,11 @@ impl Pacer {
         self.due = (self.due.max(now) + gap).min(now + MAX_GAP);
     }
 
+    /// For requests that have taken less time than they were paced for.
+    pub(super) fn give_back(&mut self, gap: Duration) {
+        self.due = self.due.earlier_by(gap);
+    }
+
     /// `part` is that of the requests in flight which have been answered with this `excess`. What is far more than
     /// `allowed` may be a pause, which must not slow what follows it.
     #[inline]

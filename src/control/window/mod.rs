@@ -22,7 +22,7 @@ use self::{
     flight::{InFlight, Pacer},
     probe::Probe,
     round::{Means, Round, SAME},
-    size::{MAX_CUT, Size},
+    size::{MAX_CUT, MAX_GROWTH, Size},
     tail::Tail,
     target::Target,
     usual::Usual,
@@ -97,11 +97,14 @@ impl Controller for Window {
         }
         let expiry = self.in_flight.expire(self.pacer.queue, now);
         let until = if self.fills(self.in_flight.total(), 1.0) { expiry } else { self.pacer.next() };
-        let usual = self.usual.next(backlog, now).filter(|_| !self.probe.slows(now) && !self.gives_way());
-        match until.min(usual.unwrap_or(until)) - now {
+        match until.min(self.next_usual(backlog, now).unwrap_or(until)) - now {
             Duration::ZERO => Ok(()),
             wait => Err(Wait { window: self.requests().ceil() as u64, retry_after: Some(wait) }),
         }
+    }
+
+    fn is_usual(&self, now: Moment) -> bool {
+        self.next_usual(0, now) == Some(now)
     }
 
     #[inline]
@@ -248,6 +251,10 @@ impl Window {
         self.settings.min_in_flight.map_or(0, NonZeroU32::get)
     }
 
+    fn next_usual(&self, backlog: u64, now: Moment) -> Option<Moment> {
+        self.usual.next(backlog, now).filter(|_| !self.probe.slows(now) && !self.gives_way())
+    }
+
     fn allowed_seats(&self) -> f64 {
         self.size.seats * self.tail.part()
     }
@@ -307,8 +314,8 @@ impl Window {
     fn observe(&mut self, sample: &Sample, is_used: bool, now: Moment) -> Option<Means> {
         let (baseline, each) = (sample.baseline?.as_secs_f64(), seats(sample.size));
         let latency = sample.latency.as_secs_f64().max(f64::EPSILON);
-        if is_used && sample.sent >= self.last_revision && baseline * SAME < sample.expected.as_secs_f64() {
-            self.follow_baseline(each, self.seats_of(baseline), sample.depth, now);
+        if is_used && baseline * SAME < sample.expected.as_secs_f64() {
+            self.follow_baseline(sample, baseline, now);
         }
         let one = Means {
             excess: latency - baseline,
@@ -338,9 +345,17 @@ impl Window {
     }
 
     /// A baseline that held a queue has fallen, and its requests now take fewer seats. No more of them may go for that.
-    fn follow_baseline(&mut self, before: f64, after: f64, depth: u32, now: Moment) {
-        let share = (before * f64::from(depth) / (before + seats(self.in_flight.total().size))).min(1.0);
-        let floor = (after * self.last.load).max(self.profile.floor(after).min(after));
+    fn follow_baseline(&mut self, sample: &Sample, baseline: f64, now: Moment) {
+        let unused = (sample.expected.as_secs_f64() - baseline) * f64::from(sample.count);
+        self.pacer.give_back(Pacer::gap(unused / self.allowed_seats().max(1.0)));
+        // Far below its target the window may double anyway, and the revisions of many statements would keep it small.
+        if sample.sent < self.last_revision || self.last.step > MAX_GROWTH / 2.0 {
+            return;
+        }
+        let (before, after) = (seats(sample.size), self.seats_of(baseline));
+        let count = sample.depth.min(sample.of_flow);
+        let share = (before * f64::from(count) / (before + seats(self.in_flight.total().size))).min(1.0);
+        let floor = (after * self.last.load).max(self.profile.floor(after));
         self.size.cut_to(self.size.seats * (1.0 - share * (1.0 - after / before)), floor);
         self.usual = Usual::default();
         self.last_revision = now;
@@ -361,7 +376,7 @@ impl Window {
     }
 
     fn end_round(&mut self, is_used: bool, usage: &Usage, now: Moment) {
-        let (room, was_far, began) = (self.room(), self.last.is_far_too_late(), self.round.began);
+        let (was_far, began) = (self.last.is_far_too_late(), self.round.began);
         self.last = self.round.end(self.target.shortest_queue(), now);
         let Means { load, seats: each, baseline, excess, .. } = self.last;
         let floor = self.profile.floor(each);
@@ -369,10 +384,8 @@ impl Window {
         self.ambient.follow(&self.last);
         let is_congested = was_far && self.last.is_far_too_late();
         self.usual.on_round((now - began).as_secs_f64(), is_congested || self.ambient.limit().is_some());
-        if is_used && let Some(seats) = self.ambient.judge(&self.last, is_at_floor, self.profile, &self.usual)
-        {
-            self.size.seats = seats;
-            self.size.stretch(self.room() / room);
+        if is_used && let Some(excess) = self.ambient.judge(&self.last, is_at_floor, self.profile) {
+            self.undo_cuts(excess);
         } else if is_used && is_congested {
             // A queue's length is in proportion to what is in flight, which may be far less than the window.
             let part = self.target(baseline, each) / (baseline + excess);
@@ -386,17 +399,32 @@ impl Window {
         }
     }
 
+    /// They have not shortened this `excess`, so it is no queue of ours.
+    fn undo_cuts(&mut self, excess: f64) {
+        let (room, Means { load, seats: each, baseline, latency, weight, .. }) = (self.room(), self.last);
+        // By Little's law, this is the work that it does now, or would with one in flight.
+        let work = load.max(weight.min(1.0)) * baseline / latency;
+        let floor = if self.profile.has_peers { 0.0 } else { self.profile.floor(each) };
+        self.size.seats = self.usual.seats().max(work).max(floor);
+        if self.target.is_outdone_by(excess) {
+            (self.target.competes, self.ambient) = (true, Ambient::default());
+            self.size.seats = self.size.seats.max(self.profile.initial_seats());
+        } else {
+            self.ambient.presume(excess, self.size.seats);
+        }
+        self.size.stretch(self.room() / room);
+    }
+
     fn plan_probe(&mut self, usage: &Usage, now: Moment) {
-        let is_urgent = self.profile.has_peers || self.target.is_new || self.ambient.allowed() > 0.0;
+        // Sidecars back off for each other's sake too.
+        let is_in_doubt = self.profile.has_peers || self.target.competes || self.ambient.allowed() > 0.0;
         let Means { held_back, load, latency, .. } = self.last;
         let is_suspect =
             self.probes_to_trust > 0 && load >= FEW && latency > 2.0 * self.target.shortest_queue();
-        // Sidecars back off for each other's sake too.
-        let has_rested =
-            now - self.last_rest < RESTED_FOR && !self.profile.has_peers && self.ambient.allowed() == 0.0;
+        let has_rested = now - self.last_rest < RESTED_FOR && !is_in_doubt;
         self.probe = Probe::plan(
             &self.last,
-            is_urgent,
+            is_in_doubt || self.target.is_new,
             self.ambient.limit().is_some(),
             held_back > 0.5 && !has_rested || is_suspect,
             usage.epoch,
@@ -413,6 +441,9 @@ impl Window {
             if self.ambient.allowed() * SAME < ambient {
                 // That was a queue after all, so the rate that it excused was no usual one.
                 self.usual.forget_rate();
+            }
+            if !self.probe.meets_routine() {
+                self.target.on_probe_of_competitors(found.excess);
             }
             let has_drained = found.latency * SAME < self.last.latency;
             self.probes_to_trust = if has_drained {

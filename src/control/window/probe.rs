@@ -34,6 +34,8 @@ pub(super) struct Probe {
     verdict: Moment,
     /// A proxy that holds little back only listens.
     backs_off: bool,
+    /// Whether it is an early one that falls on a routine one of other proxies.
+    meets_routine: bool,
     round: Round,
 }
 
@@ -54,20 +56,27 @@ impl Probe {
         while period < length * if is_limited { LIMITED_PERIOD_IN_LENGTHS } else { PERIOD_IN_LENGTHS } {
             period *= 2;
         }
-        let late = (epoch + (now - Moment::START) + length).as_nanos() % period.as_nanos();
-        let start = now + (period - Duration::from_nanos_u128(late));
+        let past = |period: Duration, start: Moment| {
+            (epoch + (start - Moment::START) + length).as_nanos() % period.as_nanos()
+        };
+        let start = now + (period - Duration::from_nanos_u128(past(period, now)));
         Self {
             start,
             measures: (start + lead, start + lead + measure),
             end: start + length,
             verdict: start + length + latency,
             backs_off,
+            meets_routine: period < ROUTINE_PERIOD && past(ROUTINE_PERIOD, start) == 0,
             round: Round::default(),
         }
     }
 
     pub(super) fn backs_off(&self) -> bool {
         self.backs_off
+    }
+
+    pub(super) fn meets_routine(&self) -> bool {
+        self.meets_routine
     }
 
     pub(super) fn has_begun(&self, now: Moment) -> bool {

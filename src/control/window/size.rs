@@ -11,7 +11,7 @@ const INITIAL_REQUESTS: f64 = 16.0;
 /// A round trip of answers moves the window by this part of their headroom, within these bounds. Growth is four times
 /// as quick as a cut, so it takes a delay of most requests, which is what a queue causes, to narrow the window.
 const GAIN: f64 = 0.5;
-const MAX_GROWTH: f64 = 1.0;
+pub(super) const MAX_GROWTH: f64 = 1.0;
 pub(super) const MAX_CUT: f64 = 0.25;
 
 /// Each whole step without a late answer raises the boost by about this part, up to that of slow start.

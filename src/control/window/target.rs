@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::round::Means;
+use super::round::{Means, SAME};
 use crate::{control::Profile, policy::Adaptive};
 
 /// The queue that is allowed, in `allowed_delay`s. A tenant that is alone delays only those who come later, or who use
@@ -13,7 +13,7 @@ const LONE_QUEUE: f64 = 9.0;
 
 /// All proxies see the same queue, and come to rest where they allow the same one. So one with fewer seats for its
 /// weight allows more: this many `allowed_delay`s for each factor of e. Below about so many seats,
-/// it also allows a quick statement's baseline for each such factor.
+/// a sidecar also allows a quick statement's baseline for each such factor, and a proxy with the lone queue that queue.
 const SHARE_SLOPE: f64 = 0.09;
 const SMALL_SHARE: f64 = 0.75;
 
@@ -29,6 +29,9 @@ pub(super) struct Target {
     allowed_delay: f64,
     profile: Profile,
     pub is_alone: bool,
+    /// Whether it allows the queue of a lone tenant, because another proxy seems to. Otherwise that one
+    /// would get the whole node, and even this one's quiet tenants would wait.
+    pub competes: bool,
     /// Until its first probe.
     pub is_new: bool,
     /// What it allows beyond the shortest queue, for its small share, and the part of a baseline on top of that.
@@ -44,16 +47,22 @@ impl Target {
             allowed_delay: allowed_delay.as_secs_f64(),
             profile,
             is_alone: false,
+            competes: false,
             is_new: true,
             extra: 0.0,
             extra_part: 0.0,
         }
     }
 
+    #[inline]
+    fn is_deep(&self) -> bool {
+        self.is_alone || self.competes
+    }
+
     /// The queue that any proxy of its kind allows.
     #[inline]
     pub(super) fn shortest_queue(&self) -> f64 {
-        let shared = if self.is_alone { LONE_QUEUE } else { SHARED_QUEUE };
+        let shared = if self.is_deep() { LONE_QUEUE } else { SHARED_QUEUE };
         self.allowed_delay * if self.profile.has_peers { SIDECAR_QUEUE } else { shared }
     }
 
@@ -72,11 +81,26 @@ impl Target {
             + self.extra_part * baseline.min(2.0 * self.allowed_delay)
     }
 
+    /// Whether this `excess` is about the queue of another proxy's lone tenant, which this one does not allow.
+    pub(super) fn is_outdone_by(&self, excess: f64) -> bool {
+        let lone = LONE_QUEUE * self.allowed_delay;
+        !self.profile.has_peers && !self.is_deep() && (lone / SAME..lone * 2.0).contains(&excess)
+    }
+
+    /// This `excess` has remained in a probe that no lone tenant's proxy has joined. All that only competed with each
+    /// other find none, and stop together.
+    pub(super) fn on_probe_of_competitors(&mut self, excess: f64) {
+        self.competes &= excess > SHARED_QUEUE * self.allowed_delay;
+    }
+
     pub(super) fn follow_share(&mut self, seats: f64, means: &Means) {
         let weight = if self.profile.has_peers { means.weight } else { 1.0 };
         self.extra = SHARE_SLOPE * self.allowed_delay * (64.0 * weight / seats).ln_1p();
+        let smallness = (SMALL_SHARE / (seats / weight + SMALL_SHARE / 10.0)).ln_1p();
         if self.profile.has_peers {
-            self.extra_part = (SMALL_SHARE / (seats / weight + SMALL_SHARE / 10.0)).ln_1p();
+            self.extra_part = smallness;
+        } else if self.is_deep() {
+            self.extra += smallness * self.shortest_queue();
         }
     }
 }

@@ -18,6 +18,8 @@ struct Flood {
     cost: u64,
     /// What each request waits elsewhere, with no server.
     far: u64,
+    /// What each statement is taken to cost until it is answered, if not its true cost.
+    expected: Option<u64>,
     now: Moment,
     free: BinaryHeap<Reverse<u64>>,
     /// When each is answered, when it was sent, its size and its depth.
@@ -35,7 +37,7 @@ impl Flood {
     fn new(cost: u64) -> Self {
         let window = Window::new(Adaptive::default(), Profile::SHARED);
         let free = vec![Reverse(0); SERVERS].into();
-        Self { window, cost, far: 0, now: Moment::START, free, in_flight: BinaryHeap::new() }
+        Self { window, cost, far: 0, expected: None, now: Moment::START, free, in_flight: BinaryHeap::new() }
     }
 
     fn count(&self) -> u32 {
@@ -43,7 +45,7 @@ impl Flood {
     }
 
     fn flight(&self, size: u64) -> Flight {
-        Flight { requests: 1, size, baselines: self.cost }
+        Flight { requests: 1, size, baselines: self.expected.unwrap_or(self.cost) }
     }
 
     /// Sends what the window allows, and says when to ask again.
@@ -55,7 +57,7 @@ impl Flood {
             let size = self.window.size_of(&Estimate {
                 answer_bytes: 0,
                 cost: self.cost,
-                baseline: Some(self.cost),
+                baseline: self.expected.or(Some(self.cost)),
             });
             self.window.on_sent(self.now, self.flight(size));
             let end = self.free.pop().unwrap().0.max(self.now.0) + self.cost;
@@ -74,9 +76,10 @@ impl Flood {
             size,
             sent,
             depth,
+            of_flow: self.count() + 1,
             latency: at - sent,
             baseline: Some(baseline),
-            expected: baseline,
+            expected: self.expected.map_or(baseline, Duration::from_nanos),
             weight: 1.0,
             target_p99: None,
             held_back: true,
@@ -200,6 +203,27 @@ fn slow_statements_through_a_new_sidecar_fill_the_node_and_stay_there() {
         first.most_in_flight <= 32 && later.most_in_flight <= 20 && later.busy > 0.9,
         "{first:?}, then {later:?}"
     );
+}
+
+#[test]
+fn many_statements_that_were_first_seen_in_a_pause_still_fill_the_node() {
+    let mut flood = Flood::new(MS);
+    flood.expected = Some(100 * MS);
+    let seen = flood.run(1000);
+    assert!(seen.busy > 0.8, "{seen:?}");
+}
+
+#[test]
+fn it_competes_with_a_lone_tenants_queue_only_while_that_lasts() {
+    let mut flood = Flood::new(MS);
+    flood.run(3000);
+    flood.far = 16 * MS;
+    flood.run(1000);
+    assert!(flood.window.target.competes && flood.window.ambient.limit().is_none());
+    flood.far = 0;
+    flood.run(5000);
+    let seen = flood.run(2000);
+    assert!(seen.busy > 0.9 && seen.most_in_flight <= 130, "{seen:?}");
 }
 
 #[test]
