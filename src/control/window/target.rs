@@ -13,7 +13,7 @@ const LONE_QUEUE: f64 = 9.0;
 
 /// All proxies see the same queue, and come to rest where they allow the same one. So one with fewer seats for its
 /// weight allows more: this many `allowed_delay`s for each factor of e. Below about so many seats,
-/// a sidecar also allows a quick statement's baseline for each such factor, and a proxy with the lone queue that queue.
+/// a sidecar also allows a quick statement's baseline for each such factor, and a proxy that competes its whole queue.
 const SHARE_SLOPE: f64 = 0.09;
 const SMALL_SHARE: f64 = 0.75;
 
@@ -84,7 +84,7 @@ impl Target {
     /// Whether this `excess` is about the queue of another proxy's lone tenant, which this one does not allow.
     pub(super) fn is_outdone_by(&self, excess: f64) -> bool {
         let lone = LONE_QUEUE * self.allowed_delay;
-        !self.profile.has_peers && !self.is_deep() && (lone / SAME..lone * 2.0).contains(&excess)
+        !self.profile.has_peers && !self.is_deep() && (lone / SAME..lone * SAME * SAME).contains(&excess)
     }
 
     /// This `excess` has remained in a probe that no lone tenant's proxy has joined. All that only competed with each
@@ -99,7 +99,7 @@ impl Target {
         let smallness = (SMALL_SHARE / (seats / weight + SMALL_SHARE / 10.0)).ln_1p();
         if self.profile.has_peers {
             self.extra_part = smallness;
-        } else if self.is_deep() {
+        } else if self.competes {
             self.extra += smallness * self.shortest_queue();
         }
     }
