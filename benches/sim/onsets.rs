@@ -86,6 +86,17 @@ impl Setup {
         ring.isolation(&plan, 3.0, 90.0)
     }
 
+    /// The same floods begin with the proxies, and so does a tenant with a tenth of a node. All statements take about
+    /// 2 ms, as they do on a ring that is short of CPU.
+    pub fn ring_floods_on_new_proxies(self) -> Vec<Figure> {
+        let ring = Self { proxies: 3, ..self };
+        let mut plan = Self::on_a_ring(ring.beside([ring.source(Load::Closed(4096))]));
+        plan.sources.iter_mut().for_each(|source| source.statement = Statement::Slice);
+        plan.sources[0].load = Load::Open(0.07);
+        plan.sources[1].proxies = Some(0..3);
+        ring.isolation(&plan, 10.0, 90.0)
+    }
+
     /// Scans go through one coordinator, and the quiet tenant through another.
     pub fn ring_scans(self) -> Vec<Figure> {
         let ring = Self { proxies: 3, ..self };

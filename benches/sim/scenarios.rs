@@ -47,11 +47,12 @@ pub struct Setup {
 pub const LONG: &str = "ten-minutes";
 
 /// These choose their own proxies, whatever the size of the fleet.
-pub const OF_ONE_SIZE: [&str; 13] = [
+pub const OF_ONE_SIZE: [&str; 14] = [
     "onset-scans",
     "onset-scans-sidecar",
     "ring-floods",
     "ring-floods-beside-load",
+    "ring-floods-on-new-proxies",
     "ring-scans",
     "sidecars-share-time",
     "unlike-costs",
@@ -65,7 +66,7 @@ pub const OF_ONE_SIZE: [&str; 13] = [
 
 pub type Scenario = (&'static str, fn(Setup) -> Vec<Figure>);
 
-pub const ALL: [Scenario; 41] = [
+pub const ALL: [Scenario; 42] = [
     ("half-load", |setup| setup.light(0.5)),
     ("80%-load", |setup| setup.light(0.8)),
     ("half-load-scans", Setup::light_with_scans),
@@ -101,6 +102,7 @@ pub const ALL: [Scenario; 41] = [
     }),
     ("ring-floods", |setup| setup.ring_floods(0.005)),
     ("ring-floods-beside-load", |setup| setup.ring_floods(0.1)),
+    ("ring-floods-on-new-proxies", Setup::ring_floods_on_new_proxies),
     ("ring-scans", Setup::ring_scans),
     ("latency-jumps", |setup| setup.latency_jumps(100)),
     ("latency-jumps-for-some", |setup| setup.latency_jumps(30)),

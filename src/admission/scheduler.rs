@@ -326,7 +326,7 @@ impl<'a> Scheduler<'a> {
             return Ok(None);
         }
         let node = &mut self.registry.nodes[flow.key.node];
-        if node.lets_pass(self.now) {
+        if node.holds_back(flow, self.now).is_none() {
             return Ok(Some(Entry::AtOnce));
         }
         // A quiet tenant must not wait for a flood's requests. So a flow passes a full window if it is owed the next
@@ -378,7 +378,7 @@ impl<'a> Scheduler<'a> {
     fn enter_window(&mut self, flow: FlowId, tag: VirtualTime, Load { total, last }: Load) {
         let flow = &self.registry.flows[flow];
         let node = &mut self.registry.nodes[flow.key.node];
-        node.enter_window(total, self.now);
+        node.enter_window(flow, total, self.now);
         let finish = &mut self.registry.shares[flow.share].finish[flow.priority];
         node.waiting.serve(tag, finish, flow.weight.stride(total.cost), flow.weight.stride(last.cost));
     }
@@ -590,10 +590,13 @@ impl<'a> Scheduler<'a> {
         let key = self.registry.flows[id].key;
         while let Some((head, charge)) = self.head(id) {
             let tag = self.tag(id, stage);
-            let cause = if stage == Stage::Tenant && self.waiters[head].paid.is_some() {
-                None
-            } else {
-                self.check_stage(key, stage, charge).err().or(self.registry.fair_queue(key, stage).cause())
+            let cause = match stage {
+                Stage::Tenant if self.waiters[head].paid.is_some() => None,
+                Stage::Node => self.registry.nodes[key.node].holds_back(&self.registry.flows[id], self.now),
+                _ => self
+                    .check_stage(key, stage, charge)
+                    .err()
+                    .or(self.registry.fair_queue(key, stage).cause()),
             };
             let Some(cause) = cause else {
                 stage = self.pass_stage(head, stage, tag, charge);

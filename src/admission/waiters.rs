@@ -232,6 +232,7 @@ impl Waiters {
             self.queues.bound(registry, queue).into_iter().for_each(|bound| bound.add(Places::of(&request)));
         }
         registry.nodes[key.node].queued += u64::from(request.count);
+        registry.flows[flow].queued += u64::from(request.count);
         let arrived = request.arrived.unwrap_or(now);
         if registry.connections[connection].waiters.is_empty() {
             registry.rechecks.set_timer(Recheck::Expiry(connection), arrived + key.max_wait);
@@ -297,6 +298,7 @@ impl Waiters {
             self.queues.bound(registry, queue).into_iter().for_each(|bound| bound.remove(places));
         }
         registry.nodes[key.node].queued -= requests;
+        registry.flows[waiter.flow].queued -= requests;
         let sent = if is_sent { waiter.request.count } else { 0 };
         registry.routes[route].drain.iter_mut().for_each(|drain| drain.update(sent, now));
         registry.rechecks.push(Recheck::Route(route));

@@ -27,7 +27,7 @@ pub trait Controller: Debug + Send {
     /// Whether one more request may go, while so many are in flight and so many wait.
     fn check(&mut self, now: Moment, in_flight: u32, backlog: u64) -> Result<(), Wait>;
 
-    /// Whether a request may go however full the window is, if its flow has none waiting.
+    /// Whether a request may go however full the window is, if its flow has next to none waiting.
     fn is_usual(&self, _now: Moment) -> bool {
         false
     }
@@ -40,8 +40,8 @@ pub trait Controller: Debug + Send {
         1
     }
 
-    /// These have been added to the flight.
-    fn on_sent(&mut self, _now: Moment, _sent: Flight) {}
+    /// These have been added to the flight, from a backlog of so many.
+    fn on_sent(&mut self, _now: Moment, _sent: Flight, _backlog: u64) {}
 
     /// These have left the flight, with an answer or without.
     fn on_ended(&mut self, _sent: Moment, _ended: Flight) {}

@@ -54,6 +54,10 @@ impl<K: Copy + Ord, C: Copy> FairQueue<K, C> {
         self.waiting.is_empty()
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.waiting.len()
+    }
+
     /// The tag for the next request of an owner whose earlier ones end at `finish`.
     pub(crate) fn tag(&self, finish: VirtualTime) -> VirtualTime {
         finish.max(self.now)

@@ -32,6 +32,8 @@ pub(in crate::admission) struct Flow {
     /// The connection whose requests go first, and until when.
     pub run: Option<(ConnectionId, Moment)>,
     pub in_flight: u32,
+    /// Its requests that wait, for a key too.
+    pub queued: u64,
     /// Where its head waits.
     pub place: Option<(Stage, VirtualTime)>,
     /// The limit that it last waited for, since it was last empty.
@@ -58,6 +60,7 @@ impl Flow {
             backlog: Backlog::default(),
             run: None,
             in_flight: 0,
+            queued: 0,
             place: None,
             cause: None,
             tenant_finish: 0,

@@ -2,7 +2,7 @@
 
 use std::{num::NonZeroU32, sync::Arc, time::Duration};
 
-use super::limits::FlowQueue;
+use super::{flow::Flow, limits::FlowQueue};
 use crate::{
     admission::{permit::Permit, stats::NodeStats},
     control::{Capacity, Controller, CostModel, Flight, Profile, Sample, Usage, Wait},
@@ -19,6 +19,9 @@ const SERVED_FOR: Duration = Duration::from_secs(1);
 
 /// How many requests may be in flight past a full window, if that is more than a quarter of it.
 const PAST_WINDOW: u32 = 16;
+
+/// A flow is *sparse* while the others have this many times as much waiting, on average. It is not what fills the node.
+const SPARSE: u64 = 8;
 
 /// After a recovery the requests in flight may grow from the first number to the second, by equal factors.
 const RECOVERY_FROM: f64 = 4.0;
@@ -179,9 +182,14 @@ impl Node {
     }
 
     #[inline]
-    pub(crate) fn enter_window(&mut self, total: Charge, now: Moment) {
+    fn is_sparse(&self, flow: &Flow) -> bool {
+        flow.queued * SPARSE * (self.waiting.len() as u64).max(1) <= self.queued
+    }
+
+    #[inline]
+    pub(crate) fn enter_window(&mut self, flow: &Flow, total: Charge, now: Moment) {
         self.in_window += total.requests;
-        self.controller.on_sent(now, flight(total));
+        self.controller.on_sent(now, flight(total), if self.is_sparse(flow) { 0 } else { self.queued });
     }
 
     /// `total` must be the charge with which they entered.
@@ -277,10 +285,12 @@ impl Node {
         })
     }
 
-    /// Whether a new request of an empty flow may pass the window. Only the usual load may ahead of those that wait.
-    pub(crate) fn lets_pass(&mut self, now: Moment) -> bool {
-        self.waiting.cause().is_none() && self.check_window(now).is_ok()
-            || self.controller.is_usual(now) && self.check_recovery(now).is_ok()
+    /// What a flow that has just come to the window waits for. Only the usual load of a sparse one passes those that wait.
+    pub(crate) fn holds_back(&mut self, flow: &Flow, now: Moment) -> Option<Exceeded> {
+        if self.is_sparse(flow) && self.controller.is_usual(now) {
+            return self.check_recovery(now).err();
+        }
+        self.check_window(now).err().or(self.waiting.cause())
     }
 
     /// Whether one more request may be let past a full window.

@@ -126,13 +126,16 @@ impl Controller for Window {
     }
 
     #[inline]
-    fn on_sent(&mut self, now: Moment, sent: Flight) {
+    fn on_sent(&mut self, now: Moment, sent: Flight, backlog: u64) {
         if !self.settings.enabled {
             return;
         }
         self.in_flight.add(sent, self.pacer.queue, now);
         self.pacer.take(self.gap(sent, now), now);
-        self.usual.on_sent(sent, self.last.weight, now);
+        // A flood must not use up the usual rate of the tenants beside it.
+        if self.target.is_alone || backlog < usual::MAX_BACKLOG {
+            self.usual.on_sent(sent, self.last.weight, self.target.competes, now);
+        }
         if now - self.last_needed >= MEMORY {
             self.size.forget(0.5_f64.powf((now - self.last_needed).div_duration_f64(MEMORY)));
             self.last_needed = now;

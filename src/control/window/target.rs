@@ -11,9 +11,14 @@ const SIDECAR_QUEUE: f64 = 1.3;
 const SHARED_QUEUE: f64 = 2.2;
 const LONE_QUEUE: f64 = 9.0;
 
+/// A node needs some hundreds of quick requests in flight to be at its quickest, and on a slow one they take longer than
+/// that queue. So as a window falls from this many to none, the deep queue grows by up to this part.
+const EFFICIENT_REQUESTS: f64 = 400.0;
+const STRETCH: f64 = 1.5;
+
 /// All proxies see the same queue, and come to rest where they allow the same one. So one with fewer seats for its
 /// weight allows more: this many `allowed_delay`s for each factor of e. Below about so many seats,
-/// a sidecar also allows a quick statement's baseline for each such factor, and a proxy that competes its whole queue.
+/// a sidecar also allows a quick statement's baseline for each such factor.
 const SHARE_SLOPE: f64 = 0.09;
 const SMALL_SHARE: f64 = 0.75;
 
@@ -84,7 +89,7 @@ impl Target {
     /// Whether this `excess` is about the queue of another proxy's lone tenant, which this one does not allow.
     pub(super) fn is_outdone_by(&self, excess: f64) -> bool {
         let lone = LONE_QUEUE * self.allowed_delay;
-        !self.profile.has_peers && !self.is_deep() && (lone / SAME..lone * SAME * SAME).contains(&excess)
+        !self.profile.has_peers && !self.is_deep() && (lone / 2.0..lone * (1.0 + STRETCH)).contains(&excess)
     }
 
     /// This `excess` has remained in a probe that no lone tenant's proxy has joined. All that only competed with each
@@ -96,11 +101,11 @@ impl Target {
     pub(super) fn follow_share(&mut self, seats: f64, means: &Means) {
         let weight = if self.profile.has_peers { means.weight } else { 1.0 };
         self.extra = SHARE_SLOPE * self.allowed_delay * (64.0 * weight / seats).ln_1p();
-        let smallness = (SMALL_SHARE / (seats / weight + SMALL_SHARE / 10.0)).ln_1p();
         if self.profile.has_peers {
-            self.extra_part = smallness;
-        } else if self.competes {
-            self.extra += smallness * self.shortest_queue();
+            self.extra_part = (SMALL_SHARE / (seats / weight + SMALL_SHARE / 10.0)).ln_1p();
+        } else if self.is_deep() {
+            let lacking = (1.0 - seats / means.seats / EFFICIENT_REQUESTS).max(0.0);
+            self.extra += STRETCH * self.shortest_queue() * lacking * (1.0 - means.seats).powi(2);
         }
     }
 }

@@ -59,7 +59,7 @@ impl Flood {
                 cost: self.cost,
                 baseline: self.expected.or(Some(self.cost)),
             });
-            self.window.on_sent(self.now, self.flight(size));
+            self.window.on_sent(self.now, self.flight(size), u64::MAX);
             let end = self.free.pop().unwrap().0.max(self.now.0) + self.cost;
             self.free.push(Reverse(end));
             self.in_flight.push(Reverse((Moment(end + self.far), self.now, size, self.count() + 1)));
@@ -124,7 +124,7 @@ fn a_statement_that_is_not_known_takes_a_whole_seat() {
     let size = window.size_of(&Estimate { answer_bytes: 0, cost: MS, baseline: None });
     let mut sent = 0;
     while window.check(Moment::START, sent, u64::MAX).is_ok() {
-        window.on_sent(Moment::START, Flight { requests: 1, size, baselines: 0 });
+        window.on_sent(Moment::START, Flight { requests: 1, size, baselines: 0 }, u64::MAX);
         sent += 1;
     }
     assert_eq!(sent, 6);

@@ -16,7 +16,7 @@ const DECAY: f64 = 0.85;
 const LEEWAY: f64 = 2.2;
 const BURST: f64 = 32.0;
 const BURST_TIME: f64 = 0.05;
-const MAX_BACKLOG: u64 = 24;
+pub(super) const MAX_BACKLOG: u64 = 24;
 
 /// After a slow request, such a load waits for at most so many seconds.
 const MAX_DEBT: f64 = 0.1;
@@ -28,7 +28,7 @@ const LIGHT_RATE: f64 = 0.075;
 /// falls, and is gone after as many more. It returns at a third of the pace.
 const PATIENCE: f64 = 1.0;
 
-/// A new proxy's baselines may hold a queue, so those below the first count as the second. A statement that is not known
+/// The baselines of a proxy that is new or competes may hold the queue of others, so those below the first count as the second. A statement that is not known
 /// counts as the third.
 const DOUBTED: f64 = 0.02;
 const POINT_READ: f64 = 0.000_2;
@@ -89,15 +89,18 @@ impl Usual {
     }
 
     #[inline]
-    pub(super) fn on_sent(&mut self, sent: Flight, weight: f64, now: Moment) {
+    pub(super) fn on_sent(&mut self, sent: Flight, weight: f64, competes: bool, now: Moment) {
         let is_new = now < *self.began.get_or_insert(now) + NEW_FOR;
         let each = if sent.baselines == 0 {
             UNKNOWN
         } else {
             sent.baselines as f64 * 1e-9 / f64::from(sent.requests)
         };
-        let doubt =
-            if is_new && sent.baselines > 0 && each < DOUBTED { (each / POINT_READ).max(1.0) } else { 1.0 };
+        let doubt = if (is_new || competes) && sent.baselines > 0 && each < DOUBTED {
+            (each / POINT_READ).max(1.0)
+        } else {
+            1.0
+        };
         self.light_rate = LIGHT_RATE * weight.min(1.0) * doubt;
         self.burst = (BURST_TIME * self.free_rate.max(self.light_rate) * LEEWAY).min(each * BURST);
         // What the window lets go must not add up without end, and a quick request must not clear a slow one's debt.
@@ -131,7 +134,7 @@ mod tests {
     use super::*;
 
     fn send(usual: &mut Usual, micros: u64) {
-        usual.on_sent(Flight { requests: 1, size: 1, baselines: micros * 1000 }, 1.0, Moment::START);
+        usual.on_sent(Flight { requests: 1, size: 1, baselines: micros * 1000 }, 1.0, false, Moment::START);
     }
 
     #[test]
