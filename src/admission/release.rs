@@ -86,8 +86,13 @@ impl Ended<'_> {
         (self.tenant.serial, self.permit.shape.0)
     }
 
+    /// How many its flow had in flight, these included.
+    fn of_flow(&self) -> u32 {
+        self.flow.in_flight + self.permit.count()
+    }
+
     fn is_behind_others(&self) -> bool {
-        self.node.is_filled_by_others(self.flow.in_flight + self.permit.count())
+        self.node.is_filled_by_others(self.of_flow())
     }
 
     /// Shows the answers to the statistics, the cost model and the controller.
@@ -124,7 +129,7 @@ impl Ended<'_> {
                 size: each(charge.size),
                 sent,
                 depth: depth + (count - 1) / 2,
-                of_flow: self.flow.in_flight + count,
+                of_flow: self.of_flow(),
                 latency,
                 baseline,
                 expected: Duration::from_nanos(each(charge.baseline)),

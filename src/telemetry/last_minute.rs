@@ -14,7 +14,6 @@ pub(super) const RECENT: Duration = Duration::from_secs(5);
 #[derive(Debug, Default)]
 struct Second {
     ended: Moment,
-    answered: u64,
     refused: u64,
     times: Option<Spread>,
 }
@@ -56,7 +55,6 @@ impl LastMinute {
         second.ended = now;
         second.refused += refused;
         if let Some(times) = times {
-            second.answered += times.count();
             second.times.get_or_insert_default().add(times);
         }
         seconds.push_back(second);
@@ -69,7 +67,7 @@ impl LastMinute {
         for second in self.by_name.get(name).into_iter().flatten() {
             row.refused_last_minute += second.refused;
             if let Some(times) = &second.times {
-                row.rate += second.answered as f64 / (now - since).as_secs_f64().max(1.0);
+                row.rate += times.count() as f64 / (now - since).as_secs_f64().max(1.0);
                 row.latency_us.add(times);
             }
         }

@@ -11,14 +11,14 @@ const SIDECAR_QUEUE: f64 = 1.3;
 const SHARED_QUEUE: f64 = 2.2;
 const LONE_QUEUE: f64 = 9.0;
 
-/// A node needs some hundreds of quick requests in flight to be at its quickest, and on a slow one they take longer than
-/// that queue. So as a window falls from this many to none, the deep queue grows by up to this part.
+/// A node needs some hundreds of quick requests in flight for that, and on a slow one they take longer than this queue.
+/// So as the window falls from so many requests to none, the deep queue grows by up to so many times its length.
 const EFFICIENT_REQUESTS: f64 = 400.0;
 const STRETCH: f64 = 1.5;
 
 /// All proxies see the same queue, and come to rest where they allow the same one. So one with fewer seats for its
-/// weight allows more: this many `allowed_delay`s for each factor of e. Below about so many seats,
-/// a sidecar also allows a quick statement's baseline for each such factor.
+/// weight allows more: this many `allowed_delay`s for each factor of e. Below about so many seats, a sidecar also allows
+/// a quick statement's baseline for each such factor.
 const SHARE_SLOPE: f64 = 0.09;
 const SMALL_SHARE: f64 = 0.75;
 
@@ -86,7 +86,8 @@ impl Target {
             + self.extra_part * baseline.min(2.0 * self.allowed_delay)
     }
 
-    /// Whether this `excess` is about the queue of another proxy's lone tenant, which this one does not allow.
+    /// Whether this `excess` is about the queue of another proxy's lone tenant, which this one does not allow. A part of
+    /// that queue can be hidden in the baselines.
     pub(super) fn is_outdone_by(&self, excess: f64) -> bool {
         let lone = LONE_QUEUE * self.allowed_delay;
         !self.profile.has_peers && !self.is_deep() && (lone / 2.0..lone * (1.0 + STRETCH)).contains(&excess)
@@ -105,7 +106,9 @@ impl Target {
             self.extra_part = (SMALL_SHARE / (seats / weight + SMALL_SHARE / 10.0)).ln_1p();
         } else if self.is_deep() {
             let lacking = (1.0 - seats / means.seats / EFFICIENT_REQUESTS).max(0.0);
-            self.extra += STRETCH * self.shortest_queue() * lacking * (1.0 - means.seats).powi(2);
+            // A request that holds most of a seat is slow, and gains nothing from a queue.
+            let quickness = (1.0 - means.seats).powi(2);
+            self.extra += STRETCH * self.shortest_queue() * lacking * quickness;
         }
     }
 }

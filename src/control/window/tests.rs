@@ -20,6 +20,7 @@ struct Flood {
     far: u64,
     /// What each statement is taken to cost until it is answered, if not its true cost.
     expected: Option<u64>,
+    is_shared: bool,
     now: Moment,
     free: BinaryHeap<Reverse<u64>>,
     /// When each is answered, when it was sent, its size and its depth.
@@ -37,7 +38,7 @@ impl Flood {
     fn new(cost: u64) -> Self {
         let window = Window::new(Adaptive::default(), Profile::SHARED);
         let free = vec![Reverse(0); SERVERS].into();
-        Self { window, cost, far: 0, expected: None, now: Moment::START, free, in_flight: BinaryHeap::new() }
+        Self { window, cost, far: 0, expected: None, is_shared: true, now: Moment::START, free, in_flight: BinaryHeap::new() }
     }
 
     fn count(&self) -> u32 {
@@ -86,7 +87,7 @@ impl Flood {
             overloaded: false,
         };
         let usage =
-            Usage { in_flight: self.count(), is_shared: true, is_holding_back: true, ..Usage::default() };
+            Usage { in_flight: self.count(), is_shared: self.is_shared, is_holding_back: true, ..Usage::default() };
         self.window.on_answer(at, &sample, &usage);
     }
 
@@ -224,6 +225,25 @@ fn it_competes_with_a_lone_tenants_queue_only_while_that_lasts() {
     flood.run(5000);
     let seen = flood.run(2000);
     assert!(seen.busy > 0.9 && seen.most_in_flight <= 130, "{seen:?}");
+}
+
+#[test]
+fn a_lone_tenants_queue_is_longer_only_where_few_quick_requests_fill_the_node() {
+    let queue = |cost| {
+        let mut flood = Flood { is_shared: false, ..Flood::new(cost) };
+        flood.run(5000);
+        flood.window.last.excess * 1e3
+    };
+    let [quick_node, slow_node, scans] = [MS / 2, 4 * MS, 160 * MS].map(queue);
+    assert!(quick_node < 20.0 && (25.0..40.0).contains(&slow_node) && scans < 25.0, "{quick_node}, {slow_node}, {scans}");
+}
+
+#[test]
+fn a_flood_leaves_the_usual_rate_to_the_tenants_beside_it() {
+    let mut flood = Flood::new(2 * MS);
+    flood.run(3000);
+    flood.send();
+    assert!(flood.window.is_usual(flood.now));
 }
 
 #[test]
