@@ -1,7 +1,7 @@
 //! Decides when each request may go to its node. Nothing here reads a clock or a socket.
 //!
 //! A connection calls [`Admission::exchange`] with its answers and its new requests, and gets an [`Event`] for each
-//! decision. Start there, and go on to `scheduler.rs`.
+//! decision. Start there, and go on to `scheduler/`.
 //!
 //! Each file may use only those that are declared before it.
 

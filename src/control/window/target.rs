@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::round::{Means, SAME};
+use super::round::Means;
 use crate::{control::Profile, policy::Adaptive};
 
 /// The queue that is allowed, in `allowed_delay`s. A tenant that is alone delays only those who come later, or who use

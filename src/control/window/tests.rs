@@ -38,7 +38,16 @@ impl Flood {
     fn new(cost: u64) -> Self {
         let window = Window::new(Adaptive::default(), Profile::SHARED);
         let free = vec![Reverse(0); SERVERS].into();
-        Self { window, cost, far: 0, expected: None, is_shared: true, now: Moment::START, free, in_flight: BinaryHeap::new() }
+        Self {
+            window,
+            cost,
+            far: 0,
+            expected: None,
+            is_shared: true,
+            now: Moment::START,
+            free,
+            in_flight: BinaryHeap::new(),
+        }
     }
 
     fn count(&self) -> u32 {
@@ -86,8 +95,12 @@ impl Flood {
             held_back: true,
             overloaded: false,
         };
-        let usage =
-            Usage { in_flight: self.count(), is_shared: self.is_shared, is_holding_back: true, ..Usage::default() };
+        let usage = Usage {
+            in_flight: self.count(),
+            is_shared: self.is_shared,
+            is_holding_back: true,
+            ..Usage::default()
+        };
         self.window.on_answer(at, &sample, &usage);
     }
 
@@ -235,12 +248,18 @@ fn a_lone_tenants_queue_is_longer_only_where_few_quick_requests_fill_the_node() 
         flood.window.last.excess * 1e3
     };
     let [quick_node, slow_node, scans] = [MS / 2, 4 * MS, 160 * MS].map(queue);
-    assert!(quick_node < 20.0 && (25.0..40.0).contains(&slow_node) && scans < 25.0, "{quick_node}, {slow_node}, {scans}");
+    assert!(
+        quick_node < 20.0 && (25.0..40.0).contains(&slow_node) && scans < 25.0,
+        "{quick_node}, {slow_node}, {scans}"
+    );
 }
 
 #[test]
 fn a_flood_leaves_the_usual_rate_to_the_tenants_beside_it() {
     let mut flood = Flood::new(2 * MS);
+    let quiet = flood.flight(1);
+    flood.window.on_sent(flood.now, quiet, 0);
+    flood.window.on_ended(flood.now, quiet);
     flood.run(3000);
     flood.send();
     assert!(flood.window.is_usual(flood.now));
