@@ -16,8 +16,21 @@ use testkit::{
 
 use crate::rig::{Rig, settings};
 
-/// Long enough to fill the caches, whose size is bounded and not small.
 const WARM_UP: Duration = Duration::from_secs(120);
+
+const TENANTS: u8 = 100;
+
+/// A node remembers the costs of about 32,768 statements, which the churn alone takes a quarter of an hour to reach.
+const STATEMENTS_OF_EACH: u32 = 1000;
+
+/// Caches are bounded and not small, so they are full before memory is first measured.
+fn fill_caches(rig: &Rig) {
+    let mut clients: Vec<_> = (0..TENANTS).map(|number| rig.client(&format!("tenant{number}"))).collect();
+    for table in 0..STATEMENTS_OF_EACH {
+        let request = Request::query(&format!("SELECT v FROM app.t{table} WHERE k = 1"));
+        clients.iter_mut().for_each(|client| _ = client.ask(&request).expect_result());
+    }
+}
 
 /// One connection's life. Gives the answers that it read.
 fn visit(rig: &Rig, rng: &mut Rng) -> usize {
@@ -27,7 +40,7 @@ fn visit(rig: &Rig, rng: &mut Rng) -> usize {
     }
     let dialect =
         rng.choice([Dialect::V3, Dialect::V4, Dialect::V4.lz4(), Dialect::V5, Dialect::V5.lz4()]).unwrap();
-    let mut client = rig.try_client(&format!("tenant{}", rng.u8(..100)), dialect).unwrap();
+    let mut client = rig.try_client(&format!("tenant{}", rng.u8(..TENANTS)), dialect).unwrap();
     let id = client.prepare(&format!("SELECT v{} FROM app.data WHERE k = ? AND v = ?", rng.u8(..10)));
     let mut answered = 0;
     for _ in 0..rng.u8(1..6) {
@@ -74,7 +87,7 @@ fn churn(rig: &Rig, time: Duration) -> [usize; 3] {
             rig.proxy.command(&[
                 "limit",
                 "--tenant",
-                &format!("tenant{}", rng.u8(..100)),
+                &format!("tenant{}", rng.u8(..TENANTS)),
                 "--deny",
                 "--for",
                 "3s",
@@ -103,6 +116,7 @@ fn at_rest(rig: &Rig) -> (f64, f64) {
 
 pub fn run() -> Vec<Figure> {
     let (rig, minutes) = (Rig::start(), env::var("SOAK_MINUTES").map_or(30, |text| text.parse().unwrap()));
+    fill_caches(&rig);
     churn(&rig, WARM_UP);
     let before = at_rest(&rig);
     let mut figures = rig.beside_a_good_tenant(|| {
