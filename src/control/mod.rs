@@ -27,8 +27,8 @@ pub trait Controller: Debug + Send {
     /// Whether one more request may go, while so many are in flight and so many wait.
     fn check(&mut self, now: Moment, in_flight: u32, backlog: u64) -> Result<(), Wait>;
 
-    /// Whether a request may go however full the window is, if its flow has next to none waiting.
-    fn is_usual(&self, _now: Moment) -> bool {
+    /// Whether a request may go however full the window is, if its flow has next to none of this `backlog`.
+    fn is_usual(&self, _now: Moment, _backlog: u64) -> bool {
         false
     }
 

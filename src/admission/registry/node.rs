@@ -287,7 +287,7 @@ impl Node {
 
     /// What a flow that has just come to the window waits for. Only the usual load of a sparse one passes those that wait.
     pub(crate) fn holds_back(&mut self, flow: &Flow, now: Moment) -> Option<Exceeded> {
-        if self.is_sparse(flow) && self.controller.is_usual(now) {
+        if self.is_sparse(flow) && self.controller.is_usual(now, self.queued) {
             return self.check_recovery(now).err();
         }
         self.check_window(now).err().or(self.waiting.cause())

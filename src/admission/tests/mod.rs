@@ -2,6 +2,7 @@
 
 mod changes;
 mod many_keys;
+mod new_proxy;
 mod node_time;
 mod rig;
 mod scheduling;

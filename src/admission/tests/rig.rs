@@ -1,4 +1,4 @@
-//! Connections to one node, whose window is fixed. Like sessions, they run only when they are woken.
+//! Connections to one node, whose window is fixed unless a profile is given. Like sessions, they run only when they are woken.
 
 use std::{collections::VecDeque, net::Ipv4Addr, sync::Arc, time::Duration};
 
@@ -77,6 +77,10 @@ impl Rig {
         let profile = Profile::SHARED.with_controller(|settings, _| {
             Box::new(FixedWindow(settings.min_in_flight.map_or(u32::MAX, |size| size.get())))
         });
+        Self::with_profile(profile, config, users)
+    }
+
+    pub(super) fn with_profile(profile: Profile, config: &str, users: &[&str]) -> Self {
         let admission = Arc::new(SharedAdmission::new(policy(config), profile, 1));
         let join = |user: &&str| {
             let address = Ipv4Addr::LOCALHOST.into();

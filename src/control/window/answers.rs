@@ -140,7 +140,9 @@ impl Window {
         let is_at_floor = self.size.seats <= floor.max(each * f64::from(self.min_in_flight())) * SAME;
         self.ambient.follow(&self.last);
         let is_congested = was_far && self.last.is_far_too_late();
-        self.usual.on_round((now - began).as_secs_f64(), is_congested || self.ambient.limit().is_some());
+        // Between sidecars, what is presumed to be ambient can be the queue of many light loads.
+        let is_presumed = self.profile.has_peers && self.ambient.limit().is_some();
+        self.usual.on_round((now - began).as_secs_f64(), is_congested || is_presumed);
         if is_used && let Some(excess) = self.ambient.judge(&self.last, is_at_floor, self.profile) {
             self.undo_cuts(excess);
         } else if is_used && is_congested {

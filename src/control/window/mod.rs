@@ -96,8 +96,10 @@ impl Controller for Window {
         }
     }
 
-    fn is_usual(&self, now: Moment) -> bool {
-        self.next_usual(0, now) == Some(now)
+    fn is_usual(&self, now: Moment, backlog: u64) -> bool {
+        // Beside a flood, it is the flood that a probe slows.
+        let is_slowed = self.probe.slows(now) && backlog < usual::MAX_BACKLOG;
+        !is_slowed && !self.gives_way() && self.usual.next(0, now) == Some(now)
     }
 
     #[inline]

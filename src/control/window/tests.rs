@@ -262,7 +262,7 @@ fn a_flood_leaves_the_usual_rate_to_the_tenants_beside_it() {
     flood.window.on_ended(flood.now, quiet);
     flood.run(3000);
     flood.send();
-    assert!(flood.window.is_usual(flood.now));
+    assert!(flood.window.is_usual(flood.now, u64::MAX));
 }
 
 #[test]

@@ -28,8 +28,8 @@ const LIGHT_RATE: f64 = 0.075;
 /// falls, and is gone after as many more. It returns at a third of the pace.
 const PATIENCE: f64 = 1.0;
 
-/// The baselines of a proxy that is new or competes may hold the queue of others, so those below the first count as the second. A statement that is not known
-/// counts as the third.
+/// The baselines of a proxy that is new or competes may hold the queue of others, so those below the first count as
+/// the second. A statement that is not known counts as the third.
 const DOUBTED: f64 = 0.02;
 const POINT_READ: f64 = 0.000_2;
 const UNKNOWN: f64 = 0.002;
