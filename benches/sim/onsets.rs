@@ -74,27 +74,27 @@ impl Setup {
         Plan { is_ring: true, profile: Profile::SHARED, ..plan }
     }
 
-    /// A flood goes through each of three `colocated` proxies. It is alone at two, and the third also has a tenant with
-    /// this part of a node's capacity.
-    pub fn ring_floods(self, quiet: f64) -> Vec<Figure> {
+    /// From that second on, a flood goes through each of three `colocated` proxies. It is alone at two, and the third also
+    /// has a tenant with the `quiet` part of a node's capacity.
+    fn flooded_ring(self, quiet: f64, from: u64) -> Plan {
         let ring = Self { proxies: 3, ..self };
         let mut plan = Self::on_a_ring(
-            ring.beside([Source { seconds: 1..MEASURED, ..ring.source(Load::Closed(4096)) }]),
+            ring.beside([Source { seconds: from..MEASURED, ..ring.source(Load::Closed(4096)) }]),
         );
         plan.sources[0].load = Load::Open(quiet);
         plan.sources[1].proxies = Some(0..3);
-        ring.isolation(&plan, 3.0, 90.0)
+        plan
     }
 
-    /// The same floods begin with the proxies, and so does a tenant with a tenth of a node. All statements take about
-    /// 2 ms, as they do on a ring that is short of CPU.
+    pub fn ring_floods(self, quiet: f64) -> Vec<Figure> {
+        self.isolation(&self.flooded_ring(quiet, 1), 3.0, 90.0)
+    }
+
+    /// The floods begin with the proxies. All statements take about 2 ms, as they do on a ring that is short of CPU.
     pub fn ring_floods_on_new_proxies(self) -> Vec<Figure> {
-        let ring = Self { proxies: 3, ..self };
-        let mut plan = Self::on_a_ring(ring.beside([ring.source(Load::Closed(4096))]));
+        let mut plan = self.flooded_ring(0.07, 0);
         plan.sources.iter_mut().for_each(|source| source.statement = Statement::Slice);
-        plan.sources[0].load = Load::Open(0.07);
-        plan.sources[1].proxies = Some(0..3);
-        ring.isolation(&plan, 10.0, 90.0)
+        self.isolation(&plan, 10.0, 90.0)
     }
 
     /// Scans go through one coordinator, and the quiet tenant through another.

@@ -24,8 +24,8 @@ fn longest_wait(baseline: u64, queue: u64) -> u64 {
         while rig.in_flight.front().is_some_and(|(_, permit)| permit.sent + latency <= rig.now) {
             rig.answer();
         }
-        rig.decisions.retain(|each| each.client == QUIET);
     }
+    rig.decisions.retain(|each| each.client == QUIET);
     assert_eq!(rig.refusals(), []);
     let waits = rig.decisions.iter().map(|each| each.millis - u64::from(each.stream.unsigned_abs()));
     waits.max().unwrap()
