@@ -30,6 +30,8 @@ pub struct Permit {
     pub(super) held_back: bool,
     /// Whether it was let past a full window.
     pub(super) past_window: bool,
+    /// Whether its bytes are from the reserve of the global limit.
+    pub(super) is_reserved: bool,
 }
 
 impl Permit {
@@ -62,6 +64,7 @@ impl Permit {
             && self.statement == other.statement
             && self.arrived == other.arrived
             && self.held_back == other.held_back
+            && self.is_reserved == other.is_reserved
             && [self, other].iter().all(|permit| permit.claims.is_empty() && !permit.past_window)
     }
 

@@ -35,6 +35,7 @@ pub(super) fn release(
         if admitted_on != route {
             registry.rechecks.push(Recheck::Route(admitted_on));
         }
+        registry.reserve.give_back(registry.global.limiter.bytes_mut(), permit);
         registry.global.limiter.settle(permit.charge, moved, now);
         keyed.settle(&permit.claims, permit.bytes, moved, &mut registry.rechecks, now);
         let (tenant, node) = (&mut registry.tenants[flow.key.tenant], &mut registry.nodes[flow.key.node]);

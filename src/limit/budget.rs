@@ -11,7 +11,7 @@ pub(super) fn part(whole: u64, percent: u8) -> u64 {
 pub struct Budget {
     used: u64,
     max: u64,
-    /// The maximum as it was set, before a ramp scaled it.
+    /// The maximum as it was set, before it was scaled.
     full: u64,
     limit: Limit,
     setting: fn(u64) -> Setting,
@@ -34,6 +34,13 @@ impl Budget {
 
     pub(super) fn scale(&mut self, percent: u8) {
         self.max = part(self.full, percent);
+    }
+
+    /// Takes so many percent of a limit out of force, and says how much that is.
+    pub fn keep_back(&mut self, percent: u8) -> u64 {
+        let kept = if self.is_limited() { self.full / 100 * u64::from(percent) } else { 0 };
+        self.max = self.full - kept;
+        kept
     }
 
     pub(super) fn is_limited(&self) -> bool {
@@ -67,7 +74,7 @@ impl Budget {
         if self.used == 0 || self.used.saturating_add(amount) <= self.max {
             Ok(())
         } else {
-            Err(Exceeded::new(self.limit, (self.setting)(self.max)))
+            Err(Exceeded::new(self.limit, (self.setting)(self.full)))
         }
     }
 

@@ -124,6 +124,14 @@ impl Limiter {
         &self.in_flight
     }
 
+    pub fn bytes(&self) -> &Budget {
+        &self.bytes
+    }
+
+    pub fn bytes_mut(&mut self) -> &mut Budget {
+        &mut self.bytes
+    }
+
     /// How much of its fullest budget is used, from 0 to 1.
     pub fn load(&self) -> f64 {
         self.in_flight.load().max(self.bytes.load())
@@ -217,8 +225,9 @@ impl Limiter {
             bucket.check(charge.bytes, now).map_err(exceeded)?;
         }
         self.in_flight.check(charge.requests.into())?;
-        self.bytes.check(charge.bytes)?;
-        self.lease.as_mut().map_or(Ok(()), |lease| lease.check(self.scope, charge.tokens, now))
+        self.lease.as_mut().map_or(Ok(()), |lease| lease.check(self.scope, charge.tokens, now))?;
+        // This is last, since a request that exceeds nothing else may still pass on a reserve.
+        self.bytes.check(charge.bytes)
     }
 
     /// Only a limiter that stands for one node has a `max_share`, so this is no part of [`Self::check`].

@@ -5,11 +5,13 @@ mod connection;
 mod flow;
 mod limits;
 mod node;
+mod reserve;
 mod route;
 mod tenant;
 
 use std::{mem, sync::Arc, time::Duration};
 
+use self::reserve::Reserve;
 pub use self::tenant::ClientOptions;
 pub(super) use self::{
     connection::{Connection, QueueId},
@@ -51,6 +53,7 @@ const FORGET_AFTER: Duration = Duration::from_secs(600);
 #[derive(Debug)]
 pub(super) struct Registry {
     pub global: LimitSet,
+    pub reserve: Reserve,
     pub tenants: Arena<TenantId, Tenant>,
     pub nodes: Arena<NodeId, Node>,
     pub routes: Arena<RouteId, Route>,
@@ -78,6 +81,7 @@ impl Registry {
     pub(super) fn new(stable: Arc<PolicyVersion>, profile: Profile, seed: u64) -> Self {
         Self {
             global: LimitSet::new(Scope::Global, &Limits::NONE),
+            reserve: Reserve::default(),
             tenants: Arena::default(),
             nodes: Arena::default(),
             routes: Arena::default(),
@@ -286,6 +290,7 @@ impl Registry {
     /// Takes on a stable policy. What exists for each tenant or node follows with the `update_` methods.
     pub(super) fn set_policy(&mut self, stable: Arc<PolicyVersion>, now: Moment) {
         self.global.update(&stable.policy().enforced_limits(), now);
+        self.reserve.split_from(self.global.limiter.bytes_mut());
         self.stable = stable;
     }
 

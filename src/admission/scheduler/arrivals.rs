@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use super::{Entry, Load, Scheduler};
+use super::{Bytes, Entry, Load, Scheduler};
 use crate::admission::{
     deadline,
     exchange::Event,
@@ -25,7 +25,7 @@ pub(in crate::admission) struct Plan {
     flow: FlowId,
     charge: Charge,
     pub demand: Demand,
-    entry: Option<Entry>,
+    entry: Option<(Entry, Bytes)>,
     /// Whether it has too many keys to be checked now.
     is_sliced: bool,
 }
@@ -133,7 +133,11 @@ impl Scheduler<'_> {
             self.registry.tenants[key.tenant].limits.check(charge, now)?;
         }
         self.registry.global.limiter.record_demand(charge.tokens);
-        let entry = if fits { Some(Entry::AtOnce) } else { self.check_each_stage(flow, charge, full_key)? };
+        let entry = if fits {
+            Some((Entry::AtOnce, Bytes::Shared))
+        } else {
+            self.check_each_stage(flow, charge, full_key)?
+        };
         let entry = entry.filter(|_| !is_sliced);
         if entry.is_none() {
             deadline::check(self.registry, self.keyed, self.waiters, flow, (request, most), now)?;
@@ -161,7 +165,7 @@ impl Scheduler<'_> {
         plan: Plan,
     ) -> Event {
         let Plan { flow, charge, demand, entry, is_sliced } = plan;
-        let Some(entry) = entry else {
+        let Some((entry, bytes)) = entry else {
             let id = self.waiters.insert(
                 self.registry,
                 self.keyed,
@@ -187,7 +191,8 @@ impl Scheduler<'_> {
             node.on_past_window(charge.requests);
         }
         let depth = node.in_window() + 1 - charge.requests;
-        Event::Forward { permit: Some(self.permit(flow, request, charge, depth, entry)), waited_for: None }
+        let permit = self.permit(flow, request, charge, depth, entry);
+        Event::Forward { permit: Some(self.with_bytes(permit, bytes)), waited_for: None }
     }
 
     /// Whether [`Self::check_health`] would pass every request of the route, and none is a runaway.
@@ -261,18 +266,21 @@ impl Scheduler<'_> {
         id: FlowId,
         charge: Charge,
         full_key: Option<KeyId>,
-    ) -> Result<Option<Entry>, Exceeded> {
+    ) -> Result<Option<(Entry, Bytes)>, Exceeded> {
+        let limits = &mut self.registry.tenants[self.registry.flows[id].key.tenant].limits;
+        let (at_tenant, held) = (limits.check(charge, self.now), limits.limiter.bytes().used());
+        let bytes = match self.check_global(charge, held + charge.bytes) {
+            Ok(bytes) => bytes,
+            Err(_) if self.may_wait_for_global(id, charge) => return Ok(None),
+            Err(exceeded) => return Err(exceeded),
+        };
         let flow = &self.registry.flows[id];
-        let at_tenant = self.registry.tenants[flow.key.tenant].limits.check(charge, self.now);
-        if let Err(exceeded) = self.registry.global.check(charge, self.now) {
-            return if self.may_wait_for_global(id, charge) { Ok(None) } else { Err(exceeded) };
-        }
         if at_tenant.is_err() || full_key.is_some() || !flow.is_empty() {
             return Ok(None);
         }
         let node = &mut self.registry.nodes[flow.key.node];
         if node.holds_back(flow, self.now).is_none() {
-            return Ok(Some(Entry::AtOnce));
+            return Ok(Some((Entry::AtOnce, bytes)));
         }
         // A quiet tenant must not wait for a flood's requests. So a flow passes a full window if it is owed the next
         // turn, or has next to nothing in flight.
@@ -280,6 +288,7 @@ impl Scheduler<'_> {
             && Duration::from_nanos(charge.each().cost) * (flow.in_flight + charge.requests)
                 <= node.allowed_delay();
         let is_owed = node.waiting.owes(self.registry.shares[flow.share].finish[flow.priority]);
-        Ok(((is_light || is_owed) && node.has_room_past_window(self.now)).then_some(Entry::PastWindow))
+        Ok(((is_light || is_owed) && node.has_room_past_window(self.now))
+            .then_some((Entry::PastWindow, bytes)))
     }
 }

@@ -21,7 +21,7 @@ use super::{
 use crate::{
     limit::Charge,
     moment::Moment,
-    policy::{OnLimit, Request},
+    policy::{Exceeded, OnLimit, Request},
     queue::VirtualTime,
 };
 
@@ -34,6 +34,13 @@ enum Entry {
     AtOnce,
     PastWindow,
     AfterWait { arrived: Moment, held_back: bool },
+}
+
+/// The part of the global `max_bytes_in_flight` that a request takes its bytes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Bytes {
+    Shared,
+    Reserved,
 }
 
 /// Requests of one flow that pass together. A single one is the usual case of several.
@@ -65,6 +72,17 @@ impl<'a> Scheduler<'a> {
         now: Moment,
     ) -> Self {
         Self { registry, keyed, waiters, now }
+    }
+
+    /// Whether a request may pass the global limits, and those who wait for them. With it, its tenant has `held` bytes
+    /// in flight.
+    fn check_global(&mut self, charge: Charge, held: u64) -> Result<Bytes, Exceeded> {
+        let Registry { global, reserve, .. } = self.registry;
+        match global.check(charge, self.now) {
+            Ok(()) => Ok(Bytes::Shared),
+            Err(cause) if reserve.admits(global, cause, charge.bytes, held) => Ok(Bytes::Reserved),
+            Err(cause) => Err(cause),
+        }
     }
 
     /// Under `reject` a request does not wait for a global limit. Exception: it may if another tenant is queued, and its
@@ -125,6 +143,14 @@ impl<'a> Scheduler<'a> {
         nodes[flow.key.node].on_sent(total.requests);
     }
 
+    /// Gives a request that has passed every stage its bytes from the reserve, if it is to have them from there.
+    fn with_bytes(&mut self, mut permit: Permit, bytes: Bytes) -> Permit {
+        if bytes == Bytes::Reserved {
+            self.registry.reserve.take(self.registry.global.limiter.bytes_mut(), &mut permit);
+        }
+        permit
+    }
+
     #[inline]
     fn permit(&self, flow: FlowId, request: Request, charge: Charge, depth: u32, entry: Entry) -> Permit {
         let (arrived, held_back) = match entry {
@@ -143,6 +169,7 @@ impl<'a> Scheduler<'a> {
             flow,
             held_back,
             past_window: entry == Entry::PastWindow,
+            is_reserved: false,
         }
     }
 }

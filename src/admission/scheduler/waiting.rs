@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Entry, Load, Scheduler};
+use super::{Bytes, Entry, Load, Scheduler};
 use crate::admission::{
     exchange::Event,
     ids::{FlowId, RouteId, WaiterId},
@@ -184,7 +184,7 @@ impl Scheduler<'_> {
             return false;
         }
         self.registry.leave_fair_queue(flow);
-        let next = self.pass_stage(head, stage, tag, charge);
+        let next = self.pass_stage(head, (stage, tag), charge, Bytes::Shared);
         self.advance(flow, next);
         true
     }
@@ -194,17 +194,25 @@ impl Scheduler<'_> {
         let key = self.registry.flows[id].key;
         while let Some((head, charge)) = self.head(id) {
             let tag = self.tag(id, stage);
-            let cause = match stage {
-                Stage::Tenant if self.waiters[head].paid.is_some() => None,
-                Stage::Node => self.registry.nodes[key.node].holds_back(&self.registry.flows[id], self.now),
-                _ => self
-                    .check_stage(key, stage, charge)
-                    .err()
-                    .or(self.registry.fair_queue(key, stage).cause()),
+            let limits = &mut self.registry.tenants[key.tenant].limits;
+            let checked = match stage {
+                Stage::Tenant if self.waiters[head].paid.is_some() => Ok(Bytes::Shared),
+                Stage::Tenant => limits.check(charge, self.now).map(|()| Bytes::Shared),
+                Stage::Node => {
+                    let cause = self.registry.nodes[key.node].holds_back(&self.registry.flows[id], self.now);
+                    cause.map_or(Ok(Bytes::Shared), Err)
+                }
+                Stage::Global => {
+                    let held = limits.limiter.bytes().used();
+                    self.check_global(charge, held)
+                }
             };
-            let Some(cause) = cause else {
-                stage = self.pass_stage(head, stage, tag, charge);
-                continue;
+            let cause = match checked {
+                Ok(bytes) => {
+                    stage = self.pass_stage(head, (stage, tag), charge, bytes);
+                    continue;
+                }
+                Err(cause) => cause,
             };
             if stage == Stage::Global && !self.may_wait_for_global(id, charge) {
                 self.registry.free_seat(id, charge, self.now);
@@ -238,7 +246,13 @@ impl Scheduler<'_> {
 
     /// Gives a flow's head what `stage` guards. Returns the next stage, which after the last is the first one
     /// for the next head.
-    fn pass_stage(&mut self, head: WaiterId, stage: Stage, tag: VirtualTime, charge: Charge) -> Stage {
+    fn pass_stage(
+        &mut self,
+        head: WaiterId,
+        (stage, tag): (Stage, VirtualTime),
+        charge: Charge,
+        bytes: Bytes,
+    ) -> Stage {
         let id = self.waiters[head].flow;
         match stage {
             Stage::Tenant => {
@@ -261,13 +275,13 @@ impl Scheduler<'_> {
             }
             Stage::Global => {
                 self.take_global(id, tag, Load::of(charge));
-                self.forward_head(id, head, charge);
+                self.forward_head(id, head, charge, bytes);
                 Stage::Tenant
             }
         }
     }
 
-    fn forward_head(&mut self, id: FlowId, head: WaiterId, charge: Charge) {
+    fn forward_head(&mut self, id: FlowId, head: WaiterId, charge: Charge, bytes: Bytes) {
         let flow = &mut self.registry.flows[id];
         flow.head = None;
         let cause = flow.cause.map(|cause| cause.limit);
@@ -277,7 +291,8 @@ impl Scheduler<'_> {
             self.waiters.remove(self.registry, self.keyed, head, (Outcome::Delayed, waited_for), self.now);
         let entry = Entry::AfterWait { arrived: waiter.arrived, held_back: cause == Some(Limit::NodeWindow) };
         let stream = waiter.request.stream;
-        let permit = Some(self.permit(id, waiter.request, charge, depth, entry));
+        let permit = self.permit(id, waiter.request, charge, depth, entry);
+        let permit = Some(self.with_bytes(permit, bytes));
         self.registry.notify(waiter.connection, stream, Event::Forward { permit, waited_for });
     }
 

@@ -4,6 +4,7 @@ mod changes;
 mod many_keys;
 mod new_proxy;
 mod node_time;
+mod reserve;
 mod rig;
 mod scheduling;
 mod whole_reads;

@@ -27,6 +27,7 @@ fn longest_wait(baseline: u64, queue: u64) -> u64 {
     }
     rig.decisions.retain(|each| each.client == QUIET);
     assert_eq!(rig.refusals(), []);
+    assert_eq!(rig.clients[QUIET].exchange.queued, 0);
     let waits = rig.decisions.iter().map(|each| each.millis - u64::from(each.stream.unsigned_abs()));
     waits.max().unwrap()
 }

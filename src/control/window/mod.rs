@@ -90,7 +90,7 @@ impl Controller for Window {
         }
         let expiry = self.in_flight.expire(self.pacer.queue, now);
         let until = if self.fills(self.in_flight.total(), 1.0) { expiry } else { self.pacer.next() };
-        match until.min(self.next_usual(backlog, now).unwrap_or(until)) - now {
+        match until.min(self.next_usual(backlog, self.probe.slows(now), now).unwrap_or(until)) - now {
             Duration::ZERO => Ok(()),
             wait => Err(Wait { window: self.requests().ceil() as u64, retry_after: Some(wait) }),
         }
@@ -99,7 +99,7 @@ impl Controller for Window {
     fn is_usual(&self, now: Moment, backlog: u64) -> bool {
         // Beside a flood, it is the flood that a probe slows.
         let is_slowed = self.probe.slows(now) && backlog < usual::MAX_BACKLOG;
-        !is_slowed && !self.gives_way() && self.usual.next(0, now) == Some(now)
+        self.next_usual(0, is_slowed, now) == Some(now)
     }
 
     #[inline]
@@ -221,8 +221,8 @@ impl Window {
         self.settings.min_in_flight.map_or(0, NonZeroU32::get)
     }
 
-    fn next_usual(&self, backlog: u64, now: Moment) -> Option<Moment> {
-        self.usual.next(backlog, now).filter(|_| !self.probe.slows(now) && !self.gives_way())
+    fn next_usual(&self, backlog: u64, is_slowed: bool, now: Moment) -> Option<Moment> {
+        self.usual.next(backlog, now).filter(|_| !is_slowed && !self.gives_way())
     }
 
     fn allowed_seats(&self) -> f64 {
