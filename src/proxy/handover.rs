@@ -46,7 +46,7 @@ const INTRODUCTION: Duration = Duration::from_secs(3);
 #[derive(Debug, Serialize, Deserialize)]
 enum Message {
     /// From the next process, once it is dialled.
-    ConnectionPolicy {
+    Terms {
         format: u32,
         layout: String,
         takes_plain: bool,
@@ -172,7 +172,7 @@ impl Proxy {
         let takes_plain =
             secrets.connector.is_none() && secrets.acceptor.as_ref().is_none_or(|acceptor| acceptor.optional);
         let layout = self.context.ring.lock().layout();
-        channel.send(&Message::ConnectionPolicy { format: FORMAT, layout, takes_plain }).await?;
+        channel.send(&Message::Terms { format: FORMAT, layout, takes_plain }).await?;
         let mut buffer = vec![0; MAX_MESSAGE];
         while let Some((message, sockets)) = channel.receive(&mut buffer).await? {
             match message {
@@ -186,7 +186,7 @@ impl Proxy {
                         self.complain(&error);
                     }
                 }
-                Message::ConnectionPolicy { .. } | Message::Listening => {
+                Message::Terms { .. } | Message::Listening => {
                     return Err(io::ErrorKind::InvalidData.into());
                 }
             }
@@ -220,8 +220,7 @@ impl Proxy {
     async fn introduce(&self, stream: UnixStream) -> io::Result<Channel> {
         let channel = Channel::checked(stream)?;
         let mut buffer = vec![0; MAX_MESSAGE];
-        let Some((Message::ConnectionPolicy { format, layout, takes_plain }, _)) =
-            channel.receive(&mut buffer).await?
+        let Some((Message::Terms { format, layout, takes_plain }, _)) = channel.receive(&mut buffer).await?
         else {
             return Err(io::Error::other("it is stopping"));
         };
@@ -271,7 +270,7 @@ mod tests {
     #[test]
     fn the_messages_of_format_1_are_read() {
         for text in [
-            r#"{"ConnectionPolicy":{"format":1,"layout":"[]","takes_plain":true}}"#,
+            r#"{"Terms":{"format":1,"layout":"[]","takes_plain":true}}"#,
             r#"{"Node":{"dial":{"host":"db1","port":9042},"resolved":"10.0.0.1:9042","advertised":"10.0.0.1",
                 "advertised_port":9042,"host_id":null,"datacenter":"dc1","left":false,"is_primary":true}}"#,
             r#""EndOfRing""#,
