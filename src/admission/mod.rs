@@ -143,6 +143,10 @@ impl Admission {
         connection.is_woken = false;
         exchange.events.append(&mut connection.events);
         exchange.queued = connection.waiters.len();
+        if exchange.queued == 0 {
+            // No account holds this memory, and it has grown with the longest queue that the connection ever had.
+            connection.events.shrink_to_fit();
+        }
         exchange.full_queue = connection.paused.map(|(_, limit)| limit);
         let tally =
             Tally { requests: u64::from(submitted) + refused, refused: mem::take(&mut connection.refused) };

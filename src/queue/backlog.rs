@@ -122,6 +122,7 @@ impl<T: Copy> Backlog<T> {
         }
         if self.is_empty() {
             self.pace = None;
+            self.owners.shrink_to(1);
         }
         Some((item, tokens))
     }

@@ -117,3 +117,21 @@ fn observed_limits_count_as_no_overflow() {
     rig.submit(0, [request]);
     assert_eq!(rig.admission.lock().overflow().shared_keys, 0);
 }
+
+#[test]
+fn a_connection_keeps_no_memory_of_a_queue_that_has_gone() {
+    let mut rig = Rig::new("defaults.max_wait = '1s'\nglobal.max_in_flight = 1", &["first", "app", "app"]);
+    rig.submit(0, [request(0)]);
+    let mut flood = |at: usize| {
+        rig.submit(at, (0..10_000).map(request));
+        rig.wait(1001);
+        assert_eq!(rig.refusals().len(), 10_000);
+        rig.decisions = Vec::new();
+        rig.clients[at].exchange.trim();
+        rig.admission.tidy(rig.now);
+    };
+    // The first makes the scratch space that all connections share.
+    flood(1);
+    let kept = allocation_counter::measure(|| flood(2));
+    assert!(kept.bytes_current < 10_000, "{}", kept.bytes_current);
+}
