@@ -1,6 +1,9 @@
 //! One hour's record, as it is stored, and the reports that are made of several.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -40,16 +43,17 @@ impl Hour {
         at: u64,
         describe: impl Fn(&str, Digest) -> Option<Arc<Description>>,
     ) {
-        self.total.add(second);
-        self.minutes.entry(at - at % MINUTE).or_default().add(second);
+        self.total.add_within(second, HOUR_ROWS);
+        self.minutes.entry(at - at % MINUTE).or_default().add_within(second, MINUTE_ROWS);
+        let kept = statements_of(self.minutes.values().chain([&self.total]));
+        self.statements.retain(|digest, _| kept.contains(digest));
         for (name, tenant) in &second.0 {
-            for digest in tenant.statements.keys() {
+            for digest in tenant.statements.keys().filter(|digest| kept.contains(digest)) {
                 if !self.statements.contains_key(digest) {
                     self.statements.extend(describe(name, *digest).map(|description| (*digest, description)));
                 }
             }
         }
-        self.trim();
     }
 
     pub(super) fn record_stretches(&mut self, stretches: &[Stretch]) {
@@ -76,9 +80,16 @@ impl Hour {
     }
 }
 
+fn statements_of<'a>(periods: impl Iterator<Item = &'a Period>) -> BTreeSet<Digest> {
+    periods
+        .flat_map(|period| period.0.values())
+        .flat_map(|tenant| tenant.statements.keys().copied())
+        .collect()
+}
+
 fn keep_used<'a>(statements: &mut Descriptions, periods: impl Iterator<Item = &'a Period>) {
-    let used = periods.flat_map(|period| period.0.values()).flat_map(|tenant| tenant.statements.keys());
-    *statements = used.filter_map(|digest| statements.remove_entry(digest)).collect();
+    let used = statements_of(periods);
+    statements.retain(|digest, _| used.contains(digest));
 }
 
 /// A stretch that is recorded again takes the place of what was known of it before.

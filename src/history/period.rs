@@ -1,6 +1,6 @@
 //! What each tenant did in some span of time. Periods add up, over time and over proxies.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -105,6 +105,11 @@ impl TenantUse {
         add_all(&mut self.held, &other.held, Held::add);
     }
 
+    /// One that was only refused has no node time, and matters all the same.
+    fn rank(&self) -> Reverse<(bool, u64)> {
+        Reverse((self.refused() > 0, self.total.node_seconds.to_bits()))
+    }
+
     pub(crate) fn refused(&self) -> u64 {
         self.held.values().fold(0, |sum, held| sum.saturating_add(held.refused))
     }
@@ -124,6 +129,20 @@ pub(crate) struct Period(pub BTreeMap<Arc<str>, TenantUse>);
 impl Period {
     pub(crate) fn add(&mut self, other: &Self) {
         add_all(&mut self.0, &other.0, TenantUse::add);
+    }
+
+    /// The same as to add and then trim, but it makes no row for each of thousands of tenants that would be dropped.
+    pub(super) fn add_within(&mut self, other: &Self, rows: Rows) {
+        let (known, mut new): (Vec<_>, Vec<_>) =
+            other.0.iter().partition(|(name, _)| self.0.contains_key(*name));
+        new.sort_by_cached_key(|(_, tenant)| tenant.rank());
+        let dropped = new.split_off(rows.tenants.min(new.len()));
+        known.into_iter().chain(new).for_each(|(name, tenant)| self.tenant(name).add(tenant));
+        if !dropped.is_empty() {
+            let others = self.tenant(&OTHERS.into());
+            dropped.into_iter().for_each(|(_, tenant)| others.add(tenant));
+        }
+        self.trim(rows);
     }
 
     pub(crate) fn node_seconds(&self) -> f64 {
@@ -149,9 +168,7 @@ impl Period {
         if self.0.len() > rows.tenants {
             let mut others = self.0.remove(OTHERS).unwrap_or_default();
             let mut tenants = Vec::from_iter(std::mem::take(&mut self.0));
-            // One that was only refused has no node time, and matters all the same.
-            let rank = |tenant: &TenantUse| (tenant.refused() > 0, tenant.total.node_seconds.to_bits());
-            tenants.sort_by_key(|(_, tenant)| std::cmp::Reverse(rank(tenant)));
+            tenants.sort_by_cached_key(|(_, tenant)| tenant.rank());
             tenants.drain(rows.tenants - 1..).for_each(|(_, tenant)| others.add(&tenant));
             self.0.extend(tenants.into_iter().chain([(OTHERS.into(), others)]));
         }
@@ -167,4 +184,29 @@ fn keep_heaviest<K: Ord>(mut maps: Vec<&mut BTreeMap<K, Amounts>>, most: usize) 
     }
     let first_dropped = *times.select_nth_unstable_by(most, |a, b| b.total_cmp(a)).1;
     maps.iter_mut().for_each(|map| map.retain(|_, row| row.node_seconds > first_dropped));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn adding_within_the_rows_keeps_what_adding_and_trimming_would() {
+        let (mut rng, rows) = (fastrand::Rng::with_seed(1), Rows { tenants: 8, tables: 4, statements: 6 });
+        let (mut within, mut trimmed) = (Period::default(), Period::default());
+        for _ in 0..50 {
+            let mut second = Period::default();
+            for _ in 0..rng.usize(..40) {
+                // Whole numbers add up alike in any order.
+                let amounts = Amounts { requests: 1, node_seconds: rng.u32(..).into(), ..Amounts::default() };
+                let tenant = second.tenant(&rng.u8(..60).to_string().into());
+                tenant.total.add(&amounts);
+                tenant.statements.entry(Digest(rng.u64(..5))).or_default().add(&amounts);
+            }
+            within.add_within(&second, rows);
+            trimmed.add(&second);
+            trimmed.trim(rows);
+            assert_eq!(within, trimmed);
+        }
+    }
 }
