@@ -158,3 +158,15 @@ fn use_does_not_overtake_a_read_that_follows() {
     follower.expect_results([1, 2]);
     assert_eq!(node.executed()[1].keyspace, None);
 }
+
+#[test]
+fn a_rule_from_a_reload_merges_the_reads_of_a_connection_that_was_open_before() {
+    let Busy { node, proxy, _first } = busy(&Request::read());
+    proxy.reload(&SETTINGS.replace("coalesce = true", "priority = 'critical'"));
+    let mut client = proxy.client("app");
+    proxy.reload(SETTINGS);
+    send(&mut client, 10, &Request::read_of(100));
+    node.resume();
+    client.expect_results(1..=10);
+    assert_eq!(node.executed().len(), 2);
+}

@@ -32,6 +32,10 @@ impl ConnectionHandle {
         self.revision.is_stale()
     }
 
+    pub fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
     pub fn options(&self) -> ClientOptions {
         self.options
     }
@@ -46,6 +50,7 @@ impl ConnectionHandle {
 #[derive(Debug)]
 pub struct ConnectionPolicy {
     pub tenant: Arc<str>,
+    pub node: Arc<str>,
     pub max_wait: Duration,
     /// Whether `max_wait` is there to beat the driver's timeout, so that time in an unread socket counts too.
     pub follows_driver: bool,
@@ -69,6 +74,7 @@ impl ConnectionPolicy {
         let max_request_size = usize::try_from(registry.policy().max_request_size).unwrap_or(usize::MAX);
         Self {
             tenant: Arc::clone(&tenant.name),
+            node: Arc::clone(&registry.nodes[route.node].name),
             max_wait: route.max_wait,
             follows_driver: tenant.policy.max_wait.is_none() && !tenant.policy.pause_early,
             max_request_size: max_request_size.min(registry.memory.max() / 4),

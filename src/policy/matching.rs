@@ -54,7 +54,7 @@ pub struct RuleSet {
 pub struct Rules {
     set: Arc<RuleSet>,
     /// The place in the set of each rule that names the connection's tenant and address, or none.
-    applying: Vec<usize>,
+    applying: SmallVec<[usize; 2]>,
     serial: u64,
     /// Stands for the connection's node in the keys of limits that hold for each node.
     node: u64,
@@ -117,6 +117,11 @@ impl Rules {
     pub fn need_known_statements(&self) -> bool {
         self.splits_by_statement()
             || self.each().any(|(_, rule, mode)| mode == Enforcement::Enforce && rule.reads_statements())
+    }
+
+    /// Whether a rule lets one answer serve several reads.
+    pub fn may_merge(&self) -> bool {
+        self.each().any(|(_, rule, _)| rule.coalesce)
     }
 
     /// Whether [`Self::finish`] gives every request a claim.

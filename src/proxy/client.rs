@@ -44,18 +44,28 @@ struct Pair<'a> {
     attached: Attached<'a>,
 }
 
+type Begun<'a> = (Box<Session>, Box<Relay>, Attached<'a>);
+
 impl Visitor {
-    /// A task is as large as all that its future ever holds. So what an idle connection does not need is boxed.
-    pub(super) async fn serve(mut self, client: TcpStream, arrival: Arrival) {
-        let proxy = Arc::clone(&self.proxy);
+    /// A task is as large as all that its future ever holds, and an `async fn` holds its arguments twice. So this is
+    /// none, and what an idle connection does not need is boxed.
+    pub(super) fn serve(mut self, client: TcpStream, arrival: Arrival) -> impl Future<Output = ()> {
+        let arrival = Box::new((client, arrival));
+        async move {
+            let proxy = Arc::clone(&self.proxy);
+            if let Some((session, mut relay, _attached)) = Box::pin(self.begin(&proxy, arrival)).await {
+                relay.run(&mut self, session).await;
+            }
+        }
+    }
+
+    /// Reports a client that gets no session.
+    async fn begin<'a>(&mut self, proxy: &'a Proxy, arrival: Box<(TcpStream, Arrival)>) -> Option<Begun<'a>> {
+        let (client, arrival) = *arrival;
         let mut closed =
             Closed { ending: Ending::ClientLeft, client: self.peer, tenant: None, node: None, detail: None };
-        let begun = Box::pin(proxy.begin_session(&mut self, client, arrival, &mut closed)).await;
-        match begun {
-            Ok((session, mut relay, _attached)) => relay.run(&mut self, session, &mut closed).await,
-            Err(ending) => closed.ending = ending,
-        }
-        proxy.telemetry.record_closed(closed);
+        let begun = proxy.begin_session(self, client, arrival, &mut closed).await;
+        begun.map_err(|ending| proxy.telemetry.record_closed(Closed { ending, ..closed })).ok()
     }
 }
 
@@ -66,7 +76,7 @@ impl Proxy {
         client: TcpStream,
         arrival: Arrival,
         closed: &mut Closed,
-    ) -> Result<(Box<Session>, Box<Relay>, Attached<'_>), Ending> {
+    ) -> Result<Begun<'_>, Ending> {
         visitor.count().await?;
         let mut memory = self.context.memory.account();
         if !memory.try_grow(BASE_MEMORY) {
@@ -124,7 +134,7 @@ impl Proxy {
             link: Link::new(attached.node, dialled.ip().to_canonical()),
             node: name,
         };
-        Ok(Pair { relay: Relay::new(client, node), ends, handover: None, attached })
+        Ok(Pair { relay: Relay::new(client, node, closed.client.port()), ends, handover: None, attached })
     }
 
     fn adopt(&self, client: TcpStream, node: std::net::TcpStream, moved: Moved) -> Option<Pair<'_>> {
@@ -139,7 +149,7 @@ impl Proxy {
             node: moved.node.to_string().into(),
         };
         Some(Pair {
-            relay: Relay::new(Socket::Plain(client), Socket::Plain(node)),
+            relay: Relay::new(Socket::Plain(client), Socket::Plain(node), moved.client.port()),
             ends,
             handover: Some(moved.session),
             attached: Attached { proxy: self, node: key, established: true },

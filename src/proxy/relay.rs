@@ -3,6 +3,7 @@
 use std::{
     future::poll_fn,
     io::{self, IoSlice},
+    net::SocketAddr,
     pin::{Pin, pin},
     task::{Context, Poll},
 };
@@ -27,6 +28,8 @@ const MAX_WRITTEN: usize = 512 * 1024;
 pub(super) struct Relay {
     client: Option<Socket>,
     node: Option<Socket>,
+    /// Behind a load balancer, it is not the socket's.
+    client_port: u16,
     shut_down: bool,
     /// What TLS said of a failure.
     detail: Option<String>,
@@ -35,25 +38,31 @@ pub(super) struct Relay {
 }
 
 impl Relay {
-    pub(super) fn new(client: Socket, node: Socket) -> Self {
-        Self { client: Some(client), node: Some(node), shut_down: false, detail: None, timer_due: None }
+    pub(super) fn new(client: Socket, node: Socket, client_port: u16) -> Self {
+        Self {
+            client: Some(client),
+            node: Some(node),
+            client_port,
+            shut_down: false,
+            detail: None,
+            timer_due: None,
+        }
     }
 
-    /// Serves the session until it ends, and says in `closed` how that was.
-    pub(super) async fn run(
-        &mut self,
-        visitor: &mut Visitor,
-        mut session: Box<Session>,
-        closed: &mut Closed,
-    ) {
+    /// Serves the session until it ends, and reports how that was.
+    pub(super) async fn run(&mut self, visitor: &mut Visitor, mut session: Box<Session>) {
         let mut timer = pin!(sleep_until(visitor.proxy.started));
         loop {
             if let Some(ending) =
                 poll_fn(|cx| self.poll_round(visitor, &mut session, timer.as_mut(), cx)).await
             {
-                (closed.ending, closed.tenant, closed.detail) =
-                    (ending, session.tenant().cloned(), self.detail.take());
-                return;
+                return visitor.proxy.telemetry.record_closed(Closed {
+                    ending,
+                    client: SocketAddr::new(session.client_address(), self.client_port),
+                    tenant: session.tenant().cloned(),
+                    node: Some(session.node().clone()),
+                    detail: self.detail.take(),
+                });
             }
             if session.needs_long_step() {
                 // Boxed, so that the task does not keep the room that this needs.

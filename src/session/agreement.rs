@@ -14,7 +14,6 @@ use crate::{
         Opcode,
         decoder::LARGE,
         envelope::{Envelope, Header},
-        handshake::Startup,
         own,
         response::{self, kind},
         rows::Rows,
@@ -31,14 +30,10 @@ const PEERS: &str = "SELECT host_id, schema_version FROM system.peers LIMIT 1000
 const ASK_EVERY: Duration = Duration::from_millis(100);
 
 /// Drivers wait this long themselves.
-const LONGEST_WAIT: Duration = Duration::from_secs(10);
+pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
 /// A node that is overloaded can drop a question. One that is this late will not be answered any more.
 const LOST_AFTER: Duration = Duration::from_secs(30);
-
-/// Within its timeout, the Java driver waits a second for more changes and then reads the new schema. The nodes use
-/// that time to catch up, and by default it leaves none to hold the answer.
-const JAVAS_OWN_TIME: Duration = Duration::from_secs(2);
 
 impl Statement {
     pub(super) fn is_ddl(&self) -> bool {
@@ -68,29 +63,15 @@ pub(super) struct Agreement {
     held: VecDeque<Held>,
     step: Step,
     bytes: usize,
-    is_java: bool,
 }
 
 impl Default for Agreement {
     fn default() -> Self {
-        Self { held: VecDeque::new(), step: Step::Resting { until: Moment::START }, bytes: 0, is_java: false }
+        Self { held: VecDeque::new(), step: Step::Resting { until: Moment::START }, bytes: 0 }
     }
 }
 
 impl Agreement {
-    pub(super) fn new(startup: &Startup) -> Self {
-        let is_java = startup.driver_name.as_ref().is_some_and(|name| name.to_lowercase().contains("java"));
-        Self { is_java, ..Self::default() }
-    }
-
-    /// How long after a request's arrival its answer may be held. A `max_wait` above the driver's default timeout shows
-    /// that the application has raised it.
-    pub(super) fn longest_hold(&self, default_timeout: Duration, max_wait: Duration) -> Duration {
-        let timeout = default_timeout.max(max_wait);
-        let to_read_schema = if self.is_java { JAVAS_OWN_TIME } else { timeout / 4 };
-        timeout.saturating_sub(to_read_schema).min(LONGEST_WAIT)
-    }
-
     pub(super) fn hold(&mut self, answer: &Envelope, until: Moment) {
         self.bytes += answer.bytes.len();
         self.held.push_back(Held {

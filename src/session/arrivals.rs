@@ -5,10 +5,14 @@
 
 use crate::{hashing::HashMap, moment::Moment};
 
+/// Empty while requests are read as they come.
 #[derive(Debug, Default)]
-pub(super) struct Arrivals {
-    /// The earliest that the next request can have been sent. `None` while requests are read as they come.
-    earliest: Option<Moment>,
+pub(super) struct Arrivals(Option<Box<Behind>>);
+
+#[derive(Debug, Default)]
+struct Behind {
+    /// The earliest that the next request can have been sent.
+    earliest: Moment,
     /// When each stream was last answered, since the reading fell behind.
     answered: HashMap<i16, Moment>,
     /// When the connection last waited for nothing but its own answers.
@@ -17,46 +21,45 @@ pub(super) struct Arrivals {
 
 impl Arrivals {
     pub(super) fn is_behind(&self) -> bool {
-        self.earliest.is_some()
+        self.0.is_some()
     }
 
     pub(super) fn on_pause(&mut self, since: Moment) {
-        self.earliest.get_or_insert(since);
+        self.0.get_or_insert_with(|| Behind { earliest: since, ..Behind::default() }.into());
     }
 
+    /// It follows [`Self::on_pause`].
     pub(super) fn on_self_paced(&mut self, now: Moment) {
-        self.self_paced = now;
+        self.0.iter_mut().for_each(|behind| behind.self_paced = now);
     }
 
     pub(super) fn on_caught_up(&mut self) {
-        if self.is_behind() {
-            *self = Self::default();
-        }
+        self.0 = None;
     }
 
     #[inline]
     pub(super) fn on_answer(&mut self, stream: i16, now: Moment) {
-        if self.is_behind() {
-            self.answered.insert(stream, now);
+        if let Some(behind) = &mut self.0 {
+            behind.answered.insert(stream, now);
         }
     }
 
     /// The earliest that the request which is being read can have been sent.
     pub(super) fn next(&mut self, stream: i16, now: Moment) -> Moment {
-        let Some(earliest) = &mut self.earliest else { return now };
-        *earliest = self.answered.get(&stream).map_or(*earliest, |answered| *answered.max(earliest));
+        let Some(Behind { earliest, answered, .. }) = self.0.as_deref_mut() else { return now };
+        *earliest = answered.get(&stream).map_or(*earliest, |answered| *answered.max(earliest));
         *earliest
     }
 
     /// A read does not age while its connection only waits for earlier answers to be taken. It would wait as long with
     /// no proxy, and it changes nothing if it runs late.
     pub(super) fn of_read(&self, sent: Moment) -> Moment {
-        sent.max(self.self_paced)
+        self.0.as_ref().map_or(sent, |behind| sent.max(behind.self_paced))
     }
 
     /// Bytes of memory held.
     pub(super) fn held(&self) -> usize {
-        self.answered.capacity() * size_of::<(i16, Moment)>()
+        self.0.as_ref().map_or(0, |behind| behind.answered.capacity() * size_of::<(i16, Moment)>())
     }
 }
 

@@ -95,11 +95,10 @@ pub(super) struct Interpreter {
     /// Whether the client has asked for events, as a driver's control connection does.
     pub registered: bool,
     /// A table whose partition key the last request lacked.
-    pub wanted: Option<Wanted>,
+    pub wanted: Option<Box<Wanted>>,
     pub lookup: Lookup,
     pub reprepared: Reprepared,
     client: IpAddr,
-    node: Arc<str>,
     allowance: Allowance,
     rng: fastrand::Rng,
     /// A number for the sampler that [`Self::is_passed_over`] has drawn and stopped at.
@@ -129,9 +128,8 @@ impl Interpreter {
             registered: false,
             wanted: None,
             lookup: Lookup::default(),
-            reprepared: Reprepared::new(),
+            reprepared: Reprepared::default(),
             client: ends.client.to_canonical(),
-            node: Arc::clone(&ends.node),
             allowance: Allowance::default(),
             rng: fastrand::Rng::new(),
             drawn: None,
@@ -360,7 +358,7 @@ impl Interpreter {
             choice,
             tenant: Arc::clone(&reading.policy.tenant),
             client: self.client,
-            node: Arc::clone(&self.node),
+            node: Arc::clone(&reading.policy.node),
             statement: statement.without_text().map_or_else(|| Arc::clone(statement), Arc::new),
             partitions: Partitions::default(),
             customer: customer.map(|name| Key::new(Digest::EMPTY.with_field(name), [(customer_type, name)])),

@@ -22,7 +22,7 @@ impl Traffic {
             *stream != header.stream
                 && self.streams.check_free(*stream).is_ok()
                 && !self.interpreter.lookup.uses(*stream)
-                && !self.agreement.holds(*stream)
+                && !self.agreement.as_ref().is_some_and(|agreement| agreement.holds(*stream))
         };
         if let Some(stream) = (0..=i16::MAX).rev().take(STREAMS_TRIED).find(is_free)
             && let Some(query) = self.interpreter.lookup.ask(&wanted, header, stream, now)

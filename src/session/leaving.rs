@@ -14,8 +14,10 @@ use super::{
 };
 use crate::{
     moment::Moment,
+    policy::Identity,
     protocol::{
         Opcode, Version,
+        compression::Codec,
         envelope::{Envelope, Header, RESPONSE, flag},
         handshake::Startup,
     },
@@ -65,10 +67,19 @@ pub struct Handover {
     registered: bool,
 }
 
+/// What a [`Handover`] needs of the login, and the session does not keep anyway.
+#[derive(Debug)]
+struct LoginDetails {
+    is_beta: bool,
+    codec: Option<Codec>,
+    throw_on_overload: bool,
+    driver_name: Option<Box<str>>,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Leaving {
     /// `None` if the session cannot move. TLS keeps state that cannot be handed over.
-    login: Option<Box<Handover>>,
+    login: Option<LoginDetails>,
     pause: Option<Pause>,
     retries_on: RetriesOn,
 }
@@ -94,17 +105,14 @@ impl Pause {
 
 impl Leaving {
     pub(super) fn new(accepted: &Accepted, is_plain: bool, mode: Mode) -> Self {
-        let login = Handover {
-            version: accepted.answer.header.protocol(),
+        let login = LoginDetails {
             is_beta: accepted.answer.header.has(flag::BETA),
-            startup: accepted.startup.clone(),
-            user: accepted.user.clone(),
-            role: accepted.role.clone(),
-            keyspace: None,
-            registered: false,
+            codec: accepted.startup.codec,
+            throw_on_overload: accepted.startup.throw_on_overload,
+            driver_name: accepted.startup.driver_name.as_deref().map(Into::into),
         };
         Self {
-            login: is_plain.then(|| login.into()),
+            login: is_plain.then_some(login),
             pause: None,
             retries_on: RetriesOn::new(&accepted.startup, mode),
         }
@@ -112,9 +120,7 @@ impl Leaving {
 
     /// Bytes of memory held.
     pub(super) fn held(&self) -> usize {
-        let Some(login) = &self.login else { return 0 };
-        let names = [&login.user, &login.role, &login.startup.application, &login.startup.driver_name];
-        size_of::<Handover>() + names.into_iter().flatten().map(String::len).sum::<usize>()
+        self.login.as_ref().and_then(|login| login.driver_name.as_deref()).map_or(0, str::len)
     }
 }
 
@@ -142,10 +148,22 @@ impl Session {
     /// `Some` if the session is to move, and can do so now.
     pub fn handover(&self) -> Option<Handover> {
         let (Phase::Traffic(traffic), true) = (&self.phase, self.can_move()) else { return None };
+        let LoginDetails { is_beta, codec, throw_on_overload, ref driver_name } =
+            *self.leaving.login.as_ref()?;
+        let Identity { user, application, .. } = traffic.handle.identity().clone();
         Some(Handover {
+            version: self.wires.version.into(),
+            is_beta,
+            startup: Startup {
+                codec,
+                application,
+                driver_name: driver_name.as_deref().map(Into::into),
+                throw_on_overload,
+            },
+            user,
+            role: traffic.role.as_deref().map(Into::into),
             keyspace: traffic.interpreter.keyspace.clone(),
             registered: traffic.interpreter.registered,
-            ..self.leaving.login.as_deref()?.clone()
         })
     }
 

@@ -39,11 +39,8 @@ enum State {
 #[derive(Debug)]
 pub(super) struct Merging {
     groups: Arc<Groups>,
-    node: Arc<str>,
-    /// `None` if it is not known, so that no answer can be shared.
-    role: Option<Arc<str>>,
+    role: Arc<str>,
     inbox: Arc<Inbox>,
-    has_merged: bool,
     reads: HashMap<i16, (Arc<GroupKey>, State)>,
     /// How many of them are not yet submitted, and the bytes of all their keys.
     waiting: usize,
@@ -53,13 +50,11 @@ pub(super) struct Merging {
 }
 
 impl Merging {
-    pub(super) fn new(context: &Context, node: &Arc<str>, role: Option<&str>, waker: Waker) -> Self {
+    fn new(context: &Context, role: &str, waker: Waker) -> Self {
         Self {
             groups: Arc::clone(&context.groups),
-            node: Arc::clone(node),
-            role: role.map(Into::into),
+            role: role.into(),
             inbox: Inbox::new(waker).into(),
-            has_merged: false,
             reads: HashMap::default(),
             waiting: 0,
             key_bytes: 0,
@@ -72,9 +67,8 @@ impl Merging {
         self.waiting > 0
     }
 
-    /// Whether others wait for the answer on this stream.
     #[inline]
-    pub(super) fn leads(&self, stream: i16) -> bool {
+    fn leads(&self, stream: i16) -> bool {
         !self.reads.is_empty() && matches!(self.reads.get(&stream), Some((_, State::Sent(_))))
     }
 
@@ -101,7 +95,6 @@ impl Merging {
     /// Gives the request back if it is to be submitted now.
     fn join(&mut self, key: Arc<GroupKey>, request: Request, now: Moment) -> Option<Request> {
         let stream = request.stream;
-        self.has_merged = true;
         match self.groups.join(&key, Member { inbox: Arc::clone(&self.inbox), stream }) {
             Joined::Follower => self.insert(stream, key, State::Following(request)),
             Joined::Leader { is_behind: true } => {
@@ -189,7 +182,8 @@ impl Merging {
 
     /// Bytes of memory held.
     pub(super) fn held(&self) -> usize {
-        self.key_bytes
+        size_of::<Self>()
+            + self.key_bytes
             + self.reads.capacity() * size_of::<(i16, (Arc<GroupKey>, State))>()
             + self.deadlines.capacity() * size_of::<(Moment, i16)>()
     }
@@ -201,12 +195,31 @@ impl Merging {
 }
 
 impl Traffic {
+    /// For when its rules may have changed. With a role that is not known, no answer can be shared.
+    pub(super) fn prepare_to_merge(&mut self, context: &Context, waker: &Waker) {
+        if let Some(role) = self.role.as_ref().filter(|_| self.handle.policy.rules.may_merge()) {
+            self.merging.get_or_insert_with(|| Merging::new(context, role, waker.clone()).into());
+        }
+    }
+
+    /// Whether others wait for the answer on this stream.
+    #[inline]
+    pub(super) fn leads(&self, stream: i16) -> bool {
+        self.merging.as_ref().is_some_and(|merging| merging.leads(stream))
+    }
+
+    pub(super) fn end_lead(&mut self, stream: i16, notice: impl FnOnce() -> Notice) {
+        if let Some(merging) = &mut self.merging {
+            merging.end_lead(stream, notice);
+        }
+    }
+
     /// Puts a read in a group. Gives it back if it is to be submitted now.
     pub(super) fn merge(&mut self, request: Request, question: Vec<u8>, now: Moment) -> Option<Request> {
-        let Some(role) = &self.merging.role else { return Some(request) };
+        let Some(merging) = &mut self.merging else { return Some(request) };
         let key = GroupKey {
-            node: Arc::clone(&self.merging.node),
-            role: Arc::clone(role),
+            node: Arc::clone(&self.handle.policy.node),
+            role: Arc::clone(&merging.role),
             tenant: Arc::clone(&self.handle.policy.tenant),
             max_wait: self.handle.policy.max_wait,
             priority: request.priority,
@@ -214,7 +227,7 @@ impl Traffic {
             question,
         };
         let stream = request.stream;
-        let request = self.merging.join(key.into(), request, now);
+        let request = merging.join(key.into(), request, now);
         if request.is_none() {
             self.streams.keep(stream);
         }
@@ -223,37 +236,35 @@ impl Traffic {
 
     /// Acts on what other connections, and the time, have done to the reads that wait in groups.
     pub(super) fn take_notices(&mut self, context: &Context, wires: &mut Wires, now: Moment) {
-        // The inbox has a lock, and most connections never merge.
-        if !self.merging.has_merged {
-            return;
-        }
-        for (stream, notice) in self.merging.inbox.take() {
+        let Some(mut merging) = self.merging.take() else { return };
+        for (stream, notice) in merging.inbox.take() {
             let request = match notice {
-                Notice::Go => self.merging.stop_gathering(stream),
-                notice => self.stop_following(stream, notice, context, wires, now),
+                Notice::Go => merging.stop_gathering(stream),
+                notice => self.stop_following(&mut merging, (stream, notice), context, wires, now),
             };
             self.exchange.requests.extend(request);
         }
-        while let Some(&(due, stream)) = self.merging.deadlines.front() {
-            if due > now && matches!(self.merging.reads.get(&stream), Some((_, State::Gathering(_)))) {
+        while let Some(&(due, stream)) = merging.deadlines.front() {
+            if due > now && matches!(merging.reads.get(&stream), Some((_, State::Gathering(_)))) {
                 break;
             }
-            self.merging.deadlines.pop_front();
-            self.exchange.requests.extend(self.merging.stop_gathering(stream));
+            merging.deadlines.pop_front();
+            self.exchange.requests.extend(merging.stop_gathering(stream));
         }
+        self.merging = Some(merging);
     }
 
     /// Gives the request if it is now to be submitted.
     fn stop_following(
         &mut self,
-        stream: i16,
-        notice: Notice,
+        merging: &mut Merging,
+        (stream, notice): (i16, Notice),
         context: &Context,
         wires: &mut Wires,
         now: Moment,
     ) -> Option<Request> {
         let is_following = |state: &State| matches!(state, State::Following(_));
-        let (key, State::Following(request)) = self.merging.remove(stream, is_following)? else {
+        let (key, State::Following(request)) = merging.remove(stream, is_following)? else {
             return None;
         };
         match notice {
@@ -269,7 +280,7 @@ impl Traffic {
                 wires.answer(&with_stream(answer, stream));
                 None
             }
-            Notice::Regroup => self.merging.join(key, request, now),
+            Notice::Regroup => merging.join(key, request, now),
             Notice::Go | Notice::Disband => Some(request),
         }
     }

@@ -56,7 +56,6 @@ use self::{
     ending::NodeFault,
     leaving::Leaving,
     login::{Accepted, Login},
-    merging::Merging,
     patience::Patience,
     traffic::Traffic,
     upkeep::Clocks,
@@ -164,6 +163,11 @@ impl Session {
 
     pub fn link(&self) -> Link {
         self.ends.link
+    }
+
+    /// The node's name in metrics.
+    pub fn node(&self) -> &Arc<str> {
+        &self.ends.node
     }
 
     pub fn is_node_open(&self) -> bool {
@@ -315,6 +319,7 @@ impl Session {
         {
             self.context.admission.rejoin(&mut traffic.handle, now);
             self.memory.move_to(traffic.handle.policy.memory.clone());
+            traffic.prepare_to_merge(&self.context, &self.waker);
         }
         if self.node_open
             && let Err(ending) = self.take_answers(now)
@@ -357,7 +362,7 @@ impl Session {
                 traffic.take_answers(&self.context, self.ends.link, &mut self.wires, free, now);
             self.ring_changed |= outcome != Ok(false);
             outcome?;
-            traffic.agreement.step(&mut self.wires, now);
+            traffic.agreement.iter_mut().for_each(|agreement| agreement.step(&mut self.wires, now));
         }
         Ok(())
     }
@@ -397,10 +402,10 @@ impl Session {
         self.memory.move_to(handle.policy.memory.clone());
         self.ends.link.is_gocql = reminder::is_gocql(&accepted.startup);
         self.leaving = Leaving::new(accepted, self.ends.is_plain, self.context.ring.lock().mode());
-        let merging =
-            Merging::new(&self.context, &self.ends.node, accepted.role.as_deref(), self.waker.clone());
-        let mut traffic = Traffic::new(handle, patience, merging, &self.ends);
-        traffic.agreement = agreement::Agreement::new(&accepted.startup);
+        // All connections to the node share this copy of its name.
+        self.ends.node = Arc::clone(&handle.policy.node);
+        let mut traffic = Traffic::new(handle, accepted, patience, &self.ends);
+        traffic.prepare_to_merge(&self.context, &self.waker);
         self.phase = Phase::Traffic(traffic);
         accepted.tell_client(&mut self.wires);
         Ok(())
@@ -412,8 +417,8 @@ impl Session {
         if let Ending::Violation(violation) = ending {
             self.wires.protocol_error(CONNECTION_STREAM, violation);
         }
-        if let Phase::Traffic(traffic) = &mut self.phase {
-            traffic.agreement.give_up(&mut self.wires);
+        if let Phase::Traffic(Traffic { agreement: Some(agreement), .. }) = &mut self.phase {
+            agreement.give_up(&mut self.wires);
         }
         self.wires.mute();
         let at_once = matches!(ending, Ending::ClientLeft | Ending::UnreadAnswers | Ending::Displaced);

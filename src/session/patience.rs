@@ -19,6 +19,10 @@ const TIMER_SLACK: Duration = Duration::from_millis(200);
 /// What is left of the timeout when the last try is sent at the end of its wait.
 const MARGIN: Duration = Duration::from_millis(100);
 
+/// Within its timeout, the Java driver waits a second for more changes and then reads the new schema. The nodes use
+/// that time to catch up, and by default it leaves none to hold the answer.
+const JAVAS_OWN_TIME: Duration = Duration::from_secs(2);
+
 /// A driver's default timeout, and the wait that it leaves time for.
 #[derive(Clone, Copy, Debug)]
 struct Times {
@@ -82,8 +86,9 @@ enum Likeness {
 
 #[derive(Debug)]
 pub(super) struct Patience {
-    by_name: Times,
+    by_name: &'static Times,
     likeness: Likeness,
+    is_java: bool,
 }
 
 impl Patience {
@@ -92,15 +97,16 @@ impl Patience {
         let name = startup.driver_name.as_deref().unwrap_or_default();
         let lower = name.to_lowercase();
         let known = BULK_JOBS
-            .into_iter()
+            .iter()
             .find(|(start, _)| application.starts_with(start))
-            .or(DRIVERS.into_iter().find(|(part, _)| lower.contains(part)))
+            .or(DRIVERS.iter().find(|(part, _)| lower.contains(part)))
             .map(|(_, times)| times)
-            .or((name == JAVA_3_NAME).then_some(JAVA_3));
+            .or((name == JAVA_3_NAME).then_some(&JAVA_3));
         let may_be_copy = lower.contains(PYTHON) && startup.codec.is_none();
         Self {
-            by_name: known.unwrap_or(JAVA_4),
+            by_name: known.unwrap_or(&JAVA_4),
             likeness: if may_be_copy { Likeness::Copy } else { Likeness::Other },
+            is_java: lower.contains("java"),
         }
     }
 
@@ -121,12 +127,14 @@ impl Patience {
     }
 
     fn times(&self) -> Times {
-        if self.likeness == Likeness::Copy { COPY_FROM } else { self.by_name }
+        if self.likeness == Likeness::Copy { COPY_FROM } else { *self.by_name }
     }
 
-    /// The driver's own, by default.
-    pub(super) fn timeout(&self) -> Duration {
-        self.times().timeout
+    /// How long after its arrival the answer to a schema change may be held. A `max_wait` above the driver's default
+    /// timeout shows that the application has raised it.
+    pub(super) fn longest_hold(&self, max_wait: Duration) -> Duration {
+        let timeout = self.times().timeout.max(max_wait);
+        timeout.saturating_sub(if self.is_java { JAVAS_OWN_TIME } else { timeout / 4 })
     }
 
     pub(super) fn max_wait(&self) -> Duration {
@@ -192,9 +200,9 @@ mod tests {
 
     #[test]
     fn the_waits_at_any_number_of_nodes_end_within_a_timeout_that_they_share() {
-        let all = DRIVERS.iter().chain(&BULK_JOBS).map(|(_, times)| *times).chain([JAVA_4]);
+        let all = DRIVERS.iter().chain(&BULK_JOBS).map(|(_, times)| times).chain([&JAVA_4]);
         for times in all.filter(|times| times.is_shared) {
-            let patience = Patience { by_name: times, likeness: Likeness::Other };
+            let patience = Patience { by_name: times, likeness: Likeness::Other, is_java: false };
             for max_wait in [times.max_wait, times.max_wait.min(Duration::from_secs(1))] {
                 let refused_after = max_wait + patience.refusal_delay(max_wait, max_wait);
                 let starts = (0..1000).map(|earlier_tries| refused_after * earlier_tries);

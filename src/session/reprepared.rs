@@ -32,10 +32,10 @@ const ASK_AGAIN_AFTER: Duration = Duration::from_secs(60);
 /// Longer than a driver tries one request. Statements that are still in use are then prepared once more.
 const KEEP_FOR: Duration = Duration::from_secs(60);
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Reprepared {
     /// When the client was told to prepare each id again.
-    told: Recent<Id, Moment>,
+    told: Option<Box<Recent<Id, Moment>>>,
     kept: Option<Box<Kept>>,
 }
 
@@ -53,8 +53,8 @@ struct Kept {
 pub(super) struct Unprepared(pub Vec<u8>);
 
 impl Reprepared {
-    pub(super) fn new() -> Self {
-        Self { told: Recent::new(TOLD), kept: None }
+    fn told_at(&mut self, id: &[u8]) -> Option<Moment> {
+        self.told.as_mut()?.get(id).copied()
     }
 
     /// The statement with this id, or `None` if it is to be forwarded unknown.
@@ -71,11 +71,11 @@ impl Reprepared {
         }
         let is_full = cache.record_miss();
         drop(cache);
-        let is_worth_asking = !is_full && self.told.get(id).is_none_or(|told| now - *told >= ASK_AGAIN_AFTER);
+        let is_worth_asking = !is_full && self.told_at(id).is_none_or(|told| now - told >= ASK_AGAIN_AFTER);
         // A client must not get around a rule by sending the id again, or by filling its cache.
         let asks = is_worth_asking || policy.rules.need_known_statements();
         if asks && id.len() <= MAX_ID {
-            self.told.insert(id.into(), now);
+            self.told.get_or_insert_with(|| Recent::new(TOLD).into()).insert(id.into(), now);
             return Err(Unprepared(id.into()));
         }
         Ok(None)
@@ -92,7 +92,7 @@ impl Reprepared {
     ) {
         let statement = Arc::new(statement);
         let had_room = policy.prepared.lock().insert(id, Arc::clone(&statement));
-        if had_room || self.told.get(id).is_none() {
+        if had_room || self.told_at(id).is_none() {
             return;
         }
         let mut kept = self.kept.take().filter(|kept| kept.is_for(policy));

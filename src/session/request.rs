@@ -224,7 +224,7 @@ impl Traffic {
         }
         if self.exchange.queued == 0
             && self.exchange.requests.is_empty()
-            && !self.merging.has_waiting()
+            && !self.merging.as_ref().is_some_and(|merging| merging.has_waiting())
             && let Some(request) = self.barrier.take_use()
         {
             self.exchange.requests.push_back(request);
@@ -249,7 +249,7 @@ impl Traffic {
             match event {
                 Event::Forward { permit, waited_for } => {
                     self.watched.on_sent(stream, waited_for, now);
-                    self.merging.on_sent(stream);
+                    self.merging.iter_mut().for_each(|merging| merging.on_sent(stream));
                     if let Some(request) = self.streams.send(stream, permit, now) {
                         wires.to_node.push(&request);
                     }
@@ -260,7 +260,7 @@ impl Traffic {
                     if matches!(expect, Expect::Use) {
                         self.barrier.open();
                     }
-                    self.merging.end_lead(stream, || Notice::Disband);
+                    self.merging.iter_mut().for_each(|merging| merging.end_lead(stream, || Notice::Disband));
                     self.watched.on_refused(stream, refusal.exceeded.limit, &context.sampler, now);
                     // In a storm of retries each gets the same words, which take longer to write than all the rest.
                     last_error.take_if(|(last, _)| *last != refusal);

@@ -3,6 +3,7 @@
 
 use super::{
     Context,
+    agreement::LONGEST_WAIT,
     ending::NodeFault,
     groups::Notice,
     merging::MAX_SHARED,
@@ -62,7 +63,7 @@ impl Traffic {
                     wires.from_node.collect();
                 }
                 Frame::Large(header)
-                    if self.merging.leads(header.stream) && header.size() <= MAX_SHARED.min(at.cap) =>
+                    if self.leads(header.stream) && header.size() <= MAX_SHARED.min(at.cap) =>
                 {
                     wires.from_node.collect();
                 }
@@ -71,7 +72,7 @@ impl Traffic {
                     expect @ (None | Some(Expect::Plain)) => {
                         self.passing = Some(expect.map_or(Passing::Stray, |_| Passing::Answer(header)));
                         if expect.is_some() {
-                            self.merging.end_lead(header.stream, || Notice::Disband);
+                            self.end_lead(header.stream, || Notice::Disband);
                         }
                         wires.from_node.stream();
                     }
@@ -104,7 +105,7 @@ impl Traffic {
     fn pass_answers(&mut self, wires: &mut Wires, now: Moment) -> Result<(), Broken> {
         let mut len = 0;
         for (header, _) in wires.from_node.peek_small()? {
-            let is_followed = self.watched.follows(header.stream) || self.merging.leads(header.stream);
+            let is_followed = self.watched.follows(header.stream) || self.leads(header.stream);
             if !header.is(Opcode::Result) || header.has(flag::WARNING) || is_followed {
                 break;
             }
@@ -151,7 +152,7 @@ impl Traffic {
             && matches!(expect, Expect::Plain)
             && header.protocol() >= 4
         {
-            expect = Expect::Warning(warning.into());
+            expect = Expect::Warning(warning);
         }
         self.on_answer(header, permit, signal, at.now);
         if matches!(expect, Expect::Use) {
@@ -168,17 +169,19 @@ impl Traffic {
     ) -> Result<bool, NodeFault> {
         let signal = read_signal(answer, wires, at.cap).unwrap_or(plain_signal(&answer.header));
         let expected = self.end_request(&answer.header, signal, at);
-        if expected.is_some() {
-            self.merging.share(answer, wires);
+        if let (Some(_), Some(merging)) = (&expected, &mut self.merging) {
+            merging.share(answer, wires);
         }
         match expected {
             None if signal == Signal::Overloaded && answer.header.stream == CONNECTION_STREAM => {
                 self.streams.on_shed()
             }
-            None if self.agreement.awaits(answer.header.stream) => {
-                self.agreement.take_answer(answer, at.context, wires, at.now);
+            None => {
+                match self.agreement.as_mut().filter(|agreement| agreement.awaits(answer.header.stream)) {
+                    Some(agreement) => agreement.take_answer(answer, at.context, wires, at.now),
+                    None => return take_unasked(answer, wires, at),
+                }
             }
-            None => return take_unasked(answer, wires, at),
             Some(Expect::Plain) => wires.answer(&answer.bytes),
             Some(Expect::Warning(warning)) => {
                 let body = wires.answer_body(answer, at.cap).ok();
@@ -222,9 +225,8 @@ impl Traffic {
                 if !self.exchange.abandoned && at.context.ring.lock().mode() == Mode::Gateway =>
             {
                 let arrived = if let Expect::Schema(arrived) = expect { arrived } else { at.now };
-                let longest =
-                    self.agreement.longest_hold(self.patience.timeout(), self.handle.policy.max_wait);
-                self.agreement.hold(answer, arrived + longest);
+                let longest = self.patience.longest_hold(self.handle.policy.max_wait).min(LONGEST_WAIT);
+                self.agreement.get_or_insert_default().hold(answer, arrived + longest);
                 return Ok(false);
             }
             (kind::ROWS, Expect::Ring { selection, skip_metadata }) => {

@@ -170,7 +170,8 @@ impl Sampler {
     }
 
     pub fn collect(&self) -> Vec<Sample> {
-        let empty = Vec::with_capacity(MAX_ENDED);
+        // With room for as many as came this time, a request seldom has to make it grow.
+        let empty = Vec::with_capacity(self.ended.lock().len());
         mem::replace(&mut self.ended.lock(), empty)
     }
 

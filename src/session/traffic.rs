@@ -2,8 +2,8 @@
 
 use super::{
     Context, Ends, agreement::Agreement, arrivals::Arrivals, barrier::Barrier, closing::Closing,
-    interpreter::Interpreter, merging::Merging, patience::Patience, plain::Plain, streams::Streams,
-    watched::Watched,
+    interpreter::Interpreter, login::Accepted, merging::Merging, patience::Patience, plain::Plain,
+    streams::Streams, watched::Watched,
 };
 use crate::{
     admission::{Answer, ConnectionHandle, Exchange},
@@ -17,14 +17,18 @@ pub(super) struct Traffic {
     pub handle: ConnectionHandle,
     pub streams: Streams,
     pub interpreter: Interpreter,
-    pub agreement: Agreement,
+    /// From its first schema change through a gateway.
+    pub agreement: Option<Box<Agreement>>,
     /// How it is to close, once the proxy is stopping.
     pub closing: Option<Closing>,
     pub barrier: Barrier,
     pub patience: Patience,
     pub arrivals: Arrivals,
     pub watched: Watched,
-    pub merging: Merging,
+    /// Whose permissions it has, if that is certain.
+    pub role: Option<Box<str>>,
+    /// From when a rule first lets it merge reads.
+    pub merging: Option<Box<Merging>>,
     /// The mean size of its recent answers.
     pub usual_answer: usize,
     pub last_answered: Moment,
@@ -49,13 +53,19 @@ pub(super) enum Passing {
 }
 
 impl Traffic {
-    pub(super) fn new(handle: ConnectionHandle, patience: Patience, merging: Merging, ends: &Ends) -> Self {
+    pub(super) fn new(
+        handle: ConnectionHandle,
+        accepted: &Accepted,
+        patience: Patience,
+        ends: &Ends,
+    ) -> Self {
         Self {
             interpreter: Interpreter::new(ends),
-            agreement: Agreement::default(),
+            agreement: None,
             closing: None,
             watched: Watched::default(),
-            merging,
+            role: accepted.role.as_deref().map(Into::into),
+            merging: None,
             handle,
             streams: Streams::default(),
             barrier: Barrier::default(),
@@ -75,7 +85,7 @@ impl Traffic {
     /// Drops the requests that have not been sent.
     pub(super) fn lose_client(&mut self) {
         self.streams.drop_unsent();
-        self.merging.drop_unsent();
+        self.merging.iter_mut().for_each(|merging| merging.drop_unsent());
         self.barrier = Barrier::default();
         self.exchange.requests.clear();
         self.exchange.abandoned = true;
@@ -84,7 +94,7 @@ impl Traffic {
     /// Gives up on the answers that have not come.
     pub(super) fn lose_node(&mut self) {
         self.lose_client();
-        self.merging.give_up_sent();
+        self.merging.iter_mut().for_each(|merging| merging.give_up_sent());
         self.streams.drain_permits().for_each(|permit| self.exchange.release(permit, Answer::LOST));
     }
 
@@ -97,7 +107,9 @@ impl Traffic {
 
     /// Whether every request has been answered.
     pub(super) fn is_quiet(&self) -> bool {
-        self.streams.is_empty() && self.barrier.is_clear() && self.agreement.is_idle()
+        self.streams.is_empty()
+            && self.barrier.is_clear()
+            && self.agreement.as_deref().is_none_or(Agreement::is_idle)
     }
 
     /// Learns that the client has not been read `since` the last step, for this limit if it is one.
@@ -122,9 +134,10 @@ impl Traffic {
     pub(super) fn held(&self) -> usize {
         self.streams.held()
             + self.handle.held()
-            + self.agreement.held()
+            + self.agreement.as_deref().map_or(0, Agreement::held)
             + self.watched.held()
-            + self.merging.held()
+            + self.merging.as_deref().map_or(0, Merging::held)
+            + self.role.as_ref().map_or(0, |role| role.len())
             + self.barrier.held()
             + self.arrivals.held()
             + self.exchange.held()
@@ -134,7 +147,7 @@ impl Traffic {
     pub(super) fn trim(&mut self) {
         self.streams.trim();
         self.watched.trim();
-        self.merging.trim();
+        self.merging.iter_mut().for_each(|merging| merging.trim());
         self.exchange.trim();
         self.plain = Plain::default();
     }

@@ -35,7 +35,7 @@ impl Traffic {
     ) {
         for (stream, permit) in ended {
             self.watched.on_answer(stream, answer, sampler, now);
-            self.merging.end_lead(stream, || Notice::Regroup);
+            self.end_lead(stream, || Notice::Regroup);
             permit.into_iter().for_each(|permit| self.exchange.release(permit, answer));
         }
     }

@@ -77,7 +77,7 @@ impl Session {
         self.count_memory();
         self.clocks.is_node_paused = !self.wants_node_bytes();
         if let (true, Phase::Traffic(traffic)) = (self.clocks.is_node_paused, &mut self.phase) {
-            traffic.merging.give_up_sent();
+            traffic.merging.iter_mut().for_each(|merging| merging.give_up_sent());
         }
         if ticks
             && let Phase::Traffic(traffic) = &mut self.phase
@@ -112,9 +112,9 @@ impl Session {
                 traffic.interpreter.reprepared.expire(now);
                 [
                     traffic.deadline(),
-                    traffic.agreement.deadline(),
+                    traffic.agreement.as_ref().and_then(|agreement| agreement.deadline()),
                     traffic.key_deadline(),
-                    traffic.merging.deadline(),
+                    traffic.merging.as_ref().and_then(|merging| merging.deadline()),
                     traffic.interpreter.reprepared.deadline(),
                 ]
                 .into_iter()

@@ -12,7 +12,7 @@ use crate::{
 pub(super) struct Watched {
     /// By stream. Nearly always empty.
     samples: HashMap<i16, Sample>,
-    warning: Option<(i16, String)>,
+    warning: Option<(i16, Box<str>)>,
     last_warned: Option<Moment>,
 }
 
@@ -46,7 +46,7 @@ impl Watched {
         if policy.warn_every.is_some_and(|period| self.last_warned.is_none_or(|last| now - last >= period))
             && self.warning.is_none()
         {
-            self.warning = Some((stream, shadow.explain(&policy.tenant)));
+            self.warning = Some((stream, shadow.explain(&policy.tenant).into()));
             self.last_warned = Some(now);
         }
     }
@@ -69,7 +69,7 @@ impl Watched {
         answer: Answer,
         sampler: &Sampler,
         now: Moment,
-    ) -> Option<String> {
+    ) -> Option<Box<str>> {
         self.end(stream, sampler, now, |sample| {
             sample.bytes += answer.bytes;
             sample.signal = Some(answer.signal);
@@ -82,7 +82,7 @@ impl Watched {
         sampler: &Sampler,
         now: Moment,
         finish: impl FnOnce(&mut Sample),
-    ) -> Option<String> {
+    ) -> Option<Box<str>> {
         if !self.samples.is_empty()
             && let Some(mut sample) = self.samples.remove(&stream)
         {

@@ -66,8 +66,10 @@ pub struct Locator<'a> {
     /// Tables of which the node has lately given no key.
     missing: SmallVec<[TableId; 16]>,
     now: Moment,
-    /// Whether a request is sampled must make no difference to its rules, so each need has its own.
-    budgets: [usize; 2],
+    /// Whether a request is sampled must make no difference to its rules, so each need has its own budget.
+    for_rules: usize,
+    /// It does not grow with the request, since a sample may be rough.
+    for_sample: usize,
     /// A table that the node should be asked about.
     wanted: Option<Wanted>,
 }
@@ -82,8 +84,14 @@ impl<'a> Locator<'a> {
         request_size: usize,
         now: Moment,
     ) -> Self {
-        let mut locator =
-            Self { schema, missing: missing.collect(), now, budgets: [BUDGET; 2], wanted: None };
+        let mut locator = Self {
+            schema,
+            missing: missing.collect(),
+            now,
+            for_rules: BUDGET,
+            for_sample: BUDGET,
+            wanted: None,
+        };
         locator.allow_for(request_size);
         locator
     }
@@ -94,17 +102,17 @@ impl<'a> Locator<'a> {
     }
 
     /// Hands over the table that the node should be asked about, unless `wanted` has one that is as urgent.
-    pub fn report(&mut self, wanted: &mut Option<Wanted>) {
+    pub fn report(&mut self, wanted: &mut Option<Box<Wanted>>) {
         if let Some(own) =
-            self.wanted.take().filter(|own| Wanted::goes_before(own.is_urgent, wanted.as_ref()))
+            self.wanted.take().filter(|own| Wanted::goes_before(own.is_urgent, wanted.as_deref()))
         {
-            *wanted = Some(own);
+            *wanted = Some(own.into());
         }
     }
 
     fn allow_for(&mut self, bytes: usize) {
         let more = bytes.saturating_mul(BUDGET_PER_BYTE);
-        self.budgets = self.budgets.map(|budget| budget.saturating_add(more).min(MAX_BUDGET));
+        self.for_rules = self.for_rules.saturating_add(more).min(MAX_BUDGET);
     }
 
     pub fn locate(
@@ -123,8 +131,7 @@ impl<'a> Locator<'a> {
             return Reach::Named;
         }
         let key = part.has_partitions().then(|| self.key_of(part, need)).flatten();
-        let [for_rules, for_sample] = &mut self.budgets;
-        let mut budget = Budget(if need == Need::Rule { for_rules } else { for_sample });
+        let mut budget = Budget(if need == Need::Rule { &mut self.for_rules } else { &mut self.for_sample });
         let reach = match &key {
             Some(key) => visit_named(piece, key, &mut budget, &mut visit).unwrap_or(Reach::TooMany),
             None if part.kind == Kind::Scan || !part.has_partitions() => Reach::Table,
