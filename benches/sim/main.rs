@@ -17,6 +17,7 @@ use std::{
 };
 
 use clap::Parser;
+use testkit::virtual_node::MS;
 
 use self::{
     controls::Rule,
@@ -65,7 +66,9 @@ impl Options {
         if !chosen || repeats || (is_long && (self.quick || servers != USUAL_SERVERS)) {
             return None;
         }
-        let setup = Setup { servers, proxies, rule: None, seed: self.first_seed };
+        // At the sizes that are only reported nearly all is refused, and quick retries would be billions of events.
+        let back_off = if gated { MS } else { 200 * MS };
+        let setup = Setup { servers, proxies, rule: None, seed: self.first_seed, back_off };
         let seeds = if gated && !is_long { self.seeds } else { 1 };
         let ours = (0..seeds).map(|at| Setup { seed: self.first_seed + at, ..setup });
         let controls =

@@ -42,6 +42,8 @@ pub struct Setup {
     /// `None` for our controller.
     pub rule: Option<Rule>,
     pub seed: u64,
+    /// How long a closed loop waits after a refusal, in nanoseconds.
+    pub back_off: u64,
 }
 
 pub const LONG: &str = "ten-minutes";
@@ -129,12 +131,13 @@ const ALWAYS: Range<u64> = 0..3600;
 
 impl Setup {
     pub fn plan(self, sources: impl Into<Vec<Source>>) -> Plan {
-        let Self { servers, proxies, .. } = self;
+        let Self { servers, proxies, back_off, .. } = self;
         Plan {
             servers,
             proxies,
             is_ring: false,
             max_wait: "500ms",
+            back_off,
             profile: Profile::SIDECAR,
             max_queue: None,
             seconds: 60,

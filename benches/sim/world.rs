@@ -55,6 +55,8 @@ pub struct Plan {
     pub is_ring: bool,
     /// A request is refused once it has waited this long.
     pub max_wait: &'static str,
+    /// How long a closed loop waits after a refusal.
+    pub back_off: u64,
     pub profile: Profile,
     /// For each tenant at each proxy.
     pub max_queue: Option<u64>,
@@ -232,7 +234,7 @@ impl<'a> World<'a> {
                     self.record.end(&request, true);
                     if let Load::Closed(_) = self.plan.sources[request.source].load {
                         self.events.push(Reverse((
-                            self.now + MS,
+                            self.now + self.plan.back_off,
                             Event::Request(request.source as u16, proxy as u16),
                         )));
                     }
