@@ -32,7 +32,7 @@ pub(super) struct Relay {
     client_port: u16,
     shut_down: bool,
     /// What TLS said of a failure.
-    detail: Option<String>,
+    detail: Option<Box<str>>,
     /// When the timer will fire. It is not moved to a later time, since firing early does no harm.
     timer_due: Option<Moment>,
 }
@@ -61,7 +61,7 @@ impl Relay {
                     client: SocketAddr::new(session.client_address(), self.client_port),
                     tenant: session.tenant().cloned(),
                     node: Some(session.node().clone()),
-                    detail: self.detail.take(),
+                    detail: self.detail.take().map(Into::into),
                 });
             }
             if session.needs_long_step() {
@@ -75,12 +75,12 @@ impl Relay {
     }
 }
 
-fn is_closed(read: Option<Poll<io::Result<usize>>>, detail: &mut Option<String>) -> bool {
+fn is_closed(read: Option<Poll<io::Result<usize>>>, detail: &mut Option<Box<str>>) -> bool {
     // Under TLS 1.3, a node that does not take our certificate says so only after the handshake.
     if let Some(Poll::Ready(Err(error))) = &read
         && error.kind() == io::ErrorKind::InvalidData
     {
-        *detail = Some(tls::explain(error));
+        *detail = Some(tls::explain(error).into());
     }
     matches!(read, Some(Poll::Ready(Ok(0) | Err(_))))
 }

@@ -22,6 +22,10 @@ impl<K, T> Default for Arena<K, T> {
 }
 
 impl<K: From<usize> + Into<usize>, T> Arena<K, T> {
+    pub(crate) fn len(&self) -> usize {
+        self.items.len()
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.items.is_empty()
     }

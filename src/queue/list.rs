@@ -18,22 +18,21 @@ pub(crate) struct List<T> {
     links: Arena<usize, Link<T>>,
     first: Option<usize>,
     last: Option<usize>,
-    len: usize,
 }
 
 impl<T> Default for List<T> {
     fn default() -> Self {
-        Self { links: Arena::default(), first: None, last: None, len: 0 }
+        Self { links: Arena::default(), first: None, last: None }
     }
 }
 
 impl<T: Copy> List<T> {
     pub(crate) fn len(&self) -> usize {
-        self.len
+        self.links.len()
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.len == 0
+        self.links.is_empty()
     }
 
     pub(crate) fn first(&self) -> Option<T> {
@@ -58,7 +57,6 @@ impl<T: Copy> List<T> {
             Some(last) => self.links[last].after = Some(at),
             None => self.first = Some(at),
         }
-        self.len += 1;
         Handle(at)
     }
 
@@ -72,7 +70,6 @@ impl<T: Copy> List<T> {
             Some(after) => self.links[after].before = before,
             None => self.last = before,
         }
-        self.len -= 1;
         // Most lists are empty most of the time, and should then hold no memory.
         if self.is_empty() {
             self.links = Arena::default();

@@ -96,7 +96,8 @@ pub(super) struct Interpreter {
     pub registered: bool,
     /// A table whose partition key the last request lacked.
     pub wanted: Option<Box<Wanted>>,
-    pub lookup: Lookup,
+    /// From when it first asks the node for a key.
+    pub lookup: Option<Box<Lookup>>,
     pub reprepared: Reprepared,
     client: IpAddr,
     allowance: Allowance,
@@ -127,13 +128,19 @@ impl Interpreter {
             keyspace: None,
             registered: false,
             wanted: None,
-            lookup: Lookup::default(),
+            lookup: None,
             reprepared: Reprepared::default(),
             client: ends.client.to_canonical(),
             allowance: Allowance::default(),
             rng: fastrand::Rng::new(),
             drawn: None,
         }
+    }
+
+    /// Whether the proxy's own query has this stream.
+    #[inline]
+    pub(super) fn asks_on(&self, stream: i16) -> bool {
+        self.lookup.as_ref().is_some_and(|lookup| lookup.uses(stream))
     }
 
     /// `None` if it is left for a long step. `sample` is filled if it is taken as one, whatever becomes of it.
@@ -174,7 +181,12 @@ impl Interpreter {
                 None
             },
             choice: sampler.choose(self.draw(), parent),
-            locator: Locator::new(schema, self.lookup.missing(now), body.len(), now),
+            locator: Locator::new(
+                schema,
+                self.lookup.iter_mut().flat_map(|lookup| lookup.missing(now)),
+                body.len(),
+                now,
+            ),
             sample,
             gathering: None,
             now,
@@ -200,7 +212,7 @@ impl Interpreter {
                     Role::Work => {
                         if let Some(part) = statement.first.as_ref().filter(|part| part.kind == Kind::Ddl) {
                             schema.forget(TableId::of(part));
-                            self.lookup.forget_missing();
+                            self.lookup.iter_mut().for_each(|lookup| lookup.forget_missing());
                         }
                         self.apply(&statement, source, parameters.values(), false, &mut reading)?;
                         let reads = !statement.is_batch

@@ -21,11 +21,12 @@ impl Traffic {
         let is_free = |stream: &i16| {
             *stream != header.stream
                 && self.streams.check_free(*stream).is_ok()
-                && !self.interpreter.lookup.uses(*stream)
+                && !self.interpreter.asks_on(*stream)
                 && !self.agreement.as_ref().is_some_and(|agreement| agreement.holds(*stream))
         };
         if let Some(stream) = (0..=i16::MAX).rev().take(STREAMS_TRIED).find(is_free)
-            && let Some(query) = self.interpreter.lookup.ask(&wanted, header, stream, now)
+            && let Some(query) =
+                self.interpreter.lookup.get_or_insert_default().ask(&wanted, header, stream, now)
         {
             wires.to_node.push(&query);
         }
@@ -57,10 +58,14 @@ impl Traffic {
     }
 
     pub(super) fn key_deadline(&self) -> Option<Moment> {
-        self.interpreter.lookup.deadline().filter(|_| self.barrier.waits_for_key())
+        self.interpreter.lookup.as_ref()?.deadline().filter(|_| self.barrier.waits_for_key())
     }
 
     fn expects_key(&self, now: Moment) -> bool {
-        self.interpreter.lookup.deadline().is_some_and(|deadline| now < deadline)
+        self.interpreter
+            .lookup
+            .as_ref()
+            .and_then(|lookup| lookup.deadline())
+            .is_some_and(|deadline| now < deadline)
     }
 }

@@ -11,6 +11,7 @@ use super::{
     ClientSide, Ending, Phase, Session,
     closing::{Closing, RetriesOn},
     login::Accepted,
+    lookup::Lookup,
 };
 use crate::{
     moment::Moment,
@@ -224,7 +225,7 @@ impl Session {
             && self.client == ClientSide::Open
             && self.ending.is_none()
             && self.is_between_requests()
-            && matches!(&self.phase, Phase::Traffic(traffic) if traffic.interpreter.lookup.is_idle())
+            && matches!(&self.phase, Phase::Traffic(traffic) if traffic.interpreter.lookup.as_deref().is_none_or(Lookup::is_idle))
             && self.wires.unread() == 0
             && self.wires.to_node.backlog() == 0
             && !self.wires.from_node.is_partway()

@@ -188,7 +188,7 @@ impl Interpreter {
                 && header.version == u8::from(version)
                 && !header.has(flag::CUSTOM_PAYLOAD)
                 && header.stream >= 0
-                && !self.lookup.uses(header.stream)
+                && !self.asks_on(header.stream)
                 && header.size() <= policy.max_request_size;
             if !is_plain {
                 return None;

@@ -126,7 +126,7 @@ impl Traffic {
         now: Moment,
     ) -> Result<(), Violation> {
         let stream = envelope.header.stream;
-        let is_taken = self.interpreter.lookup.uses(stream);
+        let is_taken = self.interpreter.asks_on(stream);
         if self.barrier.is_closed() && (is_taken || !envelope.header.is(Opcode::Options)) {
             self.barrier.hold(envelope, sent);
             return Ok(());

@@ -54,11 +54,13 @@ impl Traffic {
                     wires.from_node.put_back(envelope);
                     break;
                 }
-                Frame::Whole(envelope) if self.interpreter.lookup.uses(envelope.header.stream) => {
-                    self.interpreter.lookup.take_answer(&envelope, wires, at.cap, &context.schema, now);
+                Frame::Whole(envelope) if self.interpreter.asks_on(envelope.header.stream) => {
+                    if let Some(lookup) = &mut self.interpreter.lookup {
+                        lookup.take_answer(&envelope, wires, at.cap, &context.schema, now);
+                    }
                 }
                 Frame::Large(header)
-                    if self.interpreter.lookup.uses(header.stream) && header.size() <= at.cap =>
+                    if self.interpreter.asks_on(header.stream) && header.size() <= at.cap =>
                 {
                     wires.from_node.collect();
                 }

@@ -22,6 +22,13 @@ use crate::protocol::{
 /// About what a delayed error holds, with its place in the map.
 const DELAYED_ERROR: usize = 256;
 
+/// The answers that must wait for the end of another.
+#[derive(Debug, Default)]
+struct Deferred {
+    answers: Vec<Bytes>,
+    len: usize,
+}
+
 #[derive(Debug)]
 pub(super) struct Wires {
     pub from_client: Decoder,
@@ -34,8 +41,8 @@ pub(super) struct Wires {
     pub version: Version,
     /// For bodies. Segments have their own compression.
     pub codec: Option<Codec>,
-    /// `Some` while an answer passes in pieces: the answers that must wait for its end, and their length.
-    deferred: Option<(Vec<Bytes>, usize)>,
+    /// `Some` while an answer passes in pieces.
+    deferred: Option<Box<Deferred>>,
     /// Errors that the client is to get later, by their time and stream.
     delayed: BTreeMap<(Moment, i16), Bytes>,
     /// Whether the client is to get nothing more.
@@ -102,9 +109,9 @@ impl Wires {
     }
 
     pub(super) fn answer(&mut self, envelope: &Bytes) {
-        match &mut self.deferred {
+        match self.deferred.as_deref_mut() {
             _ if self.muted => {}
-            Some((answers, len)) => {
+            Some(Deferred { answers, len }) => {
                 *len += envelope.len();
                 answers.push(envelope.clone());
             }
@@ -140,8 +147,8 @@ impl Wires {
         self.to_client.push_piece(piece);
         if first {
             self.deferred = Some(Default::default());
-        } else if let Some((answers, _)) = self.deferred.take_if(|_| last) {
-            answers.iter().for_each(|answer| self.to_client.push(answer));
+        } else if let Some(deferred) = self.deferred.take_if(|_| last) {
+            deferred.answers.iter().for_each(|answer| self.to_client.push(answer));
         }
     }
 
@@ -199,6 +206,8 @@ impl Wires {
     }
 
     fn deferred_len(&self) -> usize {
-        self.deferred.as_ref().map_or(0, |(answers, len)| len + answers.capacity() * size_of::<Bytes>())
+        self.deferred
+            .as_deref()
+            .map_or(0, |Deferred { answers, len }| len + answers.capacity() * size_of::<Bytes>())
     }
 }
