@@ -14,7 +14,7 @@ use tokio::{
     task::{JoinError, JoinSet},
 };
 
-use super::{Proxy, niceness};
+use super::{Proxy, heap, scheduling};
 use crate::session::Session;
 
 type Turn = Arc<tokio::sync::Mutex<()>>;
@@ -42,7 +42,8 @@ impl Background {
             .thread_name("background")
             .worker_threads(self.threads)
             .max_blocking_threads(self.threads + 1)
-            .on_thread_start(niceness::behind_this_thread())
+            .on_thread_start(scheduling::behind_this_thread())
+            .on_thread_stop(heap::shrink)
             .build()?;
         let handle = runtime.handle().clone();
         // It ends with the process, as the serving threads do.

@@ -13,11 +13,12 @@ mod handover;
 mod heap;
 mod listeners;
 mod netfilter;
-mod niceness;
+
 mod relay;
 pub(crate) mod reload;
 mod reports;
 mod rollout;
+mod scheduling;
 mod socket;
 mod stop;
 mod transparent;
@@ -91,8 +92,10 @@ impl Proxy {
     /// Serves clients until the runtime ends.
     pub(crate) fn start(config: &Config, secrets: Secrets, takes_over: bool) -> io::Result<Arc<Self>> {
         heap::tune();
+        #[cfg(target_os = "linux")]
+        scheduling::take_short_slices();
         if config.topology.mode == Mode::Colocated {
-            niceness::go_ahead_of_node();
+            scheduling::go_ahead_of_node();
         }
         let mut topology = config.topology.clone();
         let listener = bind(topology.listen, takes_over)?;

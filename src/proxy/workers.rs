@@ -16,7 +16,11 @@ use crate::liveness::LIVENESS;
 const EVENT_INTERVAL: u32 = 16;
 
 pub(crate) fn runtime() -> io::Result<Runtime> {
-    Builder::new_current_thread().event_interval(EVENT_INTERVAL).enable_all().build()
+    Builder::new_current_thread()
+        .event_interval(EVENT_INTERVAL)
+        .on_thread_stop(super::heap::shrink)
+        .enable_all()
+        .build()
 }
 
 #[derive(Debug)]
