@@ -11,6 +11,8 @@ use crate::{
 
 /// Each set remembers at least this many, and at most twice as many.
 const KEPT: usize = 8192;
+/// Tables are kept with their names, and a cluster has far fewer.
+const KEPT_TABLES: usize = 2048;
 
 #[derive(Debug)]
 pub(super) struct Seen {
@@ -25,7 +27,7 @@ impl Default for Seen {
     fn default() -> Self {
         Self {
             addresses: Recent::new(KEPT),
-            tables: Recent::new(KEPT),
+            tables: Recent::new(KEPT_TABLES),
             statements: Recent::new(KEPT),
             partitions: Recent::new(KEPT),
         }
