@@ -13,7 +13,6 @@ mod handover;
 mod heap;
 mod listeners;
 mod netfilter;
-
 mod relay;
 pub(crate) mod reload;
 mod reports;
@@ -92,8 +91,11 @@ impl Proxy {
     /// Serves clients until the runtime ends.
     pub(crate) fn start(config: &Config, secrets: Secrets, takes_over: bool) -> io::Result<Arc<Self>> {
         heap::tune();
+        // A sidecar would wake more often for smaller reads, and has no other application to keep waiting.
         #[cfg(target_os = "linux")]
-        scheduling::take_short_slices();
+        if config.topology.mode != Mode::Sidecar {
+            scheduling::take_short_slices();
+        }
         if config.topology.mode == Mode::Colocated {
             scheduling::go_ahead_of_node();
         }
