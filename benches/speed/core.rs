@@ -3,7 +3,10 @@
 use std::{
     io::IoSlice,
     net::Ipv4Addr,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering::SeqCst},
+    },
     task::Waker,
     thread,
     time::{Duration, Instant},
@@ -149,13 +152,31 @@ impl<'a> Connection<'a> {
     }
 }
 
+/// How long a cache line takes from one thread to another. Between cores that share no cache it is several times as long.
+fn nanos_between_threads() -> f64 {
+    const PASSES: u32 = 100_000;
+    let (turn, began) = (&AtomicU32::new(0), Instant::now());
+    let take_turns = |first| {
+        for own in (first..PASSES).step_by(2) {
+            while turn.load(SeqCst) != own && began.elapsed() < ROUND {}
+            turn.store(own + 1, SeqCst);
+        }
+    };
+    thread::scope(|scope| {
+        scope.spawn(|| take_turns(1));
+        take_turns(0);
+    });
+    began.elapsed().as_nanos() as f64 / f64::from(PASSES)
+}
+
 pub fn run() -> Vec<Figure> {
     // A thread that is descheduled would otherwise be held back for it, and nothing here wakes one.
     let unheld = "[adaptive]\nmin_in_flight = 1000\n";
     let core = Core::new(unheld);
     core.forward(1, ROUND);
-    let rounds = [(); ROUNDS].map(|()| [1, 2].map(|threads| core.forward(threads, ROUND)));
-    let nanos = 1e9 / median(rounds.iter().map(|[one, _]| *one));
+    let round = |()| [core.forward(1, ROUND), core.forward(2, ROUND), nanos_between_threads()];
+    let rounds = [(); ROUNDS].map(round);
+    let nanos = 1e9 / median(rounds.iter().map(|[one, ..]| *one));
     let locked = decision::time(1, true).iter().sum::<f64>();
 
     let limit = format!("match.application = '*'\nrate = '{RATE}/s'\nburst = {BURST}\non_limit = 'reject'");
@@ -166,8 +187,12 @@ pub fn run() -> Vec<Figure> {
         Figure::note("of that under the lock, %", (100.0 * locked / nanos).round()),
         Figure::at_least(
             "two threads decide, over one",
-            median(rounds.iter().map(|[one, two]| two / one)),
+            median(rounds.iter().map(|[one, two, _]| two / one)),
             1.7,
+        ),
+        Figure::note(
+            "a cache line between the threads, ns",
+            median(rounds.iter().map(|[.., nanos]| *nanos)).round(),
         ),
         Figure::within(
             "of a rate and its burst, two threads pass, %",
