@@ -15,6 +15,8 @@ pub(super) enum Recheck {
     /// The next slice of the request's keys may be checked.
     Slice(WaiterId),
     Global,
+    /// The flow's head waits for the global limits, and may fit in their reserve by now.
+    Reserve(FlowId),
     Node(NodeId),
     /// The connection's oldest request may have waited too long.
     Expiry(ConnectionId),

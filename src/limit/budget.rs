@@ -64,9 +64,9 @@ impl Budget {
         self.used.saturating_sub(self.max)
     }
 
-    /// How much is used, from 0 to 1.
+    /// How much of the maximum that was set is used, from 0 to 1.
     pub fn load(&self) -> f64 {
-        self.used as f64 / self.max as f64
+        self.used as f64 / self.full as f64
     }
 
     /// An amount above the whole budget fits when nothing else is held, so it runs alone rather than never.

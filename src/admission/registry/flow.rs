@@ -36,6 +36,8 @@ pub(in crate::admission) struct Flow {
     pub queued: u64,
     /// Where its head waits.
     pub place: Option<(Stage, VirtualTime)>,
+    /// When its head began to wait for the global limits.
+    pub at_global_since: Moment,
     /// The limit that it last waited for, since it was last empty.
     pub cause: Option<Exceeded>,
     /// Where its requests so far end, in the virtual time of its tenant's fair queue.
@@ -62,6 +64,7 @@ impl Flow {
             in_flight: 0,
             queued: 0,
             place: None,
+            at_global_since: Moment::START,
             cause: None,
             tenant_finish: 0,
         }

@@ -111,7 +111,7 @@ impl Registry {
 
     /// How much of the fullest global budget is used, from 0 to 1.
     pub(super) fn load(&self) -> f64 {
-        self.global.load().max(self.memory.load())
+        self.global.load().max(self.reserve.load(*self.global.limiter.bytes())).max(self.memory.load())
     }
 
     pub(super) fn tenant_named(&mut self, name: &str) -> TenantId {
@@ -199,6 +199,9 @@ impl Registry {
     pub(super) fn leave_fair_queue(&mut self, id: FlowId) -> Option<Stage> {
         let (stage, tag) = self.flows[id].place.take()?;
         self.fair_queue(self.flows[id].key, stage).remove(tag, id);
+        if stage == Stage::Global {
+            self.rechecks.cancel_timer(Recheck::Reserve(id));
+        }
         Some(stage)
     }
 

@@ -35,6 +35,12 @@ impl Reserve {
             && self.used + bytes + held <= self.max
     }
 
+    /// How much of the whole limit is used, from 0 to 1.
+    pub(super) fn load(&self, mut rest: Budget) -> f64 {
+        rest.take(self.used);
+        rest.load()
+    }
+
     /// Moves a new permit's bytes here from the rest of the limit, so that they delay none of those who wait for that.
     pub(crate) fn take(&mut self, rest: &mut Budget, permit: &mut Permit) {
         rest.give_back(permit.charge.bytes);

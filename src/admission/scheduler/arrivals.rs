@@ -268,8 +268,8 @@ impl Scheduler<'_> {
         full_key: Option<KeyId>,
     ) -> Result<Option<(Entry, Bytes)>, Exceeded> {
         let limits = &mut self.registry.tenants[self.registry.flows[id].key.tenant].limits;
-        let (at_tenant, held) = (limits.check(charge, self.now), limits.limiter.bytes().used());
-        let bytes = match self.check_global(charge, held + charge.bytes) {
+        let at_tenant = limits.check(charge, self.now);
+        let bytes = match self.check_global(charge, self.bytes_of_tenant(id) + charge.bytes) {
             Ok(bytes) => bytes,
             Err(_) if self.may_wait_for_global(id, charge) => return Ok(None),
             Err(exceeded) => return Err(exceeded),

@@ -85,6 +85,10 @@ impl<'a> Scheduler<'a> {
         }
     }
 
+    fn bytes_of_tenant(&self, flow: FlowId) -> u64 {
+        self.registry.tenants[self.registry.flows[flow].key.tenant].limits.limiter.bytes().used()
+    }
+
     /// Under `reject` a request does not wait for a global limit. Exception: it may if another tenant is queued, and its
     /// own is within its fair share. Otherwise tenants that queue would starve it.
     fn may_wait_for_global(&self, flow: FlowId, charge: Charge) -> bool {

@@ -22,6 +22,9 @@ use crate::{
 /// many connections would get a request or two at a time, and system calls would take the node's CPU and ours.
 const RUN: Duration = Duration::from_millis(10);
 
+/// The least time until a head that has found the reserve full tries it again.
+const RETRY_RESERVE: Duration = Duration::from_millis(1);
+
 impl Scheduler<'_> {
     /// Serves all who may have waited for something that this route's requests have given back.
     pub(in crate::admission) fn serve_route(&mut self, route: RouteId) {
@@ -53,6 +56,7 @@ impl Scheduler<'_> {
             Recheck::Key(key) => self.serve_key(key),
             Recheck::Slice(waiter) => self.pass_keys(waiter),
             Recheck::Flow(flow) => self.start(flow),
+            Recheck::Reserve(flow) => self.try_reserve(flow),
             Recheck::Route(route) => {
                 self.waiters.queues.resume_next(self.registry, QueueId::Route(route));
                 self.registry.rechecks.push(Recheck::Tenant(self.registry.routes[route].key.tenant));
@@ -189,6 +193,25 @@ impl Scheduler<'_> {
         true
     }
 
+    /// Lets a flow pass those before it in the global fair queue, if its head now fits in the reserve.
+    fn try_reserve(&mut self, id: FlowId) {
+        let Some((Stage::Global, tag)) = self.registry.flows[id].place else { return };
+        let Some((head, charge)) = self.head(id) else { return };
+        let Ok(bytes) = self.check_global(charge, self.bytes_of_tenant(id)) else {
+            return self.retry_reserve(id);
+        };
+        self.registry.leave_fair_queue(id);
+        let next = self.pass_stage(head, (Stage::Global, tag), charge, bytes);
+        self.advance(id, next);
+    }
+
+    /// Any answer can make room in the reserve for any flow, and looking at them all each time would take too long. So
+    /// each tries again by itself, with exponential backoff.
+    fn retry_reserve(&mut self, id: FlowId) {
+        let waited = self.now - self.registry.flows[id].at_global_since;
+        self.registry.rechecks.set_timer(Recheck::Reserve(id), self.now + RETRY_RESERVE.max(waited / 2));
+    }
+
     /// Moves a flow that is in no fair queue on from `stage`, until it has to wait or is empty.
     fn advance(&mut self, id: FlowId, mut stage: Stage) {
         let key = self.registry.flows[id].key;
@@ -202,10 +225,7 @@ impl Scheduler<'_> {
                     let cause = self.registry.nodes[key.node].holds_back(&self.registry.flows[id], self.now);
                     cause.map_or(Ok(Bytes::Shared), Err)
                 }
-                Stage::Global => {
-                    let held = limits.limiter.bytes().used();
-                    self.check_global(charge, held)
-                }
+                Stage::Global => self.check_global(charge, self.bytes_of_tenant(id)),
             };
             let cause = match checked {
                 Ok(bytes) => {
@@ -222,6 +242,10 @@ impl Scheduler<'_> {
                 continue;
             }
             self.registry.enter_fair_queue(id, stage, tag, cause);
+            if stage == Stage::Global {
+                self.registry.flows[id].at_global_since = self.now;
+                self.retry_reserve(id);
+            }
             return self.set_timer(key, stage, cause);
         }
         self.registry.flows[id].cause = None;

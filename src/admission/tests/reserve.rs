@@ -43,6 +43,40 @@ fn a_light_tenant_is_served_while_others_hold_the_limit_for_good() {
 }
 
 #[test]
+fn a_tenant_whose_burst_has_filled_the_reserve_goes_on_as_its_answers_come() {
+    let mut rig = filled("");
+    rig.submit(QUIET, (0..1000).map(request));
+    assert!(rig.forwarded()[QUIET] < 500);
+    for _ in 0..100 {
+        answer_quiet(&mut rig);
+        rig.wait(1);
+    }
+    assert_eq!(rig.forwarded()[QUIET], 1000);
+}
+
+#[test]
+fn a_tenant_that_has_found_the_reserve_full_is_served_once_another_leaves_it() {
+    let mut rig = Rig::new(&format!("global.max_bytes_in_flight = {LIMIT}"), &["quiet", "other", "bulk"]);
+    rig.submit(2, [large(LIMIT * 95 / 100), large(LIMIT / 2)]);
+    rig.submit(QUIET, [large(20_000)]);
+    rig.submit(1, [large(20_000)]);
+    rig.wait(100);
+    assert_eq!(rig.forwarded(), [1, 0, 1]);
+    answer_quiet(&mut rig);
+    rig.wait(51);
+    assert_eq!(rig.forwarded(), [1, 1, 1]);
+}
+
+#[test]
+fn load_is_a_part_of_the_whole_limit() {
+    let mut rig = Rig::new(&format!("global.max_bytes_in_flight = {LIMIT}"), &["quiet", "bulk"]);
+    rig.submit(1, [large(LIMIT * 95 / 100)]);
+    assert_eq!(rig.admission.lock().load(), 0.95);
+    rig.submit(QUIET, [large(LIMIT / 100)]);
+    assert_eq!(rig.admission.lock().load(), 0.96);
+}
+
+#[test]
 fn the_reserve_is_within_the_limit() {
     let mut rig = filled("");
     rig.submit(QUIET, (0..10_000).map(request));
