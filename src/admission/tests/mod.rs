@@ -7,4 +7,5 @@ mod node_time;
 mod reserve;
 mod rig;
 mod scheduling;
+mod stalls;
 mod whole_reads;

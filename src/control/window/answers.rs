@@ -9,7 +9,7 @@ use super::{
     probe::Probe,
     round::{Means, SAME},
     seats,
-    size::{self, MAX_CUT, MAX_GROWTH},
+    size::{self, MAX_CUT},
     usual::Usual,
 };
 use crate::{
@@ -106,7 +106,7 @@ impl Window {
         let unused = (sample.expected.as_secs_f64() - baseline) * f64::from(sample.count);
         self.pacer.give_back(Pacer::gap(unused / self.allowed_seats().max(1.0)));
         // Far below its target the window may double anyway, and the revisions of many statements would keep it small.
-        if sample.sent < self.last_revision || self.last.step > MAX_GROWTH / 2.0 {
+        if sample.sent < self.last_revision || self.last.is_far_from_late() {
             return;
         }
         let (before, after) = (seats(sample.size), self.seats_of(baseline));
@@ -151,6 +151,8 @@ impl Window {
             // One late answer says too little for a window to go below one request by it.
             let in_use = (load * each).max(seats(self.in_flight.total().size).min(self.size.seats));
             self.size.cut_to(in_use * part.clamp(DEEPEST_CUT, 1.0), floor.max(each));
+        } else if self.last.is_far_from_late() {
+            self.size.restore(self.usual.unchanged_seats());
         }
         self.target.follow_share(self.size.seats, &self.last);
         if !self.probe.has_begun(now) {

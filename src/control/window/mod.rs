@@ -263,7 +263,9 @@ impl Window {
         let queue = if self.ambient.limit().is_some() { self.room() } else { self.pacer.queue };
         // The sum of each one's seats times its latency.
         let seat_seconds = flight.baselines as f64 * 1e-9 + seats(flight.size) * (queue - self.room());
-        let floor = self.profile.floor(seats(flight.size) / count) * self.tail.part();
+        // The usual load passes a window that a stall has cut to nothing, and must not be paced at that size for long after.
+        let floor =
+            self.profile.floor(seats(flight.size) / count).max(self.usual.free_seats()) * self.tail.part();
         let gap = seat_seconds / self.allowed_seats().max(floor);
         Pacer::gap(if self.probe.slows(now) { 2.0 * count / self.last.rate } else { gap })
     }

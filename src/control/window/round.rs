@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::size::MAX_CUT;
+use super::size::{MAX_CUT, MAX_GROWTH};
 use crate::{control::Sample, moment::Moment};
 
 const MIN_ROUND: Duration = Duration::from_millis(10);
@@ -34,6 +34,11 @@ impl Means {
     /// Whether nearly all answers have taken about twice their target, or longer.
     pub(super) fn is_far_too_late(&self) -> bool {
         self.step * SAME < -MAX_CUT
+    }
+
+    /// Whether answers have taken about half of their target, or less.
+    pub(super) fn is_far_from_late(&self) -> bool {
+        self.step > MAX_GROWTH / 2.0
     }
 }
 

@@ -25,6 +25,8 @@ const CLEARLY_LATE: f64 = -0.03;
 pub(super) struct Size {
     profile: Profile,
     pub seats: f64,
+    /// The seats when the node last had no queue.
+    calm_seats: f64,
     /// Twice the most requests that have been in flight and were answered in time.
     pub max_requests: f64,
     /// Multiplies growth, once it is above one. A late answer sets it below, since a few timely ones can be luck.
@@ -44,6 +46,7 @@ impl Size {
         Self {
             profile,
             seats: profile.initial_seats(),
+            calm_seats: profile.initial_seats(),
             max_requests: INITIAL_REQUESTS,
             boost: SLOW_START,
             may_have_overshot: false,
@@ -90,6 +93,13 @@ impl Size {
         self.seats = self.seats.max((self.seats + growth).min(most));
         self.may_have_overshot |= self.is_in_slow_start();
         self.boost = (self.boost * (1.0 + part * BOOST)).min(SLOW_START);
+    }
+
+    /// The node has no queue. Undoes the cuts since it last had none, up to `most`: after a stall, growing back step by
+    /// step would hold up a load that was never its cause.
+    pub(super) fn restore(&mut self, most: f64) {
+        self.seats = self.seats.max(self.calm_seats.min(most));
+        self.calm_seats = self.seats;
     }
 
     /// Lets a new window's requests be in flight for so many times as long.

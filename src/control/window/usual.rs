@@ -64,7 +64,18 @@ struct Span {
 impl Usual {
     /// The seats that let it go on, and work off what has waited meanwhile.
     pub(super) fn seats(&self) -> f64 {
-        self.rate + self.free_rate * LEEWAY
+        self.rate + self.unchanged_seats()
+    }
+
+    /// The seats that it has lately used with no queue anywhere.
+    #[inline]
+    pub(super) fn free_seats(&self) -> f64 {
+        self.free_rate
+    }
+
+    /// The seats of a load that has not changed since then.
+    pub(super) fn unchanged_seats(&self) -> f64 {
+        self.free_rate * LEEWAY
     }
 
     pub(super) fn forget_rate(&mut self) {
