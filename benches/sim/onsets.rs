@@ -78,9 +78,11 @@ impl Setup {
     /// has a tenant with the `quiet` part of a node's capacity.
     fn flooded_ring(self, quiet: f64, from: u64) -> Plan {
         let ring = Self { proxies: 3, ..self };
-        let mut plan = Self::on_a_ring(
-            ring.beside([Source { seconds: from..MEASURED, ..ring.source(Load::Closed(4096)) }]),
-        );
+        let mut plan =
+            Self::on_a_ring(ring.beside([Source {
+                seconds: from..MEASURED,
+                ..ring.source(Load::Closed(256 * self.servers))
+            }]));
         plan.sources[0].load = Load::Open(quiet);
         plan.sources[1].proxies = Some(0..3);
         plan

@@ -241,6 +241,8 @@ impl Setup {
     /// New proxies flood together, each with so few 4 ms statements in flight that it could pass for a light load. Unless
     /// they `have_seen` the node idle, they take each other's queue for their baselines.
     fn overload_of_new(self, in_flight: usize, have_seen: bool) -> Vec<Figure> {
+        // Together they must be able to fill the node.
+        let in_flight = in_flight.max(self.servers / self.proxies);
         let steady = |load, seconds| Source { statement: Statement::Steady, seconds, ..self.source(load) };
         let (first, flood) =
             (steady(Load::Open(0.3), 0..have_seen.into()), steady(Load::Closed(in_flight), 1..46));
