@@ -45,8 +45,7 @@ impl Hour {
     ) {
         self.total.add_within(second, HOUR_ROWS);
         self.minutes.entry(at - at % MINUTE).or_default().add_within(second, MINUTE_ROWS);
-        let kept = statements_of(self.minutes.values().chain([&self.total]));
-        self.statements.retain(|digest, _| kept.contains(digest));
+        let kept = keep_used(&mut self.statements, self.minutes.values().chain([&self.total]));
         for (name, tenant) in &second.0 {
             for digest in tenant.statements.keys().filter(|digest| kept.contains(digest)) {
                 if !self.statements.contains_key(digest) {
@@ -80,16 +79,15 @@ impl Hour {
     }
 }
 
-fn statements_of<'a>(periods: impl Iterator<Item = &'a Period>) -> BTreeSet<Digest> {
-    periods
-        .flat_map(|period| period.0.values())
-        .flat_map(|tenant| tenant.statements.keys().copied())
-        .collect()
-}
-
-fn keep_used<'a>(statements: &mut Descriptions, periods: impl Iterator<Item = &'a Period>) {
-    let used = statements_of(periods);
+/// Forgets the statements that no period has, and gives those that one has.
+fn keep_used<'a>(
+    statements: &mut Descriptions,
+    periods: impl Iterator<Item = &'a Period>,
+) -> BTreeSet<Digest> {
+    let tenants = periods.flat_map(|period| period.0.values());
+    let used: BTreeSet<_> = tenants.flat_map(|tenant| tenant.statements.keys().copied()).collect();
     statements.retain(|digest, _| used.contains(digest));
+    used
 }
 
 /// A stretch that is recorded again takes the place of what was known of it before.
