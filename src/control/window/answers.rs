@@ -10,7 +10,6 @@ use super::{
     round::{Means, SAME},
     seats,
     size::{self, MAX_CUT},
-    usual::Usual,
 };
 use crate::{
     control::{Controller, Sample, Usage},
@@ -114,7 +113,8 @@ impl Window {
         let share = (before * f64::from(count) / (before + seats(self.in_flight.total().size))).min(1.0);
         let floor = (after * self.last.load).max(self.profile.floor(after));
         self.size.cut_to(self.size.seats * (1.0 - share * (1.0 - after / before)), floor);
-        self.usual = Usual::default();
+        // The usual rate is too high by no more than this. Forgetting it would let a new flood take it from other tenants.
+        self.usual.scale(baseline / sample.expected.as_secs_f64());
         self.last_revision = now;
     }
 

@@ -275,3 +275,17 @@ fn a_burst_after_a_rest_is_not_slowed_by_a_probe() {
         assert!(seen.busy > 0.98, "{seen:?}");
     }
 }
+
+#[test]
+fn a_flood_whose_baseline_falls_leaves_the_usual_rate_of_the_load_before_it() {
+    let mut flood = Flood::new(2 * MS);
+    flood.now = Moment(1000 * MS);
+    flood.window.usual.on_answer(4.0, false, flood.now);
+    flood.run(200);
+    flood.rest(0);
+    flood.expected = Some(4 * MS);
+    flood.window.last.step = 0.0;
+    flood.send();
+    flood.answer();
+    assert_eq!(flood.window.usual.free_seats(), 2.0);
+}

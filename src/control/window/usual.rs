@@ -78,6 +78,14 @@ impl Usual {
         self.free_rate * LEEWAY
     }
 
+    /// Takes all work so far to have been only this part of what it seemed.
+    pub(super) fn scale(&mut self, part: f64) {
+        let Self { rate, free_rate, span, level, .. } = self;
+        for work in [rate, free_rate, &mut span.all, &mut span.free, &mut level.0] {
+            *work *= part;
+        }
+    }
+
     pub(super) fn forget_rate(&mut self) {
         (self.rate, self.free_rate, self.span.all, self.span.free) = (0.0, 0.0, 0.0, 0.0);
     }
