@@ -24,6 +24,9 @@ use crate::{
 /// The most that is written to one socket in a round, so that a large message does not hold up the thread.
 const MAX_WRITTEN: usize = 512 * 1024;
 
+/// Each write counts as at least so much, since a few bytes can be a whole segment that was compressed for it.
+const MIN_WRITE: usize = 128 * 1024;
+
 /// A session's two sockets. Each is `None` once its side has ended.
 pub(super) struct Relay {
     client: Option<Socket>,
@@ -194,21 +197,46 @@ impl Relay {
 
 /// Writes until there is nothing left or the socket is full. True if it has stopped at [`MAX_WRITTEN`] instead.
 #[inline]
-fn flush(
+fn flush<S>(
     socket: &mut Socket,
     cx: &mut Context<'_>,
-    session: &mut Session,
-    next: impl for<'a> Fn(&'a mut Session, &mut [IoSlice<'a>], usize) -> usize,
-    on_written: impl Fn(&mut Session, usize),
+    source: &mut S,
+    next: impl for<'a> Fn(&'a mut S, &mut [IoSlice<'a>], usize) -> usize,
+    on_written: impl Fn(&mut S, usize),
 ) -> io::Result<bool> {
     let mut written = 0;
     while written < MAX_WRITTEN {
         let mut chunks = [IoSlice::new(&[]); 4];
-        let count = next(session, &mut chunks, MAX_WRITTEN);
+        let count = next(source, &mut chunks, MAX_WRITTEN);
         let Some(chunks @ [_, ..]) = chunks.get(..count) else { return Ok(false) };
         let Poll::Ready(count) = socket.poll_write(cx, chunks)? else { return Ok(false) };
-        on_written(session, count);
-        written += count;
+        on_written(source, count);
+        written += count.max(MIN_WRITE);
     }
     Ok(true)
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::{TcpListener, TcpStream};
+
+    use super::*;
+    use crate::protocol::{Framing, encoder::Encoder};
+
+    #[tokio::test]
+    async fn a_message_that_compresses_well_is_compressed_over_many_rounds() {
+        const LARGE: usize = 16 << 20;
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let stream = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        stream.writable().await.unwrap();
+        let (mut socket, mut encoder) = (Socket::Plain(stream), Encoder::default());
+        encoder.set_framing(Framing::Lz4Segments);
+        encoder.push(&vec![0; LARGE].into());
+
+        let round = poll_fn(|cx| {
+            Poll::Ready(flush(&mut socket, cx, &mut encoder, Encoder::chunks, Encoder::advance))
+        });
+        assert!(round.await.unwrap());
+        assert!((1..=MAX_WRITTEN).contains(&(LARGE - encoder.backlog())), "{}", encoder.backlog());
+    }
 }
