@@ -187,22 +187,26 @@ impl Scheduler<'_> {
             self.set_timer(key, stage, cause);
             return false;
         }
-        self.registry.leave_fair_queue(flow);
-        let next = self.pass_stage(head, (stage, tag), charge, Bytes::Shared);
-        self.advance(flow, next);
+        self.let_through(head, (stage, tag), charge, Bytes::Shared);
         true
+    }
+
+    /// Takes a head out of the fair queue where it has waited, and moves its flow on from there.
+    fn let_through(&mut self, head: WaiterId, place: (Stage, VirtualTime), charge: Charge, bytes: Bytes) {
+        let flow = self.waiters[head].flow;
+        self.registry.leave_fair_queue(flow);
+        let next = self.pass_stage(head, place, charge, bytes);
+        self.advance(flow, next);
     }
 
     /// Lets a flow pass those before it in the global fair queue, if its head now fits in the reserve.
     fn try_reserve(&mut self, id: FlowId) {
         let Some((Stage::Global, tag)) = self.registry.flows[id].place else { return };
         let Some((head, charge)) = self.head(id) else { return };
-        let Ok(bytes) = self.check_global(charge, self.bytes_of_tenant(id)) else {
-            return self.retry_reserve(id);
-        };
-        self.registry.leave_fair_queue(id);
-        let next = self.pass_stage(head, (Stage::Global, tag), charge, bytes);
-        self.advance(id, next);
+        match self.check_global(charge, self.bytes_of_tenant(id)) {
+            Ok(bytes) => self.let_through(head, (Stage::Global, tag), charge, bytes),
+            Err(_) => self.retry_reserve(id),
+        }
     }
 
     /// Any answer can make room in the reserve for any flow, and looking at them all each time would take too long. So
